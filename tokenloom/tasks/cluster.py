@@ -7,18 +7,19 @@ but no way to Prefect, and all that they send back is a list of the files they s
 import os
 import pickle
 import time
-import traceback
 import uuid
 import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from tokenloom import __version__
 from tokenloom.errors import PassingError, StoppedError, StoreError, TokenloomError, UsageError
 from tokenloom.redaction import redact
 from tokenloom.storage.store import Store
+from tokenloom.tasks.answers import answer
 from tokenloom.threads import spawn
 
 R = TypeVar("R")
@@ -51,9 +52,9 @@ class Cluster:
             raise
 
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
-        work = pickle.dumps((function, arguments))  # as bytes, or Dask would search the arguments for its own objects
+        work = pickle.dumps(partial(function, *arguments))  # as bytes, or Dask would search them for its own objects
         try:
-            answer = self._client.submit(_answer, work, key=f"tokenloom-{uuid.uuid4().hex}").result()
+            reply = self._client.submit(_answer, work, key=f"tokenloom-{uuid.uuid4().hex}").result()
             if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
                 self._recount()
         except Exception as fault:  # Dask's own: the work's errors come in the answer
@@ -62,7 +63,7 @@ class Cluster:
             reason = redact(f"{type(fault).__name__}: {fault}").splitlines()[0]
             raise PassingError(f"the Dask cluster at {self._address} lost a task ({reason})") from fault
         result: R
-        result, error = pickle.loads(answer)
+        result, error = pickle.loads(reply)
         if error:
             raise error
         return result
@@ -86,16 +87,16 @@ class Cluster:
         # A new file, since a worker may have a store of its own at the same path.
         store.files.write(probe := f"scratch/{uuid.uuid4().hex}", b"probe", durable=False)
         try:
-            answers = self._client.run(_inspect, pickle.dumps(store), probe, on_error="return")
+            replies = self._client.run(_inspect, pickle.dumps(store), probe, on_error="return")
         finally:
             with suppress(StoreError):
                 store.files.delete(probe)
-        for worker, answer in answers.items():
-            if isinstance(answer, Exception):
+        for worker, reply in replies.items():
+            if isinstance(reply, Exception):
                 raise TokenloomError(
-                    f"the Dask worker {worker} cannot run Tokenloom ({answer!r}): install version {__version__} there"
+                    f"the Dask worker {worker} cannot run Tokenloom ({reply!r}): install version {__version__} there"
                 )
-            version, fault = answer
+            version, fault = reply
             if version != __version__:
                 raise TokenloomError(f"the Dask worker {worker} has Tokenloom {version}: install {__version__} there")
             if fault:
@@ -117,12 +118,4 @@ def _inspect(store: bytes, probe: str) -> tuple[str, str]:
 
 def _answer(work: bytes) -> bytes:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Dask's threads fill the cores already
-    try:
-        function, arguments = pickle.loads(work)
-        return pickle.dumps((function(*arguments), None))
-    except Exception as error:
-        error.add_note(f"In the Dask worker:\n{traceback.format_exc()}")
-        try:
-            return pickle.dumps((None, pickle.loads(pickle.dumps(error))))
-        except Exception:
-            return pickle.dumps((None, RuntimeError(traceback.format_exc())))
+    return pickle.dumps(answer(lambda: pickle.loads(work)()))

@@ -3,15 +3,15 @@
 import fcntl
 import gc
 import os
-import pickle
 import sys
-import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 
 from tokenloom import allocation
 from tokenloom.tasks import lifeline
+from tokenloom.tasks.answers import answer
 
 
 def main() -> None:
@@ -26,19 +26,9 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     with suppress(EOFError, ConnectionError):
         while True:
-            connection.send(_answer(connection))
-
-
-def _answer(connection: Connection) -> tuple[object, Exception | None]:
-    function, arguments = connection.recv()
-    try:
-        return function(*arguments), None
-    except Exception as error:
-        error.add_note(f"In the worker:\n{traceback.format_exc()}")
-        try:
-            return None, pickle.loads(pickle.dumps(error))
-        except Exception:
-            return None, RuntimeError(traceback.format_exc())
+            function, arguments = connection.recv()
+            connection.send(answer(partial(function, *arguments)))
+            del arguments  # a piece's bytes, which would stay while the next one arrives
 
 
 if __name__ == "__main__":
