@@ -15,7 +15,7 @@ from tests.project import Project
 from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.exports import FORMATS, export
 from tokenloom.exports.destination import Destination
-from tokenloom.storage.files import LocalFiles
+from tokenloom.storage.local import LocalFiles
 
 
 @pytest.fixture(scope="module")

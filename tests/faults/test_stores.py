@@ -10,7 +10,7 @@ from tests.faults.trial import until
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import Bucket
 from tokenloom.errors import StoreError
-from tokenloom.storage.files import open_files
+from tokenloom.storage.store import open_files
 from tokenloom.threads import spawn
 
 

@@ -11,7 +11,7 @@ from tests.corpus import prose
 from tests.project import Project, jsonl_bytes, work
 from tests.reference import texts
 from tokenloom.errors import SourceError, StoreError, StoreUnreachableError
-from tokenloom.storage.files import open_files
+from tokenloom.storage.store import open_files
 
 
 @pytest.fixture

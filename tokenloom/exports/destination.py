@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from tokenloom.errors import StoreError, TokenloomError, UsageError
-from tokenloom.storage.files import LocalFiles, RemoteFiles, open_files
+from tokenloom.storage.local import LocalFiles
+from tokenloom.storage.remote import RemoteFiles
+from tokenloom.storage.store import open_files
 
 UNFINISHED = "UNFINISHED"
 _NOTICE = b"This export is still running, or was killed. If it was killed, delete the folder and export again.\n"
@@ -92,8 +94,7 @@ class Destination:
         # SFTP and its like show a file while it grows.
         self._placed.append(path.name)
         files.adopt(path, path.name)
-        with files._at(path.name) as (system, source), files._writing(name) as (_, target):
-            system.mv(source, target)
+        files.move(path.name, name)
 
     def _clear(self) -> None:
         for path in self._scratches:

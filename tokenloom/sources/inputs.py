@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from tokenloom.errors import UnavailableError
 from tokenloom.redaction import redact
-from tokenloom.storage.files import connect
+from tokenloom.storage.remote import connect
 
 
 @dataclass(frozen=True)

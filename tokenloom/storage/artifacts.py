@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from tokenloom.errors import DamagedError, StoreError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.files import Files, LocalFiles
+from tokenloom.storage.files import Files
+from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import Record, Store
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "pyarrow", "numpy")

@@ -18,7 +18,8 @@ from filelock import FileLock, Timeout
 from tokenloom.errors import DamagedError, PassingError, StoreError, UsageError
 from tokenloom.quantities import parse_count, short_bytes
 from tokenloom.storage.artifacts import File, read_chunks
-from tokenloom.storage.files import Files, LocalFiles
+from tokenloom.storage.files import Files
+from tokenloom.storage.local import LocalFiles
 
 _DEFAULT_CAP = "50GB"
 _WAITS = (0.5, 2, 8)  # seconds before each further try

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from tokenloom.storage.artifacts import File, damage, read_chunks, read_file
 from tokenloom.storage.cache import Cache
-from tokenloom.storage.files import Files, LocalFiles
+from tokenloom.storage.files import Files
+from tokenloom.storage.local import LocalFiles
 
 
 class Node:

@@ -17,7 +17,7 @@ from tokenloom.errors import SourceError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import File
 from tokenloom.storage.cache import Cache
-from tokenloom.storage.files import LocalFiles
+from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node
 from tokenloom.storage.shards import Shard, Shards
 from tokenloom.storage.split import Split

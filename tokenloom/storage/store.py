@@ -3,13 +3,16 @@
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Self
 
 import orjson
 
 from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.files import open_files
+from tokenloom.storage.files import Files
+from tokenloom.storage.local import LocalFiles
+from tokenloom.storage.remote import RemoteFiles
 
 FORMAT = 1
 MARKER = "tokenloom-store.json"
@@ -31,6 +34,12 @@ def store_url(url: StoreUrl) -> str:
     import platformdirs
 
     return os.path.join(platformdirs.user_data_dir("tokenloom"), "store")
+
+
+def open_files(url: str) -> Files:
+    if "://" in url and not url.startswith(("file://", "local://")):
+        return RemoteFiles(url)
+    return LocalFiles(Path(os.path.abspath(os.path.expanduser(url.split("://")[-1]))))
 
 
 class Store:

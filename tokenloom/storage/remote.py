@@ -1,0 +1,185 @@
+"""Files at a URL, through fsspec."""
+
+import base64
+import errno
+import hashlib
+import os
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from tokenloom.errors import StoreError, StoreUnreachableError
+from tokenloom.redaction import redact
+from tokenloom.storage.files import Entry, Files, R, T
+
+_S3 = ("s3://", "s3a://")
+_PART_BYTES = 32 << 20
+
+
+def connect(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path within it."""
+    import fsspec
+
+    if not url.startswith(_S3):
+        system, path = fsspec.url_to_fs(url, use_listings_cache=False)
+        return system, path
+    # s3fs nests two loops of retries around botocore's, which makes 125 tries and minutes of silence.
+    tries = {"retries": {"mode": "standard", "total_max_attempts": 4}} if "AWS_MAX_ATTEMPTS" not in os.environ else {}
+    config = tries | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    system, path = fsspec.url_to_fs(url, use_listings_cache=False, config_kwargs=config)
+    system.retries = 1
+    if system.loop and not system.loop.get_exception_handler():
+        system.loop.set_exception_handler(_unless_cut)
+    return system, path
+
+
+def _unless_cut(loop: Any, context: dict[str, Any]) -> None:
+    """A cut upload fails its request, which is reported. aiohttp would also print a traceback for it."""
+    if not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)
+
+
+class RemoteFiles(Files):
+    """An object store, where a single upload is atomic."""
+
+    _creating = threading.Lock()  # the memory file system has no atomic create of its own
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/") if not url.endswith("://") else url
+        self._opened: tuple[int, Any, str] | None = None
+
+    def __reduce__(self) -> tuple[type["RemoteFiles"], tuple[str]]:
+        return RemoteFiles, (self.url,)
+
+    @contextmanager
+    def _at(self, path: str) -> Iterator[tuple[Any, str]]:
+        try:
+            if not self._opened or self._opened[0] != os.getpid():  # s3fs hangs if it is used across a fork
+                self._opened = (os.getpid(), *connect(self.url))
+        except (ImportError, ValueError) as error:
+            hint = ": install tokenloom's s3 extra" if self.url.startswith("s3") else ""
+            raise StoreError(f"cannot open {self.describe()}{hint} ({error})") from error
+        _, system, root = self._opened
+        try:
+            yield system, f"{root.rstrip('/')}/{path}"
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except Exception as error:  # each backend has errors of its own
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> StoreError:
+        kind, reason = type(error).__name__, redact(str(error) or type(error).__name__)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return self._refusal(error)
+        if _says_full(error):
+            return self._refusal(OSError(errno.ENOSPC, reason))
+        if isinstance(error, PermissionError) or "Credential" in kind or kind == "ProfileNotFound":
+            return StoreError(f"cannot use {self.describe()}: {reason} (check your credentials and their permissions)")
+        if kind == "ParamValidationError":
+            return StoreError(f"cannot use {self.describe()}: {reason} (check the URL)")
+        return StoreUnreachableError(f"cannot reach {self.describe()}: {reason}")
+
+    @contextmanager
+    def _writing(self, path: str) -> Iterator[tuple[Any, str]]:
+        try:
+            with self._at(path) as (system, full):
+                if not system.async_impl:  # object stores have no folders
+                    system.makedirs(full.rpartition("/")[0], exist_ok=True)
+                yield system, full
+        except FileNotFoundError as error:
+            raise StoreError(f"cannot write to {self.describe()}: does its bucket exist? ({error})") from error
+
+    def _whole(self, size: int, read: Callable[[], bytes]) -> dict[str, Any]:
+        """Options that make S3 refuse a cut upload. Without them, SeaweedFS keeps one as an empty file."""
+        if not self.url.startswith(_S3):
+            return {}
+        if size >= 2 * _PART_BYTES:  # it goes up in parts, and shows only once the client has finished them all
+            return {"chunksize": _PART_BYTES}
+        digest = hashlib.md5(read(), usedforsecurity=False).digest()
+        return {"chunksize": _PART_BYTES, "ContentMD5": base64.b64encode(digest).decode()}
+
+    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        if end is not None and end <= start:
+            return b""
+        with self._at(path) as (system, full):
+            try:
+                return bytes(system.cat_file(full, start=start, end=end) if start or end else system.cat_file(full))
+            except OSError as error:  # S3 refuses a range past the end, where a disk reads nothing
+                if error.errno == errno.EINVAL and system.size(full) <= start:
+                    return b""
+                raise
+
+    def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        with self._writing(path) as (system, full):
+            system.pipe_file(full, data, **self._whole(len(data), lambda: data))
+
+    def create(self, path: str, data: bytes) -> bool:
+        try:
+            with self._writing(path) as (system, full), nullcontext() if system.async_impl else self._creating:
+                system.pipe_file(full, data, mode="create", **self._whole(len(data), lambda: data))
+        except (FileExistsError, StoreUnreachableError) as error:
+            # A loser may get any error, and so may a winner whose answer was lost: the stored bytes decide.
+            with suppress(FileNotFoundError):
+                return self.read(path) == data
+            raise StoreUnreachableError(f"cannot create {self.describe(path)} ({error})") from None
+        return True
+
+    def scratch(self) -> Path:
+        return Path(tempfile.gettempdir(), f"tokenloom-{uuid.uuid4().hex}")
+
+    def adopt(self, scratch: Path, path: str) -> None:
+        with self._writing(path) as (system, full):
+            system.put_file(str(scratch), full, **self._whole(scratch.stat().st_size, scratch.read_bytes))
+        scratch.unlink()
+
+    def move(self, path: str, target: str) -> None:
+        with self._at(path) as (system, source), self._writing(target) as (_, full):
+            system.mv(source, full)
+
+    def entry(self, path: str) -> Entry | None:
+        with suppress(FileNotFoundError), self._at(path) as (system, full):
+            return _entry(system.info(full))
+        return None
+
+    def listing(self, folder: str) -> dict[str, Entry]:
+        with suppress(FileNotFoundError), self._at(folder) as (system, full):
+            found = system.find(full, detail=True)
+            return {
+                (folder + "/" + name.removeprefix(full).lstrip("/")).lstrip("/"): _entry(info)
+                for name, info in found.items()
+                if info["type"] == "file" and not name.endswith("/")
+            }
+        return {}
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError), self._at(path) as (system, full):
+            system.rm_file(full)
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if len(items) < 2:
+            return super().each(function, items)
+        with ThreadPoolExecutor(16) as threads:
+            return list(threads.map(function, items))
+
+
+def _says_full(error: Exception) -> bool:
+    """S3 has no code for a full bucket, so servers use HTTP's status or a code of their own."""
+    response = getattr(error.__cause__ or error, "response", None)
+    if not isinstance(response, dict):
+        return False
+    status, code = response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
+    return status == HTTPStatus.INSUFFICIENT_STORAGE or str(code).endswith("QuotaExceeded")
+
+
+def _entry(info: dict[str, Any]) -> Entry:
+    when = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if info.get(key)), None)
+    # A file whose age cannot be told counts as new, so that gc leaves it while any build runs.
+    modified = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, int | float) else 2.0**62
+    return Entry(info["size"], modified)
