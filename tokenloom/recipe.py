@@ -4,11 +4,12 @@ import codecs
 import re
 from collections import Counter
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tokenloom.errors import suggestion
+from tokenloom.file_formats import FORMATS
 from tokenloom.hashing import BUCKETS
 from tokenloom.quantities import parse_count
 from tokenloom.storage.versions import NAME
@@ -40,8 +41,10 @@ Tokens = Annotated[int, BeforeValidator(_count), Field(ge=1, lt=2**62)]
 Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Name = Annotated[str, AfterValidator(_name)]
-Format = Literal["auto", "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "tar", "zip", "webdataset",
-                 "bin", "npy", "pt", "pydoc"]  # fmt: skip
+if TYPE_CHECKING:  # a type checker cannot follow a computed Literal
+    Format = str
+else:
+    Format = Literal["auto", *FORMATS]
 
 
 class _Model(BaseModel):
@@ -205,6 +208,8 @@ class Source(_Model):
             "takes document_start or join_rows, not both": all(joins),
             "takes document_start or split_on, not both": self.document_start and self.split_on == "blank_line",
             "ids_encoding needs ids_field": self.ids_encoding != "list" and not self.ids_field,
+            "transform_version needs a transform": self.transform_version and not self.transform,
+            "max_bad_share needs on_bad_row: skip": self.max_bad_share is not None and self.on_bad_row != "skip",
             "cannot join rows of ids": any(joins) and (self.ids_field or self.split_at_id is not None),
             "on_short: repeat needs max_repeats, the most times that a document may appear":
                 self.on_short == "repeat" and not self.max_repeats,

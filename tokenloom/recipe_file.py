@@ -1,20 +1,20 @@
-"""Recipes on disk: YAML or JSON files, the built-in ones, and overrides from the command line."""
+"""Finds a recipe, applies the command line's overrides and checks it, with errors that name the place."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from tokenloom import limits
-from tokenloom.encoding import decode_file
 from tokenloom.errors import RecipeError, suggestion
 from tokenloom.recipe import Recipe, Source, Tokenizer
+from tokenloom.recipe_text import parse_file, parse_yaml
 from tokenloom.redaction import redact
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _BUILT_IN = Path(__file__).parent / "recipes"
 
@@ -40,89 +40,13 @@ def read_recipe(recipe: Recipe | str | os.PathLike[str], overrides: Sequence[str
                 f'"{label}" is no recipe file and no built-in recipe{suggestion(label, names)}; '
                 f"the built-in ones are {', '.join(names)}"
             )
-        fields = _parse(path, label)
+        fields = parse_file(path, label)
     for override in overrides:
         _override(fields, override)
-    checked = _validate(fields, label)
+    checked = _validate(Recipe, fields, label)
     if scale != 1:
-        checked = _validate(_scaled(checked.model_dump(exclude_unset=True), scale), label)
+        checked = _validate(Recipe, _scaled(checked.model_dump(exclude_unset=True), scale), label)
     return checked.model_copy(update={"folder": os.path.abspath(folder / os.path.expanduser(checked.folder or ""))})
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML without its surprises: a repeated key is an error, and `010`, `1.10` and dates stay as written."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
-
-
-def _parse(path: Path, label: str) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > limits.RECIPE_BYTES:
-            raise ValueError(f"it is over the limit of {limits.RECIPE_BYTES >> 20} MiB; is it a data file?")
-        text = decode_file(path.read_bytes())
-        if path.suffix.lower() == ".json":
-            fields = json.loads(text, object_pairs_hook=_unique_keys)
-        else:
-            fields = _parse_yaml(text)
-    except yaml.MarkedYAMLError as error:
-        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "\\t" in str(error.problem) else ""
-        raise RecipeError(f"{label}{line} is not valid YAML: {error.problem}{hint}") from None
-    except RecursionError:
-        raise RecipeError(f"{label} is nested deeper than the limit of {limits.RECIPE_NESTING}") from None
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise RecipeError(f"{label} cannot be read as a recipe: {error}") from None
-    if not isinstance(fields, dict):
-        raise RecipeError(f"{label} should be a mapping with name, tokenizer and sources")
-    fields.pop("$schema", None)
-    return fields
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f'"{key}" is given twice')
-        fields[key] = value
-    return fields
-
-
-def _parse_yaml(text: str) -> Any:
-    # Aliases are measured on the events, because merge keys would expand while the values are being built.
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    total = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            sizes[event.anchor] = limits.RECIPE_VALUES  # an alias inside its own anchor has no end
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if total > limits.RECIPE_VALUES:
-            raise ValueError(f"with its aliases expanded it is over the limit of {limits.RECIPE_VALUES:,} values")
-        if len(opened) > limits.RECIPE_NESTING:
-            raise RecursionError
-    return _unshared(yaml.load(text, _Loader))
-
-
-def _unshared(value: Any) -> Any:
-    """A copy in which an override of one alias leaves the others alone."""
-    if isinstance(value, dict):
-        return {key: _unshared(item) for key, item in value.items()}
-    return [_unshared(item) for item in value] if isinstance(value, list) else value
 
 
 def _override(fields: dict[str, Any], override: str) -> None:
@@ -148,7 +72,7 @@ def _override(fields: dict[str, Any], override: str) -> None:
         raise RecipeError(f"--set {key} names an entry of a list; add one of its keys, as in {key}.tokens")
     structured = last not in ("template", "document_start") and re.match(r"""[\[{"']|(null|true|false|)$""", text)
     try:
-        place[last] = _parse_yaml(text) if structured else text
+        place[last] = parse_yaml(text) if structured else text
     except (yaml.YAMLError, ValueError, RecursionError):
         raise RecipeError(f"--set {key}: the value is not valid YAML") from None
 
@@ -163,9 +87,9 @@ def _scaled(fields: dict[str, Any], scale: float) -> dict[str, Any]:
     return fields
 
 
-def _validate(fields: dict[str, Any], label: str) -> Recipe:
+def _validate(model: type[Model], fields: Any, label: str) -> Model:
     try:
-        return Recipe.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
         faults = [f"{_place(fields, fault['loc'])}{_wording(fault['msg'])}" for fault in error.errors()]
         raise RecipeError(redact(f"{label}: {'; '.join(faults[:5])}")) from None
@@ -185,8 +109,8 @@ def _wording(message: str) -> str:
 
 
 def checked_source(fields: dict[str, Any]) -> Source:
-    return _validate({"name": "part", "tokenizer": "bytes", "sources": [fields]}, "options").sources[0]
+    return _validate(Source, fields, "options")
 
 
 def checked_tokenizer(value: Any) -> Tokenizer:
-    return _validate({"name": "part", "tokenizer": value, "sources": [{"name": "a", "path": "a"}]}, "options").tokenizer
+    return _validate(Tokenizer, value, "tokenizer")

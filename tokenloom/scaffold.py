@@ -9,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.recipe import Source
@@ -19,6 +21,7 @@ from tokenloom.sources.locations import list_files
 from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow, Row
+from tokenloom.storage.fates import Fate
 from tokenloom.storage.store import Store
 
 Options = dict[str, tuple[Any, str]]  # a source's keys, each with its value and the reason for it
@@ -60,14 +63,14 @@ def scaffold(paths: list[str], output: Path, name: str | None, tokenizer: str, s
             sources[label] = [_relative(place, folder) for place in places], options
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
     text = _TOP.format(file=output.name, name=_quoted(name or _name(paths[0])), tokenizer=_quoted(tokenizer))
-    for label, (places, options) in sources.items():
-        listed = (
-            "".join(f"\n      - {_quoted(place)}" for place in places) if len(places) > 1 else f" {_quoted(places[0])}"
-        )
-        text += f"  - name: {_quoted(label)}\n    path:{listed}\n"
-        text += "".join(f"    {key}: {_quoted(value)}  # {why}\n" for key, (value, why) in options.items())
-        text += "    # tokens: 10M  # an exact budget; without one, all is taken\n"
-    return text, ignored
+    return text + "".join(_source_text(label, *source) for label, source in sources.items()), ignored
+
+
+def _source_text(name: str, paths: list[str], options: Options) -> str:
+    lines = [f"path: {_quoted(paths[0])}"] if len(paths) == 1 else ["path:", *(f"  - {_quoted(p)}" for p in paths)]
+    lines += [f"{key}: {_quoted(value)}  # {why}" for key, (value, why) in options.items()]
+    lines += ["# tokens: 10M  # an exact budget; without one, all is taken"]
+    return f"  - name: {_quoted(name)}\n" + "".join(f"    {line}\n" for line in lines)
 
 
 def _groups(files: list[InputFile]) -> tuple[list[tuple[list[InputFile], Options]], list[str]]:
@@ -122,7 +125,7 @@ def _rows(file: InputFile, options: Options) -> list[Row]:
     reading = Reading(text_field="", **{key: value for key, (value, _) in options.items()})
     with closing(cut_files([file], reading, 0)) as pieces, reading_errors(file):
         found = (row for cut in next(pieces, []) if cut.digest for _, row in formats.read(cut, file, reading))
-        return list(itertools.islice(found, _ROWS_READ))
+        return [row for row in itertools.islice(found, _ROWS_READ) if not isinstance(row, Fate)]
 
 
 def _measure(row: dict[str, Any], prefix: str, texts: Counter[str], ids: Counter[str], holders: Counter[str]) -> None:
@@ -151,13 +154,6 @@ def _relative(path: str, folder: Path) -> str:
 
 
 def _quoted(value: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value.lower() not in (
-        "yes",
-        "no",
-        "on",
-        "off",
-        "true",
-        "false",
-        "null",
-    )
+    """Plain where YAML would read it back as it is. JSON's strings are YAML too."""
+    plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and yaml.safe_load(value) == value
     return value if plain else json.dumps(value, ensure_ascii=not value.isprintable())

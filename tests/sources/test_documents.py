@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from tests.corpus import prose
-from tests.project import work
+from tests.project import jsonl_bytes, work
 from tests.reference import BYTES_END, documents, places, texts
-from tests.sources.forms import WRITERS, tar_bytes
+from tests.sources.forms import WRITERS, tar_bytes, zip_bytes
 from tokenloom.errors import RecipeError, SourceError, TokenloomError
 
 TITLE = "^ = [^=].* = $"
@@ -57,6 +57,26 @@ def test_document_start_joins_rows_across_pieces_and_files(project, small_pieces
     text = project.write("wiki.txt", "".join(ARTICLES))
     assert project.build(source | {"path": text})["fingerprint"] == report["fingerprint"]
     assert texts(project.dataset(source | {"tokens": len(ARTICLES[0].encode()) + 5}).train) == [ARTICLES[0], " = "]
+
+
+@pytest.mark.parametrize("where", ["folder", "tar", "zip", "served"])
+def test_a_text_file_joins_nothing_wherever_it_lies(project, http, where):
+    files = {
+        "1.txt": b"# a\nb",
+        "2.txt": b"\nc\n# d\n",
+        "3.jsonl": jsonl_bytes(["e", "# f"]),
+        "4.jsonl": jsonl_bytes(["g"]),
+        "5.txt": b"h\n",
+    }
+    for name, data in files.items():
+        project.write(f"d/{name}", data)
+    project.write("a.tar", tar_bytes(files))
+    project.write("a.zip", zip_bytes(files))
+    path = {"folder": "d", "tar": "a.tar", "zip": "a.zip", "served": http.url("a.tar")}[where]
+    train = project.dataset({"path": path, "document_start": "#"}).train
+    assert texts(train) == ["# a\nb\n", "c\n", "# d\n", "e\n", "# f\ng\n", "h\n"]
+    only_text = project.dataset({"path": "d/*.txt", "document_start": "#"}).train
+    assert texts(only_text) == ["# a\nb\n", "c\n", "# d\n", "h\n"]
 
 
 def test_rows_are_joined_by_count_across_files_and_bad_rows(project, small_pieces):
@@ -149,11 +169,13 @@ TOKEN_FILES = {
 }
 
 
+def token_source(path):
+    return {"path": path, "split_at_id": 256, "ids_dtype": None if path.endswith(".pt") else "uint16"}
+
+
 @pytest.mark.parametrize("name", TOKEN_FILES)
 def test_token_files_give_the_dataset_of_the_same_id_rows(project, small_pieces, name):
-    report = project.build(
-        {"path": project.write(name, TOKEN_FILES[name]()), "split_at_id": 256, "ids_dtype": "uint16"}
-    )
+    report = project.build(token_source(project.write(name, TOKEN_FILES[name]())))
     assert [document.ids for document in documents(project.load().train)] == IDS
     rows = project.parquet("a.parquet", [{"ids": list(ids)} for ids in IDS])
     assert project.build({"path": rows, "ids_field": "ids"})["fingerprint"] == report["fingerprint"]
@@ -186,7 +208,7 @@ def test_impossible_ids_are_bad_rows(project, ids):
     ],
 )
 def test_a_token_file_that_cannot_be_read_says_why(project, name, data, options, words):
-    source = {"path": project.write(name, data()), "split_at_id": 256, "ids_dtype": "uint16"} | options
+    source = token_source(project.write(name, data())) | options
     assert words in project.refusal(SourceError, source)
 
 

@@ -1,5 +1,6 @@
 """The real `huggingface_hub` and `datasets` clients, against a loopback hub."""
 
+import gzip
 import json
 import logging
 import random
@@ -11,11 +12,12 @@ import pytest
 
 import tokenloom
 from tests.corpus import prose
-from tests.project import Project, work
+from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, hub_file, places, split_source, texts
 from tests.servers.hub import TOKEN, blob_id, card, serving
 from tokenloom.errors import SourceError
 from tokenloom.redaction import redact
+from tokenloom.storage.dataset import contents_of
 
 PATH = "hf://datasets/org/web"
 LARGE = ["a.parquet", "a.json.gz"]
@@ -108,7 +110,7 @@ def test_the_commit_and_the_hashes_are_pinned(project, push):
     part = project.build(PATH)["sources"][0]["parts"][0]
     assert (part["repository"], part["revision"], part["split"]) == ("org/web", commit, "train")
     large, small = ((project.folder / name).read_bytes() for name in ("a.parquet", "b.jsonl"))
-    origins = project.load()._origins
+    origins = contents_of(project.load()).origins
     assert (origins[0]["sha256"], origins[1]["blob_id"]) == (sha256(large).hexdigest(), blob_id(small))
     assert {origin["revision"] for origin in origins} == {commit}
     assert places(project.load().train) == [(f"{PATH}/a.parquet", 0), (f"{PATH}/b.jsonl", 0)]
@@ -365,3 +367,39 @@ def test_a_loading_script_is_refused_and_never_fetched(project, hub, push):
 def test_a_malformed_card_points_to_data_files(project, push, readme):
     push({"README.md": readme, "a.jsonl": ["a"]})
     assert "set data_files" in project.refusal(SourceError, PATH)
+
+
+def test_files_that_a_glob_passes_over_are_named_on_every_build(project, push):
+    push({"raw/a.jsonl": ["a"], "raw/b.dat": "b", "raw/LICENSE.txt": "free"})
+    for _ in range(2):  # the second from the remembered listing
+        (warning,) = project.build(source(data_files="raw/*"))["warnings"]
+        assert "passed over 2 file(s)" in warning and "LICENSE.txt, b.dat" in warning
+
+
+def test_a_file_that_the_card_names_must_exist(project, push):
+    push({"README.md": card(default={"data_files": ["a.jsonl", "b.jsonl"]}), "a.jsonl": ["a"]})
+    assert "matches b.jsonl" in project.refusal(SourceError, PATH)
+
+
+def test_a_small_file_must_have_its_blob_id(project, hub, push):
+    commit = push({"a.jsonl": ["right"]})
+
+    def swap(request):
+        if request.name.endswith("/a.jsonl"):
+            hub.repositories["org/web"].commits[commit]["a.jsonl"] = jsonl_bytes(["wrong"])
+
+    hub.on_request = swap
+    assert f"the hub lists {blob_id(jsonl_bytes(['right']))}" in project.refusal(SourceError, PATH)
+
+
+def test_no_piece_of_a_file_with_the_wrong_hash_is_used_later(project, hub, push, monkeypatch):
+    monkeypatch.setattr("tokenloom.sources.pieces.PIECE_BYTES", 200_000)
+    rows = noise(80)
+    right, wrong = (gzip.compress(jsonl_bytes(each), 0) for each in (rows, [rows[0][::-1], *rows[1:]]))
+    push({"a.json.gz": right})
+    served = hub.folder / hub.on_cdn("a.json.gz")
+    served.write_bytes(wrong)
+    assert f"the hub lists {sha256(right).hexdigest()}" in project.refusal(SourceError, PATH)
+    assert project.stored("artifacts/download/*")
+    served.write_bytes(right)
+    assert texts(project.dataset(source(tokens=10_001)).train) == rows[:1]

@@ -21,6 +21,7 @@ CLEAN = {
     "a.tsv": csv_bytes(records(TEXTS), delimiter="\t").decode(),
     "a.txt": "\n\n".join(TEXTS) + "\n",
 }
+OPTIONS = {"a.txt": {"split_on": "blank_line"}}
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -36,14 +37,14 @@ def test_each_way_of_saving_reads_the_same(project, name):
         project.write(f"my [data]/{form} (1) [x] {name.upper()}", save(CLEAN[name]))
     for stray in [".DS_Store", "README.md", "README", "Thumbs.db", f"._{name}", f"~${name}", ".git/a.txt"]:
         project.write(f"my [data]/{stray}", b"\0 stray")
-    train = project.dataset({"path": "my [data]", "split_on": "blank_line"}).train
+    train = project.dataset({"path": "my [data]"} | OPTIONS.get(name, {})).train
     assert texts(train) == TEXTS * len(SAVED)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 @pytest.mark.parametrize("name", CLEAN)
 def test_an_unmarked_encoding_is_asked_for(project, name, encoding):
-    source = {"path": project.write(name, CLEAN[name].encode(encoding)), "split_on": "blank_line"}
+    source = {"path": project.write(name, CLEAN[name].encode(encoding))} | OPTIONS.get(name, {})
     assert "set encoding" in project.refusal(SourceError, source)
     assert texts(project.dataset(source | {"encoding": encoding}).train) == TEXTS
 
@@ -65,6 +66,23 @@ TABLES = {
 @pytest.mark.parametrize("form", TABLES)
 def test_tables_as_spreadsheets_save_them(project, form):
     assert texts(project.dataset(project.write("a.csv", TABLES[form])).train) == TEXTS
+
+
+@pytest.mark.parametrize("header", ["ID,Text", '\ufeff"ID","Text"', "id, text ,"])
+def test_empty_rows_and_repeated_headers_are_counted(project, header):
+    path = project.write("a.csv", f"ID,Text\n1,a\n,\n\n  \n{header}\n2,text\nid,b\n , ,\n")
+    assert project.build(path)["sources"][0]["dropped"] == {"blank": 2, "repeated_header": 1}
+    assert texts(project.load().train) == ["a", "text", "b"]
+
+
+def test_appended_tables_skip_as_they_would_apart(project):
+    tables = ["id,text\n1,a\n,\n", "id,text\n2,b\n", "id,text\n3,c\n4,d\n"]
+    last = project.write("z.csv", "id,text\n5,e\n6,f\n")
+    appended = project.write("appended.csv", "".join(tables))
+    rows = ["a", "", *"bcdef"]
+    for skip in range(len(rows)):
+        train = project.dataset({"path": [appended, last], "skip_docs": skip}).train
+        assert texts(train) == [row for row in rows[skip:] if row]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +130,9 @@ OVERSIZED = {
 def test_a_document_over_the_limit_is_refused(project, monkeypatch, small_pieces, name):
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 200_000)
     previous = csv.field_size_limit(1000)
-    source = {"path": project.write(name, OVERSIZED[name]), "ids_dtype": "uint8", "split_at_id": 0}
+    source = {"path": project.write(name, OVERSIZED[name])} | (
+        {"ids_dtype": "uint8", "split_at_id": 0} if name == "a.bin" else {}
+    )
     try:
         assert "over the limit" in project.refusal(SourceError, source)
     finally:
@@ -127,13 +147,14 @@ def test_a_join_over_the_limit_is_refused(project, monkeypatch, small_pieces):
 
 
 @pytest.mark.parametrize(("name", "form"), [("a.jsonl", "{}\n"), ("a.json", "[{}]")])
-def test_nesting_is_limited(project, name, form):
+@pytest.mark.parametrize("number", ["1", "NaN"])  # the second takes the slow parser
+def test_nesting_is_limited(project, name, form, number):
     def nested(levels):
-        row = '{"text": "a", "meta": ' + "[" * (levels - 1) + "]" * (levels - 1) + "}"
+        row = '{"text": "a", "n": ' + number + ', "meta": ' + "[" * (levels - 1) + "]" * (levels - 1) + "}"
         return project.write(name, form.format(row))
 
     assert texts(project.dataset(nested(limits.NESTING)).train) == ["a"]
-    for levels in [1100, 3000, 1_000_000]:
+    for levels in [limits.NESTING + 1, 3000, 1_000_000]:
         assert "line 1 is nested deeper" in project.refusal(SourceError, nested(levels))
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from tokenloom.flows.resolved import Located, Resolved
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.locations import all_text
+from tokenloom.sources.options import all_text
 from tokenloom.sources.pieces import Cutter, Piece, bundles
 from tokenloom.steps import download, holdout, join, tokenize
 from tokenloom.steps.contribution import Part
@@ -70,7 +70,8 @@ class PartReader:
                 if self._sieve.full:
                     break
         parted = run.make(holdout.job(pieces, self._rules), located.title, located.source.name)
-        self._ledger.close(parted)
+        for warning in self._ledger.close(parted):
+            run.notice(f'source "{located.source.name}": {warning}')
         got = min(parted.meta["train"]["tokens"], budget or 2**63)
         ledger = self._ledger
         return Part(located.config, located.listing.pin, parted, got, ledger.skipped, ledger.origins, ledger.bad_rows)
@@ -98,7 +99,7 @@ class PartReader:
             for part, (piece, load) in enumerate(cutter.pieces(known_only=files[0].remote and not fetch)):
                 reach = sum(file.size or 0 for file in files[: piece.slices[-1].file]) + piece.slices[-1].reach
                 known += piece.size
-                ledger.skipped += sum(cut.skip for cut in piece.slices)
+                ledger.count_unread(piece)
                 if piece.wanted:
                     title = f"{located.title} {count}/{len(groups)}" + (f" piece {part + 1}" if part else "")
                     feed = Feed.of_piece(piece, load, located.reading)
@@ -129,7 +130,7 @@ class PartReader:
         def joined() -> Artifact:
             rows = feed(downloaded())
             before = unit.after.result() if unit.after else None
-            return self._make(join.job(rows, unit.places, rule or {}, before, barred), unit, barred)
+            return self._make(join.job(rows, unit.piece, unit.places, rule or {}, before, barred), unit, barred)
 
         if rule:
             settle(unit.joined, joined)

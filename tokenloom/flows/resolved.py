@@ -6,6 +6,8 @@ from functools import partial
 from tokenloom.errors import SourceError
 from tokenloom.recipe import Recipe, Source
 from tokenloom.sources.locations import Listing, list_files
+from tokenloom.sources.names import passed_over
+from tokenloom.sources.options import check_options
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import tokenizer
 from tokenloom.steps.fresh import Freshness, resolve_fresh
@@ -74,8 +76,9 @@ def locate(run: Run, recipe: Recipe, source: Source) -> list[Located]:
                 raise
             part.error = error
         if ignored := part.listing.ignored:
-            names = ", ".join(path.rpartition("/")[2] for path in ignored[:3]) + (", ..." if len(ignored) > 3 else "")
-            run.notice(f'source "{source.name}": passed over {len(ignored)} file(s) not named as data: {names}')
+            run.notice(f'source "{source.name}": {passed_over(len(ignored), ignored)}')
+    if not any(part.error for part in parts):
+        check_options(source, [file for part in parts for file in part.listing.files])
     return parts
 
 

@@ -1,7 +1,7 @@
 """Data sets on the Hugging Face hub, pinned to a commit and to each file's hash.
 
-`huggingface_hub` and `datasets` say which files a config and split mean. The bytes then come through our own HTTP
-reader, by range, so that a small budget fetches little. A repository's code is never fetched or run.
+`huggingface_hub` and `datasets` say which files a config and split mean.
+A repository's code is never fetched or run.
 """
 
 import io
@@ -10,7 +10,6 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 from weakref import WeakKeyDictionary
@@ -18,14 +17,14 @@ from weakref import WeakKeyDictionary
 from tokenloom.errors import SourceError, TokenloomError, UnavailableError, suggestion
 from tokenloom.recipe import Source
 from tokenloom.redaction import redact, redact_log
-from tokenloom.sources.formats import format_by_name
-from tokenloom.sources.inputs import WebFile
-from tokenloom.sources.names import is_note
+from tokenloom.sources.hub_file import HubFile
+from tokenloom.sources.names import is_data
 from tokenloom.storage.store import Record, Store
 
 R = TypeVar("R")
 
 _PATH = re.compile(r"hf://(?:[^/]*@)?datasets/([\w.-]+(?:/[\w.-]+)?)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
+_GLOB = re.compile(r"[*?\[]")
 _COMMIT = re.compile("[0-9a-f]{40}")
 # A build opens its own store. Its sources share their answers, so they see one commit and spare the rate limit.
 _hubs: "WeakKeyDictionary[Store, dict[str, _Hub]]" = WeakKeyDictionary()
@@ -34,38 +33,8 @@ _hubs_lock = threading.Lock()
 redact_log("huggingface_hub.utils._http", "httpx2")
 
 
-@dataclass(frozen=True)
-class HubFile(WebFile):
-    """Its stamp is the hash of its content: SHA-256 for a large file, git's blob id for a small one."""
-
-    path: str = ""
-    revision: str = ""
-
-    @property
-    def label(self) -> str:
-        return self.path
-
-    @property
-    def identity(self) -> list[Any]:
-        return [self.path, self.size, self.stamp]  # not the commit: a new one leaves most files as they were
-
-    def pin(self) -> Record:
-        kind = "sha256" if len(self.stamp or "") == 64 else "blob_id"
-        return {"path": self.path, "size": self.size, kind: self.stamp, "revision": self.revision}
-
-    def open(self, *, sequential: bool) -> io.RawIOBase:
-        from huggingface_hub import constants
-        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
-        from tokenloom.sources.http import HttpFile
-
-        if constants.HF_HUB_OFFLINE:
-            raise UnavailableError(f"this build needs more of {self.path} than the store holds: unset HF_HUB_OFFLINE")
-        headers = build_hf_headers(library_name="tokenloom")
-        return HttpFile(self.url, self.size, None, headers, sequential=sequential)
-
-
-def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[list[HubFile], Record]:
+def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[list[HubFile], Record, list[str]]:
+    """The files, what their location resolved to, and the names that were passed over."""
     if not (match := _PATH.fullmatch(source.path[0].rstrip("/"))):
         raise SourceError(f"{redact(source.path[0])} should read hf://datasets/org/name")
     repository, inline_revision, inside = match.groups()
@@ -77,15 +46,13 @@ def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[li
     with _hubs_lock:
         hub = _hubs.setdefault(store, {}).setdefault(repository, _Hub(repository))
     commit = revision if revision and _COMMIT.fullmatch(revision) else hub.commit(revision)
-    key = ["hub", repository, commit, config, source.split, patterns, source.format]
+    key = ["hub files", repository, commit, config, source.split, patterns, source.format]
     if not (listed := store.recall(key)):
-        listed = {"files": hub.files(commit, config, patterns, source)}
+        listed = hub.listing(commit, config, patterns, source)
         store.remember(key, listed)
-    files = [
-        HubFile(hub.url(commit, name), size, digest, path=f"hf://datasets/{repository}/{name}", revision=commit)
-        for name, size, digest in listed["files"]
-    ]
-    return files, {"repository": repository, "revision": commit, "split": None if patterns else source.split}
+    files = [hub.file(commit, *entry) for entry in listed["files"]]
+    pin = {"repository": repository, "revision": commit, "split": None if patterns else source.split}
+    return files, pin, listed["ignored"]
 
 
 class _Hub:
@@ -97,8 +64,9 @@ class _Hub:
         self._folders: dict[tuple[str, str], dict[str, tuple[int, str]]] = {}
         self._lock = threading.Lock()
 
-    def url(self, commit: str, name: str) -> str:
-        return f"{self._endpoint}/datasets/{self._repository}/resolve/{commit}/{quote(name)}"
+    def file(self, commit: str, name: str, size: int, digest: str) -> HubFile:
+        url = f"{self._endpoint}/datasets/{self._repository}/resolve/{commit}/{quote(name)}"
+        return HubFile(url, size, digest, path=f"{self._label}/{name}", revision=commit)
 
     def commit(self, revision: str | None) -> str:
         with self._lock:
@@ -107,9 +75,10 @@ class _Hub:
                 self._commits[revision] = info.sha
             return self._commits[revision]
 
-    def files(self, commit: str, config: str | None, patterns: list[str], source: Source) -> list[tuple[str, int, str]]:
-        """Each file's name, size and hash."""
+    def listing(self, commit: str, config: str | None, patterns: list[str], source: Source) -> Record:
+        """Each file's name, size and hash, and the names that a pattern matched but that are not data."""
         top = self._folder(commit, "")
+        required = patterns if source.data_files else []
         if not patterns:
             configs = self._configs(commit, top.get("README.md"))
             script = f"{self._repository.rpartition('/')[2]}.py"
@@ -119,15 +88,23 @@ class _Hub:
                     "set data_files to its data files, or use a copy that has some"
                 )
             patterns = self._split_patterns(commit, self._config(configs, config), source.split)
-        matches = {pattern: self._matches(commit, pattern.removeprefix("./"), source) for pattern in patterns}
-        names = sorted({name for found in matches.values() for name in found})
-        empty = [pattern for pattern, found in matches.items() if not found]
-        if not names or (source.data_files and empty):
+            required = [pattern for pattern in patterns if not _GLOB.search(pattern)]
+        matches = {pattern: self._matches(commit, pattern.removeprefix("./")) for pattern in patterns}
+        chosen = {  # a glob that ends in `*` chooses as a folder does
+            pattern: [name for name in found if not pattern.endswith("*") or is_data(name, source.format)]
+            for pattern, found in matches.items()
+        }
+        names = {name for found in chosen.values() for name in found}
+        empty = [pattern for pattern in (required if names else patterns) if not chosen[pattern]]
+        if empty or not names:
             raise SourceError(
                 f"{self._label} has no data file that matches {', '.join(empty[:3]) or 'its split'}: "
                 "set data_files to its files, and format if their names do not tell it"
             )
-        return [(name, *self._folder(commit, name.rpartition("/")[0])[name]) for name in names]
+        return {
+            "files": [(name, *self._folder(commit, name.rpartition("/")[0])[name]) for name in sorted(names)],
+            "ignored": sorted({name for found in matches.values() for name in found} - names),
+        }
 
     def _folder(self, commit: str, folder: str) -> dict[str, tuple[int, str]]:
         def listed(api: Any) -> dict[str, tuple[int, str]]:
@@ -150,7 +127,7 @@ class _Hub:
 
         if not readme:
             return {}
-        with HubFile(self.url(commit, "README.md"), *readme).open(sequential=True) as raw:
+        with self.file(commit, "README.md", *readme).open(sequential=True) as raw:
             text = io.BufferedReader(raw).read().decode("utf-8-sig", "replace")
         logging.getLogger("huggingface_hub.repocard").setLevel(logging.ERROR)  # a card needs no metadata
         try:
@@ -187,22 +164,19 @@ class _Hub:
             raise SourceError(f'{self._label} has no split "{split}": {way_out}')
         return [folder + pattern for pattern in splits[split]]
 
-    def _matches(self, commit: str, pattern: str, source: Source) -> list[str]:
+    def _matches(self, commit: str, pattern: str) -> list[str]:
         if "://" in pattern or "::" in pattern or pattern.startswith("/") or ".." in pattern.split("/"):
             raise SourceError(f"{self._label}: the pattern {redact(pattern)} leads outside the repository")
         # A name is tried as it is first. `datasets` would take a passing failure for a file that is not there.
         if not re.search("[*?]", pattern) and pattern in self._folder(commit, pattern.rpartition("/")[0]):
             return [pattern]
-        if not re.search(r"[*?\[]", pattern):
+        if not _GLOB.search(pattern):
             return []
         from datasets.data_files import resolve_pattern
 
         base = f"{self._label}@{commit}"
         found = self._ask(lambda _: _or_nothing(resolve_pattern, pattern, base, download_config=self._options()))
-        names = [path.partition(f"@{commit}/")[2] for path in found or []]
-        if not pattern.endswith("*"):
-            return names
-        return [name for name in names if not is_note(name) and (source.format != "auto" or format_by_name(name))]
+        return [path.partition(f"@{commit}/")[2] for path in found or []]
 
     def _options(self) -> Any:
         from datasets import DownloadConfig

@@ -14,6 +14,10 @@ from tokenloom.redaction import redact
 from tokenloom.storage.remote import connect
 
 
+class WrongBytesError(UnavailableError):
+    """A file that was read to its end and does not have its pinned hash. Any part of it may be wrong."""
+
+
 @dataclass(frozen=True)
 class InputFile:
     """A file on a local disk. It is recorded, never copied."""

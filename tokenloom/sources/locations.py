@@ -6,14 +6,12 @@ import os
 import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.recipe import Source
 from tokenloom.redaction import redact
-from tokenloom.sources.formats import format_by_name
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, file_system, fsspec_stamp, local_file
-from tokenloom.sources.names import is_clutter, is_note
+from tokenloom.sources.names import is_clutter, is_data
 from tokenloom.storage.store import MARKER, Record, Store
 
 
@@ -29,8 +27,8 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
     if source.path[0].startswith("hf://"):
         from tokenloom.sources.hub import list_hub_files
 
-        files, pin = list_hub_files(source, config, store)
-        return Listing(sorted(files, key=lambda file: file.label.split("/")), pin)
+        files, pin, ignored = list_hub_files(source, config, store)
+        return Listing(sorted(files, key=lambda file: file.label.split("/")), pin, ignored)
     listing = Listing([])
     for path in source.path:
         try:
@@ -52,13 +50,6 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
                 "name that split's files in path, and remove split"
             )
     return listing
-
-
-def all_text(source: Source, files: list[InputFile]) -> bool:
-    """Text files find their own document starts as they are cut; other formats need their rows joined."""
-    if source.format != "auto":
-        return source.format == "text"
-    return all(format_by_name(file.name) == "text" for file in files)
 
 
 def _at(path: str, source: Source, folder: str, ignored: list[str]) -> list[InputFile]:
@@ -156,7 +147,7 @@ def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> boo
 
 
 def _is_data(path: str, source: Source, ignored: list[str]) -> bool:
-    if is_note(path) or (source.format == "auto" and not format_by_name(PurePosixPath(path).name)):
+    if not is_data(path, source.format):
         ignored.append(redact(path))
         return False
     return True

@@ -2,6 +2,8 @@
 
 import re
 
+from tokenloom.sources.formats import format_by_name
+
 _CLUTTER = re.compile(
     r"(^|/)(\.(?!\.?/)|~\$|__MACOSX/|__pycache__/|(Thumbs\.db|desktop\.ini|_SUCCESS)$)", re.IGNORECASE
 )
@@ -18,3 +20,14 @@ def is_clutter(path: str) -> bool:
 def is_note(path: str) -> bool:
     """What describes data, and is not data itself."""
     return bool(_NOTES.fullmatch(path.rpartition("/")[2]))
+
+
+def is_data(path: str, file_format: str) -> bool:
+    """Whether a folder gives this file to a source with this `format`."""
+    return not is_note(path) and (file_format != "auto" or format_by_name(path) is not None)
+
+
+def passed_over(count: int, paths: list[str]) -> str:
+    """Words for `count` files that were not read, of which `paths` are some."""
+    names = ", ".join(path.rpartition("/")[2] for path in paths[:3]) + ", ..." * (count > len(paths[:3]))
+    return f"passed over {count:,} file(s) not named as data: {names}"

@@ -19,13 +19,13 @@ from typing import Any
 
 from tokenloom.errors import OutdatedError, SourceError, UnavailableError
 from tokenloom.sources import compression, formats
-from tokenloom.sources.inputs import InputFile
+from tokenloom.sources.inputs import InputFile, WrongBytesError
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Cutting, Entry, Slice
 from tokenloom.storage.store import Store
 
 PIECE_BYTES = 16 << 20
-_VERSION = 1  # of how files are cut
+_VERSION = 2  # of how files are cut
 _BUNDLE_FROM_FILES = 200
 _BUNDLE_FILES = 64  # on average
 _SMALL_BYTES = 1 << 20
@@ -126,6 +126,9 @@ class Cutter:
                 slices = next(self._reader, None)
             except Exception as error:
                 self._fault = error
+                if isinstance(error, WrongBytesError) and self._key:  # no later build may trust the earlier pieces
+                    self._store.remember(self._key, {"pieces": [], "complete": False})
+                    self._key = None
                 break
             self._read += 1
             described = [vars(piece) | {"data": None} for piece in slices or []]

@@ -18,8 +18,9 @@ from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.sources import compression
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
+from tokenloom.storage.fates import Fate
 
-SKIPPED = "skipped"  # the kind of a slice that lies wholly within skip_docs
+SKIPPED = "skipped"  # the kind of a slice that lies wholly within skip_docs, or was passed over
 TOO_LARGE = f"is over the limit of {limits.DOCUMENT_BYTES >> 20} MiB for one document"
 TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
 
@@ -30,7 +31,7 @@ class BadRow(NamedTuple):
     fatal: bool = False  # the rows after it are lost too, so it cannot be skipped
 
 
-Row = dict[str, Any] | bytes | BadRow  # bytes are token ids, as little-endian uint32
+Row = dict[str, Any] | bytes | BadRow | Fate  # bytes are token ids, as little-endian uint32
 Rows = Iterator[tuple[int, Row]]  # each with its number
 
 
@@ -45,6 +46,8 @@ class Slice:
     data: bytes | None = field(default=None, repr=False)
     lined: bool = False  # a row's number is its line's, from 0
     member: str = ""  # inside an archive
+    format: str = ""  # of its file or member
+    passed_over: int = 0  # how many members that are not data it stands for; `member` is the first
     file: int = 0  # among its piece's files
     reach: int = 0  # about how far into the file it ends
 
@@ -153,7 +156,8 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
     try:
         for number, row, row_size in rows:
             first = first if batch else number
-            batch.append((number - first, tuple(row) if isinstance(row, BadRow) else row))
+            plain = tuple(row) if type(row) is BadRow else row.value if type(row) is Fate else row
+            batch.append((number - first, plain))
             size += row_size + 16
             if size >= cutting.target:
                 yield finish()
@@ -170,4 +174,4 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
 
 def read_rows(piece: Slice, file: InputFile, reading: Reading) -> Rows:
     for number, row in marshal.loads(piece.data or b""):  # made by slice_rows in this build; never stored
-        yield number, BadRow(*row) if type(row) is tuple else row
+        yield number, BadRow(*row) if type(row) is tuple else Fate(row) if type(row) is int else row

@@ -1,7 +1,8 @@
 """Joins rows into documents, by count or from one `document_start` to the next.
 
 A document may cross pieces and files, so each join leaves its unfinished rows to the next, and a last one with no
-piece finishes them. Its rows carry their source's origin and row numbers, not the piece's.
+piece finishes them. Its rows carry their source's origin and row numbers, not the piece's. Text files have
+found their own document starts as they were cut, so nothing is joined to their documents.
 """
 
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 
 from tokenloom import limits
 from tokenloom.sources.documents import BATCH_BYTES, Documents
+from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.steps.feed import Feed, Supply, read_documents, without_barred, write_documents
 from tokenloom.steps.job import Job, Step
@@ -18,10 +20,13 @@ from tokenloom.storage.layout import DOCUMENTS, UNFINISHED
 from tokenloom.storage.store import Record
 
 
-def job(feed: Feed, places: list[tuple[int, int]], rule: Record, before: Artifact | None, barred: list[int]) -> Job:
+def job(
+    feed: Feed, piece: Piece, places: list[tuple[int, int]], rule: Record, before: Artifact | None, barred: list[int]
+) -> Job:
     """`places` gives the origin and first row of each of the piece's slices. With none, this is the last join."""
     left = before.files.get(UNFINISHED) if before else None
-    params = feed.params | rule | {"places": places, "unfinished": left and left.sha256}
+    whole = [bool(rule["document_start"]) and cut.format == "text" for cut in piece.wanted]
+    params = feed.params | rule | {"places": places, "whole": whole, "unfinished": left and left.sha256}
     return Job(STEP, params, feed.inputs, lambda: (feed.supply(), before, barred))
 
 
@@ -49,6 +54,10 @@ class _Joiner:
             if len(self.open.rows) == self._count:
                 self.finish()
 
+    def take_whole(self, origin: int, row: int, fate: int, content: str | bytes) -> None:
+        self.finish()
+        self.out.add(origin, row, content if fate == Fate.KEPT else Fate(fate))
+
     def finish(self) -> None:
         if self.open.rows:
             lines = [str(line) for line in self.open.contents]
@@ -67,7 +76,8 @@ def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact | None, 
     def joined() -> Iterator[Documents]:
         for batch in supply.batches(files, keep_surrogates=True):
             for origin, row, fate, content in zip(batch.origins, batch.rows, batch.fates, batch.contents, strict=True):
-                joiner.take(places[origin][0], places[origin][1] + row, fate, content)
+                take = joiner.take_whole if params["whole"][origin] else joiner.take
+                take(places[origin][0], places[origin][1] + row, fate, content)
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]
             if joiner.out.size >= BATCH_BYTES:
                 yield joiner.out

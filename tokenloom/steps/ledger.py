@@ -3,11 +3,15 @@
 Pieces know no names. This is where their numbers turn back into files and lines, and where bad rows are raised.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from tokenloom.errors import SourceError
 from tokenloom.recipe import Source
 from tokenloom.sources.documents import Problem
+from tokenloom.sources.names import passed_over
+from tokenloom.sources.options import idle_option
 from tokenloom.sources.pieces import Piece
 from tokenloom.steps.feed import read_problems
 from tokenloom.steps.holdout import Places
@@ -19,6 +23,7 @@ from tokenloom.storage.tables import Columns
 
 _DEFAULT_BAD_SHARE = 0.1
 _DEFAULT_BAD_ROWS = 10
+_NO_DOCUMENT = (Fate.BLANK, Fate.NULL, Fate.MISSING, Fate.BAD_ROW, Fate.FILTERED, Fate.REPEATED_HEADER)
 
 
 class Ledger:
@@ -26,9 +31,20 @@ class Ledger:
         self._source, self._files = source, files
         self._numbers: dict[tuple[str, str], int] = {}
         self._fieldless: Problem | None = None
+        self._formats: set[str] = set()
+        self._passed_over = Counter[str]()  # members of archives, under the first of their kind
         self.skipped = 0
         self.origins: list[Record] = []
         self.bad_rows: list[Record] = []
+
+    def count_unread(self, piece: Piece) -> None:
+        """Note what no worker will see: the rows within skip_docs, and the members that are not data."""
+        for cut in piece.slices:
+            self.skipped += cut.skip
+            if cut.passed_over:
+                self._passed_over[cut.member] += cut.passed_over
+            else:
+                self._formats.add(cut.format)
 
     def places(self, piece: Piece) -> list[tuple[int, int]]:
         """The origin and first row of each slice. An origin is a file, or a member of an archive."""
@@ -68,10 +84,15 @@ class Ledger:
                     raise SourceError(f"{self._message(problem)} (set on_bad_row: skip to count and pass such rows)")
                 self.bad_rows.append(self._report(problem))
 
-    def close(self, holdout: Artifact) -> None:
-        """Raise what only the whole extent can show."""
+    def close(self, holdout: Artifact) -> list[str]:
+        """Raise what only the whole extent can show, and give the warnings."""
+        warnings = []
+        if self._passed_over:
+            warnings.append(f"in its archives, {passed_over(self._passed_over.total(), list(self._passed_over))}")
+        if self._formats and (idle := idle_option(self._source, self._formats)):  # what is unread may yet heed it
+            warnings.append(f"as far as it was read, {idle}")
         rows, dropped, bad = holdout.meta["rows"], holdout.meta["dropped"], len(self.bad_rows)
-        unusable = sum(dropped.get(fate.name.lower(), 0) for fate in Fate if fate < Fate.BARRED)
+        unusable = sum(dropped.get(fate.name.lower(), 0) for fate in _NO_DOCUMENT)
         if self._fieldless and unusable == rows:
             raise SourceError(self._message(self._fieldless))
         share = self._source.max_bad_share
@@ -85,7 +106,10 @@ class Ledger:
         if unusable == rows and not (self._source.on_short == "keep" or self._source.fallback):
             counts = dropped | ({"skipped by skip_docs": self.skipped} if self.skipped else {})
             why = ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "its files have no rows"
-            raise SourceError(f"it has no documents ({why}); set on_short: keep if that may be so")
+            raise SourceError(
+                f"it has no documents ({'; '.join([why, *warnings])}); set on_short: keep if that may be so"
+            )
+        return warnings
 
     def _report(self, problem: Problem) -> Record:
         origin = self.origins[problem.origin]

@@ -14,3 +14,4 @@ class Fate(IntEnum):
     VALIDATION_COPY = 7  # a validation-only source has it
     NOT_FRESH = 8
     DUPLICATE = 9
+    REPEATED_HEADER = 10  # of a table that was appended to another

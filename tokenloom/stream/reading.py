@@ -14,13 +14,16 @@ from tokenloom.recipe import Source
 from tokenloom.recipe_file import checked_source
 from tokenloom.sources.documents import Problem, read_piece
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.locations import all_text, list_files
+from tokenloom.sources.locations import list_files
+from tokenloom.sources.options import all_text, check_options
 from tokenloom.sources.pieces import Piece, cut_files
 from tokenloom.sources.reading import Reading
+from tokenloom.sources.slices import Slice
 from tokenloom.storage.fates import Fate
 from tokenloom.storage.store import Store
 
-_NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only")
+_NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
+                 "max_bad_share")  # fmt: skip
 
 
 class Rows:
@@ -32,33 +35,44 @@ class Rows:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.dropped.clear()
-        skip = self._source.skip_docs
+        self._first_fault = ""
+        found, skip = False, self._source.skip_docs
         for file in self._files:
             for slices in cut_files([file], self._reading, skip):
-                skip -= sum(part.skip for part in slices)
+                if skipped := sum(part.skip for part in slices):
+                    self.dropped["skipped"] += skipped
+                    skip -= skipped
                 for part in Piece([file], slices).wanted:
-                    name = file.label + (f"::{part.member}" if part.member else "")
-                    for batch in read_piece(Piece([file], [part]), self._reading):
-                        bad = {problem.row: problem for problem in batch.problems if problem.kind != "fieldless"}
-                        for row, fate, content in zip(batch.rows, batch.fates, batch.contents, strict=True):
-                            number = part.first_row + row
-                            if fate == Fate.KEPT:
-                                yield {**_content(content), "file": name, "row": number}
-                                continue
-                            self.dropped[Fate(fate).name.lower()] += 1
-                            if row in bad:
-                                line = bad[row].line or (part.lined and number + 1)
-                                self._refuse(f"{name} line {line}" if line else f"{name} row {number}", bad[row])
-                        for problem in batch.problems:
-                            if problem.kind == "fieldless":
-                                self._refuse(name, problem)
+                    for document in self._documents(file, part):
+                        found = True
+                        yield document
+        if self._first_fault and not found:
+            raise SourceError(f"no row can be read: {self._first_fault}")
+
+    def _documents(self, file: InputFile, part: Slice) -> Iterator[dict[str, Any]]:
+        name = file.label + (f"::{part.member}" if part.member else "")
+        # Lone surrogates stay until `encode`, so that `partition` finds the hash that a build would.
+        for batch in read_piece(Piece([file], [part]), self._reading, keep_surrogates=True):
+            bad = {problem.row: problem for problem in batch.problems if problem.kind != "fieldless"}
+            for row, fate, content in zip(batch.rows, batch.fates, batch.contents, strict=True):
+                number = part.first_row + row
+                if fate == Fate.KEPT:
+                    yield {**_content(content), "file": name, "row": number}
+                    continue
+                self.dropped[Fate(fate).name.lower()] += 1
+                if row in bad:
+                    line = bad[row].line or (part.lined and number + 1)
+                    self._refuse(f"{name} line {line}" if line else f"{name} row {number}", bad[row])
+            for problem in batch.problems:
+                if problem.kind == "fieldless":
+                    self._refuse(name, problem)
 
     def _refuse(self, place: str, problem: Problem) -> None:
+        fault = f"{place} {problem.reason}"
         if self._source.on_bad_row == "fail" or problem.kind == "fatal":
-            raise SourceError(
-                f"{place} {problem.reason}" + ' (on_bad_row="skip" passes such rows)' * (problem.kind == "bad")
-            )
-        warnings.warn(f"skipped: {place} {problem.reason}", stacklevel=3)
+            raise SourceError(fault + ' (on_bad_row="skip" passes such rows)' * (problem.kind == "bad"))
+        self._first_fault = self._first_fault or fault
+        warnings.warn(f"skipped: {fault}", stacklevel=4)
 
 
 def _content(content: str | bytes) -> dict[str, Any]:
@@ -69,10 +83,11 @@ def rows(source: Source | str | os.PathLike[str] | list[str], **options: Any) ->
     """Each document as `{"text" or "ids", "file", "row"}`. `options` are a recipe's keys for a source."""
     given = source.model_dump(exclude_unset=True) if isinstance(source, Source) else {"name": "stream", "path": source}
     checked, folder = checked_source(given | options), os.getcwd()
-    if unusable := [key for key in _NEED_A_BUILD if getattr(checked, key)]:
+    if unusable := [key for key in _NEED_A_BUILD if getattr(checked, key) != Source.model_fields[key].default]:
         raise UsageError(f"a stream has no {unusable[0]}: that needs a build")
     nowhere = Store(f"memory://tokenloom-stream/{uuid.uuid4().hex}")  # for the hub's listing
     files = [file for config in checked.config or [None] for file in list_files(checked, config, folder, nowhere).files]  # type: ignore[list-item]
+    check_options(checked, files)
     if checked.document_start and not all_text(checked, files):
         raise UsageError("a stream takes document_start for text files alone: joining rows needs a build")
     return Rows(checked, files, Reading.of(checked, folder))

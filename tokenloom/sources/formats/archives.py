@@ -2,30 +2,34 @@
 
 A member that holds many rows, such as JSON Lines or Parquet, is read as a file of its own. The other members are
 samples as in WebDataset: neighbours with one stem are one row, with a field for each suffix. With `format: webdataset`
-every member is.
+every member is. Members that are neither are counted, in slices that hold no rows.
 """
 
 import io
 import itertools
 import re
+import stat
 import tarfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from tokenloom import limits
 from tokenloom.encoding import chunk_stream, encoding_of
 from tokenloom.errors import SourceError
+from tokenloom.file_formats import ARCHIVES
 from tokenloom.sources import formats
 from tokenloom.sources.compression import check_expansion, decompressed, is_compressed
 from tokenloom.sources.formats.jsonl import parse_line
 from tokenloom.sources.formats.text import text_row
 from tokenloom.sources.names import is_clutter, is_note
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
 
-_ARCHIVES = ("auto", "tar", "zip", "webdataset")  # any other format is that of every member
+_BY_NAME = ("auto", "webdataset", *ARCHIVES)  # any other format is that of every member
 _MANY_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{[^\n]*\}\s*\n\s*\{)")
 
 
@@ -33,6 +37,22 @@ class _Member(NamedTuple):
     name: str
     size: int
     stream: io.BufferedReader
+
+
+class _PassedOver:
+    """The members that gave nothing, by suffix, so that a million pictures make one slice."""
+
+    def __init__(self) -> None:
+        self._slices: dict[str, Slice] = {}
+
+    def add(self, name: str) -> None:
+        if not is_clutter(name):
+            empty = Slice(SKIPPED, "", 0, 0, member=_storable(name))
+            self._slices.setdefault(PurePosixPath(name).suffix, empty).passed_over += 1
+
+    def take(self) -> Iterable[Slice]:
+        taken, self._slices = self._slices, {}
+        return taken.values()
 
 
 class _WholeHeaders(tarfile.TarInfo):
@@ -47,11 +67,33 @@ class _WholeHeaders(tarfile.TarInfo):
 
 
 def cut_tar(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
-    return _cut_members(entry, _tar_members(entry), cutting)
+    return _cut_archive(entry, _tar_members, cutting)
 
 
 def cut_zip(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
-    return _cut_members(entry, _zip_members(entry), cutting)
+    return _cut_archive(entry, _zip_members, cutting)
+
+
+def _cut_archive(
+    entry: Entry, members: Callable[[Entry, _PassedOver], Iterator[_Member]], cutting: Cutting
+) -> Iterator[Slice]:
+    passed = _PassedOver()
+    for piece in _cut_members(entry, _data(members(entry, passed), passed), cutting, passed):
+        yield from passed.take()
+        yield piece
+    yield from passed.take()
+
+
+def _data(members: Iterator[_Member], passed: _PassedOver) -> Iterator[_Member]:
+    for member in members:
+        if is_clutter(member.name) or is_note(member.name):
+            passed.add(member.name)
+        else:
+            yield member
+
+
+def _storable(name: str) -> str:
+    return name.encode("utf-8", "replace").decode()
 
 
 def _buffered(stream: IO[bytes], label: str) -> io.BufferedReader:
@@ -65,7 +107,7 @@ def _buffered(stream: IO[bytes], label: str) -> io.BufferedReader:
     return chunk_stream(chunks())
 
 
-def _tar_members(entry: Entry) -> Iterator[_Member]:
+def _tar_members(entry: Entry, passed: _PassedOver) -> Iterator[_Member]:
     try:
         with tarfile.open(None, "r|", entry.stream, 1 << 16, tarinfo=_WholeHeaders) as archive:
             unpacked = 0
@@ -75,6 +117,8 @@ def _tar_members(entry: Entry) -> Iterator[_Member]:
                 check_expansion(unpacked, entry.packed_bytes(), entry.label)
                 if member.isfile() and (stream := archive.extractfile(member)):
                     yield _Member(member.name.removeprefix("./"), member.size, _buffered(stream, entry.label))
+                elif not member.isdir():  # a link: its target has gone by, or is elsewhere
+                    passed.add(member.name.removeprefix("./"))
             while rest := archive.fileobj.read(1 << 16):  # also reaches a compressed stream's checksum
                 if rest.strip(b"\0"):
                     raise SourceError(f"{entry.label} has data after its end: were two archives concatenated?")
@@ -82,7 +126,7 @@ def _tar_members(entry: Entry) -> Iterator[_Member]:
         raise SourceError(f"{entry.label} is not a tar archive, or is cut short or damaged ({error})") from None
 
 
-def _zip_members(entry: Entry) -> Iterator[_Member]:
+def _zip_members(entry: Entry, passed: _PassedOver) -> Iterator[_Member]:
     raw: Any = entry.seekable()
     try:
         with zipfile.ZipFile(io.BufferedReader(raw, 1 << 20)) as archive:
@@ -91,32 +135,35 @@ def _zip_members(entry: Entry) -> Iterator[_Member]:
             members = [member for member in archive.infolist() if not member.is_dir()]
             check_expansion(sum(member.file_size for member in members), entry.file.size or 0, entry.label)
             for member in sorted(members, key=lambda member: member.filename.split("/")):
+                if stat.S_ISLNK(member.external_attr >> 16):
+                    passed.add(member.filename)
+                    continue
                 with archive.open(member) as stream:
                     yield _Member(member.filename, member.file_size, _buffered(stream, entry.label))
     except (zipfile.BadZipFile, RuntimeError) as error:  # RuntimeError: a password, or an unknown compression
         raise SourceError(f"{entry.label} cannot be read as a zip archive ({error})") from None
 
 
-def _cut_members(entry: Entry, members: Iterator[_Member], cutting: Cutting) -> Iterator[Slice]:
+def _cut_members(entry: Entry, members: Iterator[_Member], cutting: Cutting, passed: _PassedOver) -> Iterator[Slice]:
     reading, numbers = cutting.reading, itertools.count()
-    data = (member for member in members if not is_clutter(member.name) and not is_note(member.name))
-    for has_rows, run in itertools.groupby(data, lambda member: _has_rows(entry, member, reading)):
+    for has_rows, run in itertools.groupby(members, lambda member: _has_rows(entry, member, reading)):
         if not has_rows:
-            yield from slice_rows(((next(numbers), *sample) for sample in _samples(entry, run, reading)), cutting)
+            rows = ((next(numbers), *sample) for sample in _samples(entry, run, reading, passed))
+            yield from (replace(piece, format="webdataset") for piece in slice_rows(rows, cutting))
             continue
         for member in run:
             with ExitStack() as opened:
                 inner = Entry(f"{entry.label}::{member.name}", member.name, entry.file, opened, member.stream)
-                for piece in formats.cut(inner, cutting, "auto" if reading.format in _ARCHIVES else reading.format):
-                    piece.member = member.name.encode("utf-8", "replace").decode()
+                for piece in formats.cut(inner, cutting, "auto" if reading.format in _BY_NAME else reading.format):
+                    piece.member = _storable(member.name)
                     yield piece
 
 
 def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     kind = None if reading.format == "webdataset" else formats.format_by_name(member.name)
-    if kind in ("tar", "zip"):
+    if kind in ARCHIVES:
         raise SourceError(f"{entry.label} holds the archive {member.name}, and archives may not nest: unpack the outer")
-    if reading.format not in _ARCHIVES:
+    if reading.format not in _BY_NAME:
         return True
     if is_compressed(member.name):
         return kind is not None
@@ -127,7 +174,9 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     return kind is not None and (kind not in ("bin", "npy", "pt") or reading.split_at_id is not None)
 
 
-def _samples(entry: Entry, members: Iterable[_Member], reading: Reading) -> Iterator[tuple[Row, int]]:
+def _samples(
+    entry: Entry, members: Iterable[_Member], reading: Reading, passed: _PassedOver
+) -> Iterator[tuple[Row, int]]:
     needed = reading.needed_fields()
     sample: dict[str, Any] = {}
     size = 0
@@ -139,7 +188,8 @@ def _samples(entry: Entry, members: Iterable[_Member], reading: Reading) -> Iter
         key, suffix, kind = folder + slash + stem, suffix.lower(), formats.format_by_name(f"a.{suffix}")
         asked = needed is None or any(field == suffix or field.startswith(f"{suffix}.") for field in needed)
         if not asked and kind not in ("text", "json") and reading.format != "webdataset":
-            continue  # a picture, say
+            passed.add(member.name)  # a picture, say
+            continue
         if sample and (sample["__key__"] != key or suffix in sample or (kind == "text" and "text" in sample)):
             yield _row(sample), size
             sample, size = {}, 0

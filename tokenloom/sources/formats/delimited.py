@@ -12,6 +12,7 @@ from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.errors import SourceError
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.storage.fates import Fate
 
 _LINES_BEFORE_HEADER = 20
 
@@ -22,16 +23,28 @@ class _Header(NamedTuple):
     names: list[str]
     padded: bool  # a space follows each delimiter
 
+    def repeated_by(self, cells: list[str]) -> bool:
+        """A table of one column has no such row: there the name may well be a text."""
+        return (
+            len(cells) >= len(self.names) > 1
+            and _bare(cells[0][:200]) == _bare(self.names[0][:200])  # settles most rows quickly
+            and [_bare(cell) for cell in cells] == [*map(_bare, self.names), *[""] * (len(cells) - len(self.names))]
+        )
+
+
+def _bare(name: str) -> str:
+    return name.strip('\ufeff" \t').casefold()  # an appended file brings its byte order mark, which hides a quote
+
 
 def cut_csv(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
-    return slice_rows(_rows(entry, cutting.reading, ",;\t|"), cutting)
+    return slice_rows(_rows(entry, cutting.reading, cutting.skip, ",;\t|"), cutting)
 
 
 def cut_tsv(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
-    return slice_rows(_rows(entry, cutting.reading, "\t,;|"), cutting)
+    return slice_rows(_rows(entry, cutting.reading, cutting.skip, "\t,;|"), cutting)
 
 
-def _rows(entry: Entry, reading: Reading, delimiters: str) -> Iterator[tuple[int, Row, int]]:
+def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterator[tuple[int, Row, int]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_BYTES))
     lines = _lines(entry, reading)
     top = list(itertools.islice(lines, _LINES_BEFORE_HEADER))
@@ -48,7 +61,7 @@ def _rows(entry: Entry, reading: Reading, delimiters: str) -> Iterator[tuple[int
         skipinitialspace=header.padded,
         strict=True,
     )
-    numbers, width = itertools.count(), len(header.names)
+    numbers, width, repeats = itertools.count(), len(header.names), 0
     while True:
         line = header.line + reader.line_num + 2
         try:
@@ -62,8 +75,18 @@ def _rows(entry: Entry, reading: Reading, delimiters: str) -> Iterator[tuple[int
             reason = f"has a stray or unclosed quote: {error} (set quoting: false if quotes are plain text)"
             yield next(numbers), BadRow(reason, line, fatal=swallowed), 0
             continue
-        if not cells or (width > 1 and (not "".join(cells).strip() or cells == header.names)):
-            continue  # an empty line, a spreadsheet's empty row, or the header of a file that was appended
+        blank = not any(map(str.strip, cells))
+        if not cells or (blank and len(cells) == 1 < width):
+            continue  # an empty line is no row
+        if blank:
+            yield next(numbers), Fate.BLANK, 0
+            continue
+        if header.repeated_by(cells):
+            # skip_docs does not count it, so that appended tables skip as they would apart.
+            if (number := next(numbers)) - repeats >= skip:
+                yield number, Fate.REPEATED_HEADER, 0
+            repeats += 1
+            continue
         if len(cells) < width or any(cells[width:]):
             reason = (
                 f"has {len(cells)} fields, and the header {width} (quote values that hold the delimiter or a newline)"

@@ -31,6 +31,7 @@ class _Parser:
     """Python's decoder, on a window that holds one value at a time. Streaming parsers mangle lone surrogates."""
 
     def __init__(self, label: str, stream: io.BufferedReader) -> None:
+        jsonl.allow_nesting()
         self._label = label
         self._text = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
         self._decode = json.JSONDecoder().raw_decode

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator
 
 import orjson
@@ -44,6 +45,7 @@ def parse_line(line: bytes) -> Row:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
         try:  # Python's parser also takes what Python writes: lone surrogates and NaN
+            allow_nesting()
             value = json.loads(line.decode("utf-8-sig", "surrogatepass"))
             check_nesting(value)
         except UnicodeDecodeError:
@@ -53,6 +55,11 @@ def parse_line(line: bytes) -> Row:
         except ValueError as error:
             return BadRow(f"is not JSON: {getattr(error, 'msg', error)}".removesuffix(" at"))
     return value if type(value) is dict else as_row(value)
+
+
+def allow_nesting() -> None:
+    """Python 3.11's parser counts each level as a call."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.NESTING + 500))
 
 
 def check_nesting(value: object) -> None:

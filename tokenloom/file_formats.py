@@ -1,0 +1,32 @@
+"""The formats that a source's files may have. A new one is a module in `sources/formats`, and a line here."""
+
+from typing import NamedTuple
+
+
+class FileFormat(NamedTuple):
+    cutter: str  # named, not imported: a repeat needs no format's module
+    suffixes: str  # that imply it
+    options: str  # the source's keys that it heeds
+
+
+_ROWS = "text_field template transform ids_field document_start join_rows"
+_TEXT = f"{_ROWS} encoding"
+_TABLE = f"{_TEXT} delimiter quoting"
+
+FORMATS = {
+    "jsonl": FileFormat("jsonl:cut", ".jsonl .ndjson .jsonlines .jl", _TEXT),
+    "json": FileFormat("json_values:cut", ".json", _TEXT),
+    "csv": FileFormat("delimited:cut_csv", ".csv", _TABLE),
+    "tsv": FileFormat("delimited:cut_tsv", ".tsv .tab", _TABLE),
+    "text": FileFormat("text:cut", ".txt .text .md .markdown .rst .tex .tokens .raw", f"{_TEXT} split_on"),
+    "parquet": FileFormat("parquet:cut", ".parquet .pq .parq", _ROWS),
+    "arrow": FileFormat("arrow:cut", ".arrow .feather .ipc", _ROWS),
+    "tar": FileFormat("archives:cut_tar", ".tar .tgz .tbz2 .txz .tzst", ""),
+    "zip": FileFormat("archives:cut_zip", ".zip", ""),
+    "webdataset": FileFormat("archives:cut_tar", "", _TEXT),
+    "bin": FileFormat("token_files:cut_bin", ".bin", "split_at_id ids_dtype"),
+    "npy": FileFormat("token_files:cut_npy", ".npy", "split_at_id ids_dtype"),
+    "pt": FileFormat("token_files:cut_pt", ".pt .pth", "split_at_id"),
+    "pydoc": FileFormat("pydoc:cut", "", _ROWS),
+}
+ARCHIVES = ("tar", "zip")  # their members have formats of their own
