@@ -16,6 +16,7 @@ from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.exports import FORMATS, export
 from tokenloom.exports.destination import Destination
 from tokenloom.storage.local import LocalFiles
+from tokenloom.storage.split import span_of
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +144,7 @@ def test_what_a_format_cannot_hold_is_refused_before_writing(built, tmp_path, mo
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_damaged_shard_leaves_nothing(project, tmp_path, format):
-    shard = project.store / awkward(project).train._shards.all[4].ids.path
+    shard = project.store / span_of(awkward(project).train).shards.all[4].ids.path
     shard.write_bytes(shard.read_bytes()[::-1])
     with pytest.raises(DamagedError, match=shard.name):
         export("corpus", tmp_path / "out", format)

@@ -5,6 +5,7 @@ import pytest
 from tests.lineage.mixed import HOSTILE, build_mixture, inert, original, spans
 from tests.reference import text_hash
 from tokenloom import lineage
+from tokenloom.storage.split import span_of
 
 
 def test_every_copy_is_found_once_by_text_hash_and_row(project):
@@ -86,7 +87,7 @@ def test_a_mistake_is_named(project, words, message):
 
 def test_a_damaged_index_is_named_and_not_passed_over(project):
     data = project.dataset(project.jsonl("a.jsonl", ["one"]))
-    index = project.store / data.train._shards.all[0].documents_file.path
+    index = project.store / span_of(data.train).shards.all[0].documents_file.path
     index.chmod(0o644)
     index.write_bytes(index.read_bytes()[::-1])
     outcome = project.cli("find", "--text", "one")

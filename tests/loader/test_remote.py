@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 import tokenloom
 from tests.corpus import prose
 from tokenloom.loader import Loader
+from tokenloom.storage.split import span_of
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def test_workers_share_the_cache_with_their_parent(splits, s3, start):
 def test_shards_are_fetched_before_they_are_needed(splits, s3):
     local, remote = (iter(Loader(split, 32, 8, shuffle="none")) for split in splits)
     assert rows([next(remote)]) == rows([next(local)])
-    splits[1]._shards._fetcher.join()
+    span_of(splits[1]).shards._fetcher.join()
     assert 3 <= sum(map(s3.fetches, s3.keys(".bin"))) < len(s3.keys(".bin")) / 2
     s3.proxy.cut()
     assert rows(next(remote) for _ in range(10)) == rows(next(local) for _ in range(10))

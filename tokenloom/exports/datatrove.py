@@ -5,17 +5,17 @@ import numpy as np
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
 from tokenloom.quantities import short_count
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     """Every id and count fits."""
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
+def write(data: Contents, split: Span, out: Destination) -> None:
     name = f"{split.name}/{split.name}.ds"  # a folder each, because the reader takes every .ds file in one
-    tokenizer = " ".join(data._artifact.meta["tokenizer"]["name"].replace("|", " ").splitlines())
+    tokenizer = " ".join(data.tokenizer["name"].replace("|", " ").splitlines())
     lines = [
         f"{tokenizer}|{np.dtype(split.dtype).itemsize}",
         str(split.num_tokens),

@@ -4,18 +4,18 @@ import numpy as np
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import INT32_MAX, copy_ids
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 FILE_TOKENS = INT32_MAX
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     """Every id fits, and a split too long for one header gets several files."""
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
+def write(data: Contents, split: Span, out: Destination) -> None:
     stem = "train" if split is data.train else "val"
     count = -(-split.num_tokens // FILE_TOKENS)
     for number in range(count):

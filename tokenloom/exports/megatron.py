@@ -6,18 +6,18 @@ import numpy as np
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import CHUNK_DOCUMENTS, check_lengths, check_vocabulary, copy_ids, documents
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 _TYPES = {"uint16": ("uint16", 8), "uint32": ("int32", 4)}  # it has no uint32
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     check_vocabulary(data, "megatron", 2**31)
     check_lengths(data, "megatron")
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
+def write(data: Contents, split: Span, out: Destination) -> None:
     dtype, code = _TYPES[split.dtype]
     count = split.num_documents
     with out.open(f"{split.name}.bin") as file:

@@ -2,14 +2,14 @@
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import check_vocabulary, copy_ids
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     check_vocabulary(data, "nanogpt", 2**16)
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
+def write(data: Contents, split: Span, out: Destination) -> None:
     with out.open("train.bin" if split is data.train else "val.bin") as file:
         copy_ids(split, file, "uint16")

@@ -6,18 +6,18 @@ import io
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 _ONE_LINE = str.maketrans({"\n": r"\n", "\r": r"\r"})  # OLMo splits at line breaks, quoted or not
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     """Every id and count fits."""
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
-    paths = [origin["file"].translate(_ONE_LINE) for origin in data._origins]
+def write(data: Contents, split: Span, out: Destination) -> None:
+    paths = [origin["file"].translate(_ONE_LINE) for origin in data.origins]
     with (
         out.open(f"{split.name}.csv.gz") as file,
         gzip.GzipFile("", "wb", 4, file, mtime=0) as packed,

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import check_lengths, check_vocabulary, documents, read_ids
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 from tokenloom.storage.tables import bytes_to_arrow, to_arrow
 
 _SCHEMA = pa.schema(
@@ -22,13 +22,13 @@ _SCHEMA = pa.schema(
 )
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     check_vocabulary(data, "parquet", 2**31)
     check_lengths(data, "parquet")
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
-    places = [bytes_to_arrow([each[key].encode() for each in data._origins], text=True) for key in ("source", "file")]
+def write(data: Contents, split: Span, out: Destination) -> None:
+    places = [bytes_to_arrow([each[key].encode() for each in data.origins], text=True) for key in ("source", "file")]
     with (
         out.open(f"{split.name}.parquet", guard=split is data.train) as file,
         pq.ParquetWriter(file, _SCHEMA, compression="zstd", write_statistics=False) as parquet,

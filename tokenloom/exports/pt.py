@@ -5,16 +5,16 @@ from importlib.util import find_spec
 from tokenloom.errors import UsageError
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids
-from tokenloom.storage.dataset import Dataset
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.span import Span
 
 
-def check(data: Dataset) -> None:
+def check(data: Contents) -> None:
     if not find_spec("torch"):
         raise UsageError("the pt format needs torch: install tokenloom's torch extra")
 
 
-def write(data: Dataset, split: Split, out: Destination) -> None:
+def write(data: Contents, split: Span, out: Destination) -> None:
     import torch
 
     wide = out.scratch()  # a mapped file backs the tensor, so that it may be larger than memory

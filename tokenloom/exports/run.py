@@ -6,8 +6,9 @@ from typing import Protocol, cast
 
 from tokenloom.errors import one_of
 from tokenloom.exports.destination import Destination
-from tokenloom.storage.dataset import Dataset, load
-from tokenloom.storage.split import Split
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.dataset import contents_of, load
+from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, StoreUrl
 
 # Each is a module of this package.
@@ -15,14 +16,14 @@ FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
 
 
 class Format(Protocol):
-    def check(self, data: Dataset) -> None:
+    def check(self, data: Contents) -> None:
         """Raise a UsageError if the format cannot hold this version."""
 
-    def write(self, data: Dataset, split: Split, out: Destination) -> None:
+    def write(self, data: Contents, split: Span, out: Destination) -> None:
         """Open the split's files, the one that its reader looks for last."""
 
 
-def export(ref: str, out: str | os.PathLike[str], format: str, store: StoreUrl = None) -> Record:
+def export(ref: str, out: str | os.PathLike[str], format: str, *, store: StoreUrl = None) -> Record:
     """Write a version to `out`, an empty or new folder or fsspec URL. Returns what `export --json` prints.
 
     A split with no tokens gets no files, because most readers fail on an empty one.
@@ -30,13 +31,14 @@ def export(ref: str, out: str | os.PathLike[str], format: str, store: StoreUrl =
     one_of(FORMATS, format=format)
     chosen = cast(Format, import_module(f"tokenloom.exports.{format}"))
     data = load(ref, store, check=True)
-    chosen.check(data)
+    contents = contents_of(data)
+    chosen.check(contents)
     splits: Record = {}
     with Destination(os.fspath(out)) as destination:
-        for split in (data.validation, data.train):  # so whoever finds the training split finds everything
+        for split in (contents.validation, contents.train):  # so whoever finds the training split finds everything
             before = len(destination.names)
             if split.num_tokens:
-                chosen.write(data, split, destination)
+                chosen.write(contents, split, destination)
             counts = {"tokens": split.num_tokens, "documents": split.num_documents}
             splits = {split.name: counts | {"files": sorted(destination.names[before:])}} | splits
     return {

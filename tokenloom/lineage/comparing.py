@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
-from tokenloom.lineage.places import open_version
+from tokenloom.lineage.places import source_numbers
 from tokenloom.recipe import Recipe
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.hashset import HashSet
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.split import Split
+from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store, StoreUrl
-from tokenloom.storage.versions import resolve_ref
 
 _LISTED_LEAKS = 1000
 
@@ -28,13 +27,13 @@ class _Tally(NamedTuple):
 
 def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
     opened = Store.open(store)
-    old, new = (open_version(opened, resolve_ref(opened, ref)) for ref in (a, b))
+    old, new = (open_ref(opened, ref) for ref in (a, b))
     tallies: dict[tuple[str, str], _Tally] = {}
     leaks = []
     for side, (one, other) in zip("ab", ((old, new), (new, old)), strict=True):
         for split in SPLITS:  # one set of hashes in memory at a time
-            theirs = HashSet(part["hash"] for part in getattr(other, split)._indexes(("hash",)))
-            tallies[side, split] = _tally(one, getattr(one, split), theirs)
+            theirs = HashSet(part["hash"] for part in other.splits[split].indexes(("hash",)))
+            tallies[side, split] = _tally(one, one.splits[split], theirs)
             if split == "train" and len(held := _held(one.validation, theirs)):
                 hashes = [f"{value:016x}" for value in held[:_LISTED_LEAKS].tolist()]
                 leaks.append(Leak(trained_in=other.ref, held_out_in=one.ref, documents=len(held), hashes=hashes))
@@ -53,19 +52,18 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
     return Diff(
         a=old.ref,
         b=new.ref,
-        same_content=old.fingerprint == new.fingerprint,
+        same_content=old.version.fingerprint == new.version.fingerprint,
         recipe=list(_changes(_recipe(old), _recipe(new))),
-        tokenizer=list(_changes(old._artifact.meta["tokenizer"], new._artifact.meta["tokenizer"])),
+        tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
     )
 
 
-def _tally(dataset: Dataset, split: Split, theirs: HashSet) -> _Tally:
-    names = dataset.sources
-    source_of = np.array([names.index(origin["source"]) for origin in dataset._origins], np.int32)
+def _tally(dataset: Contents, split: Span, theirs: HashSet) -> _Tally:
+    names, source_of = dataset.sources, source_numbers(dataset)
     documents, tokens = np.zeros((2, 2 * len(names)), np.int64)
-    for part in split._indexes(("hash", "origin", "length")):
+    for part in split.indexes(("hash", "origin", "length")):
         cells = source_of[part["origin"]] * 2 + theirs.holds(part["hash"])
         documents += np.bincount(cells, minlength=len(documents))
         tokens += np.bincount(cells, part["length"], len(tokens)).astype(np.int64)  # exact: a shard is below 2^53
@@ -75,14 +73,14 @@ def _tally(dataset: Dataset, split: Split, theirs: HashSet) -> _Tally:
     return _Tally(dict(zip(names, amounts[::2], strict=True)), dict(zip(names, amounts[1::2], strict=True)))
 
 
-def _held(split: Split, theirs: HashSet) -> NDArray[np.uint64]:
-    found = [part["hash"][theirs.holds(part["hash"])] for part in split._indexes(("hash",))]
+def _held(split: Span, theirs: HashSet) -> NDArray[np.uint64]:
+    found = [part["hash"][theirs.holds(part["hash"])] for part in split.indexes(("hash",))]
     return np.unique(np.concatenate([np.empty(0, np.uint64), *found]))
 
 
-def _recipe(dataset: Dataset) -> Record:
+def _recipe(dataset: Contents) -> Record:
     """With its defaults filled in, and its sources by name."""
-    recipe = Recipe.model_validate(dataset._artifact.params["recipe"]).model_dump(mode="json")
+    recipe = Recipe.model_validate(dataset.artifact.params["recipe"]).model_dump(mode="json")
     return recipe | {key: {source.pop("name"): source for source in recipe[key]} for key in ("sources", "reserves")}
 
 

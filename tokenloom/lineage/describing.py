@@ -8,12 +8,11 @@ import numpy as np
 from tokenloom.errors import at_least
 from tokenloom.lineage.answers import Card, Duplicates, Lengths, Sample, Share
 from tokenloom.lineage.explaining import documents_in
-from tokenloom.lineage.places import open_version
+from tokenloom.lineage.places import source_numbers
 from tokenloom.storage.barred import barred_hashes
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.layout import SPLITS, summary
 from tokenloom.storage.store import Record, Store, StoreUrl
-from tokenloom.storage.versions import resolve_ref
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
 _SAMPLE_CHARACTERS = 400
@@ -24,10 +23,8 @@ _Earliest = dict[tuple[int, int], int]  # the token at which an origin's row sta
 def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
     """What a version holds. The samples are each source's first training documents, which are the cheapest to read."""
     at_least(0, samples=samples)
-    opened = Store.open(store)
-    version = resolve_ref(opened, ref)
-    dataset = open_version(opened, version)
-    described = summary(opened.files, version, dataset._artifact)
+    dataset = open_ref(Store.open(store), ref)
+    described = summary(dataset.store.files, dataset.version, dataset.artifact)
     sources = described["sources"]
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
     lengths, distinct, starts = _scan(dataset, samples)
@@ -46,15 +43,14 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
     return cast(Card, described | added)
 
 
-def _scan(dataset: Dataset, samples: int) -> tuple[Counter[int], int, list[int]]:
+def _scan(dataset: Contents, samples: int) -> tuple[Counter[int], int, list[int]]:
     """How many documents have each length, how many texts differ, and where the samples start."""
     train = dataset.train
-    numbers = {source["name"]: number for number, source in enumerate(dataset._artifact.meta["sources"])}
-    source_of = np.array([numbers[origin["source"]] for origin in dataset._origins], np.int32)
-    barred = np.array(sorted(barred_hashes(dataset._store)), np.uint64)
+    source_of = source_numbers(dataset)
+    barred = np.array(sorted(barred_hashes(dataset.store)), np.uint64)
     hashes, filled, lengths = np.empty(train.num_documents, np.uint64), 0, Counter[int]()
     earliest: dict[int, _Earliest] = {}
-    for index in train._indexes(("hash", "length", "origin", "row")):
+    for index in train.indexes(("hash", "length", "origin", "row")):
         hashes[filled : filled + len(index["hash"])] = index["hash"]
         filled += len(index["hash"])
         values, counts = np.unique(index["length"], return_counts=True)

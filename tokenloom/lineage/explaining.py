@@ -7,19 +7,18 @@ import numpy as np
 
 from tokenloom.errors import UsageError, at_least, one_of
 from tokenloom.lineage.answers import Document, Place, Row, Step
-from tokenloom.lineage.places import open_version, places_in
+from tokenloom.lineage.places import places_in
 from tokenloom.lineage.texts import with_texts
 from tokenloom.loader.order import Order
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.split import Split
+from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
-from tokenloom.storage.versions import resolve_ref
 
 
 def explain(ref: str, token: int, *, split: str = "train", store: StoreUrl = None) -> Document:
     """The document that holds a split's token."""
-    chosen = _split(_open(ref, store), split)
+    chosen = _split(open_ref(Store.open(store), ref), split)
     at_least(0, token=token)
     if token >= chosen.num_tokens:
         raise UsageError(f"there is no token {token:,}: {split} has {chosen.num_tokens:,} tokens, counted from 0")
@@ -45,7 +44,7 @@ def explain_step(
 
     With a state, all steps are taken to have had its batch size, and no `step` means the last one consumed.
     """
-    dataset = _open(ref, store)
+    dataset = open_ref(Store.open(store), ref)
     at_least(1, world_size=world_size)
     offset, end = 0, None
     if state is not None:
@@ -79,19 +78,19 @@ def explain_sequences(order: Order, sequences: list[int], ranks: list[int]) -> l
     """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
     starts = order.starts(np.array(sequences, np.int64)).tolist()
     found = documents_in(order.split, [(start, start + order.seq_len + 1) for start in starts])
-    offset = order.split._span.start
+    offset = order.split.start
     return [
         Row(rank=rank, sequence=sequence, start=offset + start, end=offset + start + order.seq_len + 1, documents=held)
         for rank, sequence, start, held in zip(ranks, sequences, starts, found, strict=True)
     ]
 
 
-def documents_in(split: Split, ranges: list[tuple[int, int]]) -> list[list[Document]]:
+def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
     """Each shard's index is read once, and each file or download once."""
-    ranges = [(start + split._span.start, end + split._span.start) for start, end in ranges]
+    ranges = [(start + split.start, end + split.start) for start, end in ranges]
     by_shard = defaultdict(list)
     for number, (start, end) in enumerate(ranges):
-        for shard in split._shards.overlapping(start, end):
+        for shard in split.shards.overlapping(start, end):
             by_shard[shard].append(number)
     held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
     for shard, numbers in sorted(by_shard.items()):
@@ -102,7 +101,7 @@ def documents_in(split: Split, ranges: list[tuple[int, int]]) -> list[list[Docum
     return [[documents[start] for start in row] for row in held]
 
 
-def _saved_run(dataset: Dataset, state: dict[str, Any]) -> tuple[Order, int, int, int | None]:
+def _saved_run(dataset: Contents, state: dict[str, Any]) -> tuple[Order, int, int, int | None]:
     """The order, the global batch size, the sample at which step 0 begins, and the one at which the run ends."""
     keys = ("split", "global_batch_size", "step_zero", "end")
     if missing := [key for key in keys if not isinstance(state, dict) or key not in state]:
@@ -116,13 +115,8 @@ def _saved_run(dataset: Dataset, state: dict[str, Any]) -> tuple[Order, int, int
     return order, size, offset, end
 
 
-def _open(ref: str, store: StoreUrl) -> Dataset:
-    opened = Store.open(store)
-    return open_version(opened, resolve_ref(opened, ref))
-
-
-def _split(dataset: Dataset, name: str) -> Split:
+def _split(dataset: Contents, name: str) -> Span:
     whole, _, source = name.partition("/")
     one_of(SPLITS, split=whole)
-    split: Split = getattr(dataset, whole)
+    split = dataset.splits[whole]
     return split.source(source) if source else split

@@ -10,13 +10,13 @@ import numpy as np
 from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
 from tokenloom.lineage.answers import Forgotten, Found, Place
-from tokenloom.lineage.places import Index, column, open_index, open_version, own_rows
+from tokenloom.lineage.places import Index, column, open_index, own_rows
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import File
 from tokenloom.storage.barred import bar, holders, packs_holding
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.contents import Contents, open_version
 from tokenloom.storage.manifests import Manifests
-from tokenloom.storage.split import Split
+from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import kept_versions
 
@@ -71,7 +71,7 @@ def names_file(given: str, file: str) -> bool:
 
 
 def _hashes(
-    datasets: list[Dataset],
+    datasets: list[Contents],
     text: str | None,
     value: str | int | None,
     file: str | os.PathLike[str] | None,
@@ -89,7 +89,7 @@ def _hashes(
             raise UsageError(f"a document's hash is 16 hex digits, not {value!r}")
         return [int(digits, 16)]
     at_least(0, row=row)
-    given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset._origins}
+    given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset.origins}
     files = {name for name in recorded if names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
     if len(files) != 1:
         listed = f"it matches {', '.join(sorted(files)[:10])}" if files else "no version was built from it"
@@ -97,13 +97,13 @@ def _hashes(
     return sorted({value for dataset in datasets for value in _at_row(dataset, files, row)})
 
 
-def _shards(dataset: Dataset) -> Iterator[tuple[Split, int]]:
-    return ((split, n) for split in (dataset.train, dataset.validation) for n in range(len(split._shards.all)))
+def _shards(dataset: Contents) -> Iterator[tuple[Span, int]]:
+    return ((split, n) for split in dataset.splits.values() for n in range(len(split.shards.all)))
 
 
-def _at_row(dataset: Dataset, files: set[str], row: int) -> Iterator[int]:
+def _at_row(dataset: Contents, files: set[str], row: int) -> Iterator[int]:
     """A row gives one document to each source that reads its file, so the search ends once each has been met."""
-    unmet = {number for number, origin in enumerate(dataset._origins) if origin["file"] in files}
+    unmet = {number for number, origin in enumerate(dataset.origins) if origin["file"] in files}
     for split, number in _shards(dataset):
         if not unmet:
             return
@@ -115,11 +115,11 @@ def _at_row(dataset: Dataset, files: set[str], row: int) -> Iterator[int]:
                 unmet -= set(origins.tolist())
 
 
-def _search(datasets: list[Dataset], hashes: list[int]) -> Iterator[Place]:
+def _search(datasets: list[Contents], hashes: list[int]) -> Iterator[Place]:
     wanted = np.array(hashes, np.uint64)
     barren: set[File | None] = set()  # versions often share their indexes
     for split, number in (shard for dataset in datasets for shard in _shards(dataset)):
-        if (file := split._shards.all[number].documents_file) not in barren:
+        if (file := split.shards.all[number].documents_file) not in barren:
             table = open_index(split, number)
             if not len(hits := np.flatnonzero(np.isin(column(table, "hash"), wanted))):
                 barren.add(file)

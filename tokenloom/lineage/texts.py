@@ -26,7 +26,7 @@ from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
 from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import DOCUMENTS
-from tokenloom.storage.split import Split
+from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
@@ -34,19 +34,19 @@ from tokenloom.tokenizing.encoder import stored_encoder
 Wanted = dict[int, int]  # each row's hash
 
 
-def with_texts(split: Split, places: list[tuple[Place, int]]) -> list[Document]:
-    dataset = split._indexed()
+def with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
+    dataset = split.contents()
     by_origin: dict[int, Wanted] = defaultdict(dict)
     for place, number in places:
         by_origin[number][place["row"]] = int(place["hash"], 16)
     texts: dict[tuple[int, int], Record] = {}
     for number, wanted in by_origin.items():
-        origin = dataset._origins[number]
-        later = [o for o in dataset._origins[number + 1 : number + 100] if o["source"] == origin["source"]]
-        for row, text, where in _from_store(dataset._store, origin, later, wanted):
+        origin = dataset.origins[number]
+        later = [o for o in dataset.origins[number + 1 : number + 100] if o["source"] == origin["source"]]
+        for row, text, where in _from_store(dataset.store, origin, later, wanted):
             texts[number, row] = {"text": text, "text_from": where}
         if rest := {row: value for row, value in wanted.items() if (number, row) not in texts}:
-            for row, text in _from_file(origin, dataset._artifact.params["recipe"], rest):
+            for row, text in _from_file(origin, dataset.artifact.params["recipe"], rest):
                 texts[number, row] = {"text": text, "text_from": "original file"}
 
     encoder = cache(lambda: stored_encoder(dataset))
@@ -58,9 +58,9 @@ def with_texts(split: Split, places: list[tuple[Place, int]]) -> list[Document]:
     return [{**place, **(texts.get((origin, place["row"])) or decoded(place))} for place, origin in places]  # type: ignore[typeddict-item]
 
 
-def _ids(split: Split, start: int, end: int) -> list[int]:
+def _ids(split: Span, start: int, end: int) -> list[int]:
     """By range, so that one document does not cost the fetch of a remote shard."""
-    shards, parts = split._shards, []
+    shards, parts = split.shards, []
     if not shards.is_fetched:
         return list(shards.read(start, end).tolist())
     for number in shards.overlapping(start, end):

@@ -32,3 +32,7 @@ class Batch:
             k: change(value) for k, value in vars(self).items() if isinstance(value, torch.Tensor)
         }
         return replace(self, **changed)
+
+
+def origin_of(batch: Batch) -> str:
+    return batch._origin

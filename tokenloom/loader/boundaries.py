@@ -1,27 +1,49 @@
-"""Where documents begin within a batch. This comes from the index, never from looking for an id."""
+"""Where documents begin within batches. This comes from the index, never from looking for an id."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.loader.shuffles import Numbers
-from tokenloom.storage.split import Split
+from tokenloom.storage.shards import Numbers, Shards
+
+_LONG_PARTS = 256  # tokens, on average, from which copying part by part is the faster way to count positions
 
 
 class Boundaries(NamedTuple):
-    begins: NDArray[np.bool_]  # [rows, seq_len + 1]: the token is the first of its document
+    """Of one flattened batch."""
+
+    crossing: Numbers  # the labels that are a document's first token
     position_ids: Numbers
     cu_seqlens: NDArray[np.int32]
+    max_seqlen: int
 
 
-def boundaries(split: Split, starts: list[int], rows: int, seq_len: int) -> Boundaries:
-    """Rows beyond `starts` are padding. A row's first token is at position 0: it can see nothing before it."""
-    begins = np.zeros((rows, seq_len + 1), np.bool_)
-    for row, start in enumerate(starts):
-        begins[row, split._document_starts(start, start + seq_len + 1) - start] = True
-    opens = begins[:, :-1].copy()
-    opens[:, 0] = True
-    edges = np.append(np.flatnonzero(opens), opens.size)
-    positions = np.arange(opens.size) - np.repeat(edges[:-1], np.diff(edges))
-    return Boundaries(begins, positions.reshape(opens.shape), edges.astype(np.int32))
+class BoundaryPlan:
+    """Looks up many batches' rows at once, because a lookup costs far more than what it finds."""
+
+    def __init__(self, shards: Shards, starts: Numbers, real: int, seq_len: int, shift: int) -> None:
+        """`starts` has a line for each batch. Rows after the first `real` of them all are padding."""
+        rows, offsets = shards.beginnings(starts.ravel()[:real], seq_len + 1)
+        tokens = rows * seq_len + offsets
+        crossing = np.sort(tokens[(offsets >= shift) & (offsets < seq_len + shift)]) - shift
+        # A row's first token is at position 0 too: it can see nothing before it.
+        edges = np.sort(np.append(tokens[(offsets > 0) & (offsets < seq_len)], np.arange(starts.size + 1) * seq_len))
+        self._size = starts.shape[1] * seq_len
+        bounds = np.arange(len(starts) + 1) * self._size
+        self._crossing, self._crossing_at = crossing % self._size, crossing.searchsorted(bounds).tolist()
+        self._edges, self._edges_at = edges, edges.searchsorted(bounds).tolist()
+        self._lengths = np.diff(edges)
+        self._longest = np.maximum.reduceat(self._lengths, self._edges_at[:-1]).tolist()
+        self._ramp = np.arange(self._size)
+
+    def of_batch(self, step: int) -> Boundaries:
+        low, high = self._edges_at[step : step + 2]
+        edges, lengths = self._edges[low : high + 1] - step * self._size, self._lengths[low:high]
+        if len(lengths) * _LONG_PARTS <= self._size:
+            positions = np.concatenate([self._ramp[:length] for length in lengths.tolist()])
+        else:
+            positions = np.repeat(edges[:-1], lengths)
+            np.subtract(self._ramp, positions, out=positions)
+        crossing = self._crossing[self._crossing_at[step] : self._crossing_at[step + 1]]
+        return Boundaries(crossing, positions, edges.astype(np.int32), self._longest[step])

@@ -2,29 +2,24 @@
 
 import copy
 import mmap
-import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
-from tokenloom.loader.batch import IGNORED, Batch
-from tokenloom.loader.boundaries import boundaries
+from tokenloom.loader.batch import Batch, origin_of
+from tokenloom.loader.batcher import Batcher
 from tokenloom.loader.order import Order
-from tokenloom.loader.shuffles import SHARDS_AT_ONCE, Numbers
-from tokenloom.loader.transfer import CudaTransfer, Pair, widen_on_host
-from tokenloom.storage.split import Split
+from tokenloom.loader.ranks import resolve_rank
+from tokenloom.storage.split import Split, span_of
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Row
-
-_PLANNED_SAMPLES = 1 << 14  # the order is worked out for this many rows at once
 
 
 class Loader(IterableDataset[Batch]):
@@ -66,26 +61,33 @@ class Loader(IterableDataset[Batch]):
     ) -> None:
         if not isinstance(split, Split):
             raise UsageError(f"the loader reads a split, such as data.train, not a {type(split).__name__}")
-        self.rank, self.world_size = resolve_rank(rank, world_size)
+        rank, world_size = resolve_rank(rank, world_size)
         at_least(1, seq_len=seq_len, batch_size=batch_size, epochs=1 if epochs is None else epochs)
         at_least(0, seed=seed, sample_offset=sample_offset)
         one_of(["aligned", "shifted"], labels=labels)
+        span, device = span_of(split), torch.device(device)
         if documents:
-            split._indexed()
-        self._device = torch.device(device)
-        if self._device.type == "cuda" and not torch.cuda.is_available():
+            span.contents()  # refuses plain token files now, and not at the first batch
+        if device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device is {device}, and torch finds no CUDA device here")
         name = ("feistel" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
-        self._order = Order(split, int(seq_len), int(seed), name, windows, within_shards=name == "affine")
-        if name in ("feistel", "affine") and not split._shards.fit_in_cache():
+        order = Order(span, int(seq_len), int(seed), name, windows, within_shards=name == "affine")
+        if name in ("feistel", "affine") and not span.shards.fit_in_cache():
             advice = 'use shuffle="blocks", or raise TOKENLOOM_CACHE_SIZE'
             warnings.warn(
                 f"{split.name} is larger than the node's cache, so shards will be refetched: {advice}", stacklevel=2
             )
-        self.batch_size = int(batch_size)
-        self._epochs, self._shift, self._documents = epochs, int(labels == "shifted"), documents
+        self._batcher = Batcher(
+            order=order,
+            batch_size=int(batch_size),
+            rank=rank,
+            world_size=world_size,
+            end=epochs and int(epochs) * order.count,
+            shift=int(labels == "shifted"),
+            documents=documents,
+            device=device,
+        )
         self._offset = int(sample_offset)
-        self._transfer: Callable[[Any, int], Pair] | None = None
         self._rewind()
 
     def _rewind(self) -> None:
@@ -98,10 +100,22 @@ class Loader(IterableDataset[Batch]):
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen():  # a spawned worker shares no memory, so the flag is raised as it is sent off
             self._served_elsewhere[0] = 1
-        return vars(self) | {"_transfer": None, "_served_elsewhere": None}
+        return vars(self) | {"_served_elsewhere": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _served_elsewhere=mmap.mmap(-1, 1))
+
+    @property
+    def rank(self) -> int:
+        return self._batcher.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._batcher.world_size
+
+    @property
+    def batch_size(self) -> int:
+        return self._batcher.batch_size
 
     @property
     def num_sequences(self) -> int:
@@ -120,7 +134,7 @@ class Loader(IterableDataset[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         """Go on from the current position. After a finite run has been iterated to its end, start again."""
         if worker := get_worker_info():
-            if self._device.type != "cpu":
+            if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
             if not self._worker_resumes or self._worker_position is None:
                 first = self._offset if self._finished else self._position
@@ -135,7 +149,10 @@ class Loader(IterableDataset[Batch]):
     def batch_at(self, step: int) -> Batch:
         """Any step's batch, at once. It leaves the position alone."""
         at_least(0, step=step)
-        batch = next(self._batches(self._offset + int(step) * self._global_batch, self._global_batch, most=1), None)
+        batch = next(
+            self._batcher.batches(self._offset + int(step) * self._global_batch, self._global_batch, only_one=True),
+            None,
+        )
         if batch is None:
             raise UsageError(f"step {step} is past the end: the run has {len(self)} steps")
         return batch
@@ -144,16 +161,16 @@ class Loader(IterableDataset[Batch]):
         """For each row of a batch, the documents that it came from, with their files, rows and texts."""
         from tokenloom.lineage.explaining import explain_sequences
 
-        if batch._origin != self._order.description:
-            raise UsageError(f"the batch came from {batch._origin}, and this loader has {self._order.description}")
+        if origin_of(batch) != self._order.description:
+            raise UsageError(f"the batch came from {origin_of(batch)}, and this loader has {self._order.description}")
         sequences = [sequence for sequence in batch.indices.tolist() if sequence >= 0]
         return explain_sequences(self._order, sequences, [self.rank] * len(sequences))
 
     def for_evaluation(self, *, wrap: bool = False) -> Self:
         """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding."""
         other = copy.copy(self)
-        other._order = replace(self._order, shuffle="none", seed=0)
-        other._epochs, other._offset = None if wrap else 1, 0
+        order = replace(self._order, shuffle="none", seed=0)
+        other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
         other._rewind()
         return other
 
@@ -166,8 +183,10 @@ class Loader(IterableDataset[Batch]):
             "end": self._end,
         }
         if after is not None:
-            if after._origin != self._order.description:
-                raise ResumeError(f"the batch came from {after._origin}, and this loader has {self._order.description}")
+            if origin_of(after) != self._order.description:
+                raise ResumeError(
+                    f"the batch came from {origin_of(after)}, and this loader has {self._order.description}"
+                )
             return state | {"samples": after.samples}
         if (worker := get_worker_info()) and self._worker_position is not None:  # StatefulDataLoader asks each worker
             return state | {"samples": self._worker_position, "worker": [worker.id, worker.num_workers]}
@@ -197,15 +216,19 @@ class Loader(IterableDataset[Batch]):
 
     @property
     def _global_batch(self) -> int:
-        return self.batch_size * self.world_size
+        return self._batcher.global_batch
+
+    @property
+    def _order(self) -> Order:
+        return self._batcher.order
 
     @property
     def _end(self) -> int | None:
-        return self._epochs and self._epochs * self._order.count
+        return self._batcher.end
 
     def _serve(self) -> Iterator[Batch]:
         while True:
-            for batch in self._batches(self._position, self._global_batch):
+            for batch in self._batcher.batches(self._position, self._global_batch):
                 self._position = batch.samples
                 yield batch
                 if self._position != batch.samples:  # a state was loaded, or another iterator moved on
@@ -215,76 +238,6 @@ class Loader(IterableDataset[Batch]):
                 return
 
     def _serve_worker(self, position: int, stride: int) -> Iterator[Batch]:
-        for batch in self._batches(position, stride):
+        for batch in self._batcher.batches(position, stride):
             self._worker_position = position = position + stride
             yield batch
-
-    def _batches(self, position: int, stride: int, most: int | None = None) -> Iterator[Batch]:
-        """This rank's share of the global batches that begin at position, position + stride, and so on."""
-        order, end = self._order, self._end or 2**63 - 1
-        rows = np.arange(self.batch_size) + self.rank * self.batch_size
-        steps = most or max(1, min(_PLANNED_SAMPLES // self.batch_size, 4 * order.count // stride))
-        while position < end:
-            firsts = np.arange(position, min(end, position + steps * stride), stride)
-            samples = firsts[:, None] + rows
-            sequences = order.sequences(samples.ravel()).reshape(samples.shape)
-            starts = order.starts(sequences)
-            places = order.split._shards.places(starts + order.split._span.start, order.seq_len + 1)
-            sequences[samples >= end] = -1
-            for step, first in enumerate(firsts.tolist()):
-                if not most and order.split._shards.is_fetched:
-                    self._fetch_ahead(first)
-                real = min(self.batch_size, max(0, end - first - int(rows[0])))
-                consumed = min(end, first + self._global_batch)
-                yield self._batch(places[step, :real], starts[step, :real], sequences[step].copy(), consumed)
-            position += steps * stride
-
-    def _batch(self, places: Numbers, starts: Numbers, sequences: Numbers, consumed: int) -> Batch:
-        order, real = self._order, len(places)
-        ids = order.split._shards.gather(places, order.seq_len + 1, self.batch_size)
-        if self._transfer is None:
-            self._transfer = CudaTransfer(self._device) if self._device.type == "cuda" else widen_on_host
-        batch = Batch(
-            *self._transfer(ids, self._shift), torch.from_numpy(sequences), consumed, _origin=order.description
-        )
-        if real < self.batch_size:
-            batch.labels[real:] = IGNORED
-        if self._documents:
-            found = boundaries(order.split, starts.tolist(), self.batch_size, order.seq_len)
-            crossing = torch.from_numpy(found.begins[:, self._shift :][:, : order.seq_len])
-            batch.labels.masked_fill_(crossing.to(batch.labels.device, non_blocking=True), IGNORED)
-            batch.position_ids, batch.cu_seqlens = map(torch.from_numpy, (found.position_ids, found.cu_seqlens))
-            batch.max_seqlen = int(np.diff(found.cu_seqlens).max())
-        if self._device.type == "cpu":
-            return batch
-        return batch.to(self._device, non_blocking=self._device.type == "cuda")
-
-    def _fetch_ahead(self, position: int) -> None:
-        """Now and then, sample the order a few shards' worth ahead, and start fetching where it lands."""
-        order = self._order
-        horizon = max(1, min(order.count, SHARDS_AT_ONCE * int(order.firsts[1]) or order.count))
-        if order.split._shards.due(position * 4 // horizon):
-            samples = position + np.arange(256) * horizon // 256
-            starts = order.starts(order.sequences(samples[samples < (self._end or 2**63 - 1)]))
-            order.split._shards.fetch_ahead(starts + order.split._span.start)
-
-
-def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The rank and world size given, or else torch.distributed's."""
-    running = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if world_size is None:
-        if not running and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):  # or all ranks would get one's samples
-            raise UsageError(
-                f"WORLD_SIZE is {os.environ['WORLD_SIZE']} and torch.distributed is not running: "
-                "call init_process_group first, or give rank and world_size"
-            )
-        world_size = torch.distributed.get_world_size() if running else 1
-    at_least(1, world_size=world_size)
-    if rank is None:
-        if world_size > 1 and not running:
-            raise UsageError(f"world_size is {world_size} and torch.distributed is not running: give rank too")
-        rank = torch.distributed.get_rank() if running and world_size > 1 else 0
-    at_least(0, rank=rank)
-    if rank >= world_size:
-        raise UsageError(f"rank {rank} is outside 0..{world_size - 1}")
-    return int(rank), int(world_size)

@@ -8,8 +8,9 @@ import numpy as np
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.hashing import json_digest
-from tokenloom.loader.shuffles import SHUFFLES, Numbers
-from tokenloom.storage.split import Split
+from tokenloom.loader.shuffles import SHUFFLES
+from tokenloom.storage.shards import Numbers
+from tokenloom.storage.span import Span
 
 STATE_FORMAT = 1
 _SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
@@ -17,7 +18,7 @@ _SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
 
 @dataclass(frozen=True)
 class Order:
-    split: Split
+    split: Span
     seq_len: int
     seed: int
     shuffle: str
@@ -47,7 +48,7 @@ class Order:
     @cached_property
     def firsts(self) -> Numbers:
         """The first sequence of each shard, and then the count of all."""
-        edges = self.split._edges
+        edges = self.split.edges
         if self.within_shards:
             return np.concatenate([[0], np.cumsum(self._fitting(np.diff(edges)))])
         return np.minimum(-(-edges // self.stride), self._fitting(edges[-1:]))
@@ -63,7 +64,7 @@ class Order:
         if not self.within_shards:
             return sequences * self.stride
         shards = self.firsts.searchsorted(sequences, "right") - 1
-        starts: Numbers = self.split._edges[shards] + (sequences - self.firsts[shards]) * self.stride
+        starts: Numbers = self.split.edges[shards] + (sequences - self.firsts[shards]) * self.stride
         return starts
 
     @cached_property
@@ -77,7 +78,7 @@ class Order:
         """The part of a saved state that must be the same to resume."""
         settings = {name: getattr(self, name) for name in _SETTINGS}
         # Under these shuffles the order depends on where the shards are cut.
-        edges = self.split._edges.tolist() if self.within_shards or self.shuffle == "blocks" else None
+        edges = self.split.edges.tolist() if self.within_shards or self.shuffle == "blocks" else None
         order = json_digest(settings | {"sequences": self.count, "shards": edges})
         return {
             "format": STATE_FORMAT,
@@ -99,7 +100,7 @@ class Order:
         return int(state["samples"])
 
     @classmethod
-    def of_state(cls, split: Split, state: dict[str, Any]) -> "Order":
+    def of_state(cls, split: Span, state: dict[str, Any]) -> "Order":
         _check_state(state)
         order = cls(split, **{name: state[name] for name in _SETTINGS})
         order.position(state)

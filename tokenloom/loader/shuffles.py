@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.randomness import derive_key, permutation, scramble
+from tokenloom.storage.shards import Numbers
 
-Numbers = NDArray[np.int64]
 # From the seed, the first sequence of each shard followed by the count of all, the epochs and the positions.
 Shuffle = Callable[[int, Numbers, Numbers, Numbers], Numbers]
 

@@ -1,18 +1,14 @@
-"""A published version, opened for reading."""
+"""The public face of a version. The package's own modules work on its `Contents`, which is no part of the promise."""
 
 import warnings
-from functools import cached_property
-
-import orjson
 
 from tokenloom.errors import StoreError, TokenloomError
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import ORIGINS, SPLITS, shard_name
+from tokenloom.storage.contents import Contents
 from tokenloom.storage.node import Node
 from tokenloom.storage.pulled import pulled_records
-from tokenloom.storage.shards import Shard, Shards
-from tokenloom.storage.split import Span, Split
-from tokenloom.storage.store import MARKER, Record, Store, StoreUrl
+from tokenloom.storage.split import Split
+from tokenloom.storage.store import MARKER, Store, StoreUrl
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 from tokenloom.threads import spawn
 
@@ -21,39 +17,24 @@ _PATIENCE = 5  # seconds to wait for the store, when there is a pulled copy to f
 
 
 class Dataset:
-    def __init__(self, store: Store, version: Version, artifact: Artifact, node: Node) -> None:
-        self._store, self._version, self._artifact, self._node = store, version, artifact, node
-        self.ref: str = version.ref
-        self.fingerprint: str = version.fingerprint
-        self.dtype: str = version.dtype
-        self.vocab_size: int = artifact.meta["tokenizer"]["vocab_size"]
-        self.eos_id: int | None = (artifact.meta["tokenizer"]["end"] or [None])[-1]
-        self.sources: list[str] = [source["name"] for source in artifact.meta["sources"]]
-        self.train, self.validation = map(self._split, SPLITS)
+    """A published version, as `load` opens it."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self.ref: str = contents.ref
+        self.fingerprint: str = contents.version.fingerprint
+        self.dtype: str = contents.version.dtype
+        self.vocab_size: int = contents.tokenizer["vocab_size"]
+        self.eos_id: int | None = (contents.tokenizer["end"] or [None])[-1]
+        self.sources: list[str] = list(contents.sources)
+        self.train, self.validation = Split(contents.train), Split(contents.validation)
 
     def __repr__(self) -> str:
         return f"<Dataset {self.ref}: {self.train.num_tokens:,} training tokens, {self.fingerprint[:12]}>"
 
-    def _split(self, name: str) -> Split:
-        files, split = self._artifact.files, self._artifact.meta["splits"][name]
-        shards = [
-            Shard(files[f"{shard_name(name, number)}.bin"], files[f"{shard_name(name, number)}.parquet"], **counts)
-            for number, counts in enumerate(split["shards"])
-        ]
-        return Split(name, split["fingerprint"], Shards(self._node, shards, self.dtype), self)
 
-    @cached_property
-    def _origins(self) -> list[Record]:
-        origins: list[Record] = orjson.loads(self._node.read(self._artifact.files[ORIGINS]))
-        return origins
-
-    @cached_property
-    def _validation_spans(self) -> dict[str, Span]:
-        spans, start = {}, 0
-        for source in self._artifact.meta["sources"]:
-            spans[source["name"]] = Span(start, **source["validation"])
-            start += source["validation"]["tokens"]
-        return spans
+def contents_of(data: Dataset) -> Contents:
+    return data._contents
 
 
 def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Dataset:
@@ -66,7 +47,7 @@ def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Data
     version, artifact, pulled = _find(opened, ref)
     if check is None:
         check = sum(file.size for file in artifact.files.values()) <= _CHECKED_BYTES
-    return Dataset(opened, version, artifact, Node(opened.files, pulled=pulled, check=check))
+    return Dataset(Contents(opened, version, artifact, Node(opened.files, pulled=pulled, check=check)))
 
 
 def _find(store: Store, ref: str) -> tuple[Version, Artifact, bool]:

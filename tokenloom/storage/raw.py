@@ -20,6 +20,7 @@ from tokenloom.storage.cache import Cache
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node
 from tokenloom.storage.shards import Shard, Shards
+from tokenloom.storage.span import Span
 from tokenloom.storage.split import Split
 
 Pattern = str | os.PathLike[str]
@@ -45,7 +46,7 @@ def load_raw(globs: Pattern | Iterable[Pattern], dtype: DTypeLike = "uint16") ->
         if size:
             shards.append(Shard(File(str(path), size, ""), None, size // kind.itemsize, 0, 0))
     fingerprint = partial(_fingerprint, [shard.ids.path for shard in shards], kind.name)
-    return Split("raw", fingerprint, Shards(Node(LocalFiles(Path("/"))), shards, kind.name))
+    return Split(Span.whole("raw", Shards(Node(LocalFiles(Path("/"))), shards, kind.name), fingerprint, None))
 
 
 def _id_type(dtype: DTypeLike) -> np.dtype[Any]:

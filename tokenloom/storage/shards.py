@@ -82,13 +82,30 @@ class Shards:
         file = self.all[number].documents_file
         return parse_columns(self.node.read(file), sorted(names)) if file else {}
 
-    def document_starts(self, number: int, lengths: NDArray[Any] | None = None) -> Numbers:
+    def document_starts(self, number: int, lengths: NDArray[Any]) -> Numbers:
         """Where each document of a shard's index starts in the split. The first may start before the shard."""
-        if (starts := self._document_starts.get(number)) is None:
-            lengths = self.index(number, ["length"])["length"] if lengths is None else lengths
-            starts = np.cumsum(lengths, dtype=np.int64) - lengths + (int(self.starts[number]) - self.all[number].skip)
-            _keep(self._document_starts, number, starts, max(2, _INDEX_BYTES // starts.nbytes))
+        starts: Numbers = np.cumsum(lengths, dtype=np.int64) - lengths
+        starts += int(self.starts[number]) - self.all[number].skip
         return starts
+
+    def beginnings(self, starts: Numbers, length: int) -> tuple[Numbers, Numbers]:
+        """Each document's first token within these windows, as a window's number and an offset, in no set order."""
+        windows, numbers = _ranges(
+            self.starts.searchsorted(starts, "right") - 1, self.starts.searchsorted(starts + length)
+        )
+        order = np.lexsort((starts[windows], numbers))  # sorted probes stay in the processor's cache
+        shards, firsts = np.unique(numbers[order], return_index=True)
+        found = [np.empty((2, 0), np.int64)]
+        for number, group in zip(shards.tolist(), np.split(windows[order], firsts)[1:], strict=True):
+            own, lows = self._begun_in(number), starts[group]
+            member, at = _ranges(own.searchsorted(lows), own.searchsorted(lows + length))
+            found.append(np.stack([group[member], own[at] - lows[member]]))
+        windows, offsets = np.concatenate(found, axis=1)
+        return windows, offsets
+
+    def unmap(self) -> None:
+        """For a reader that comes back to nothing: mapped pages count as the process's memory."""
+        self._maps.clear()
 
     def fit_in_cache(self) -> bool:
         return not self.is_fetched or int(self.starts[-1]) * self.dtype.itemsize <= self.node.cache.cap
@@ -119,6 +136,12 @@ class Shards:
         most = min(512, descriptors // 8) if descriptors > 0 else 512
         return max(2, most if self.fit_in_cache() else min(most, self.node.cache.cap // self.all[0].ids.size // 2))
 
+    def _begun_in(self, number: int) -> Numbers:
+        if (starts := self._document_starts.get(number)) is None:
+            starts = self.document_starts(number, self.index(number, ["length"])["length"])
+            _keep(self._document_starts, number, starts, max(2, _INDEX_BYTES // starts.nbytes))
+        return starts[1:] if self.all[number].skip else starts
+
     def _map(self, number: int) -> mmap.mmap:
         if not (mapped := self._maps.get(number)):
             descriptor = self.node.open(self.all[number].ids)
@@ -128,6 +151,13 @@ class Shards:
                 os.close(descriptor)
             _keep(self._maps, number, mapped, self._most_open)
         return mapped
+
+
+def _ranges(lows: Numbers, highs: Numbers) -> tuple[Numbers, Numbers]:
+    """Every number in each range [low, high), after the number of its range."""
+    counts = highs - lows
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + (highs - np.cumsum(counts))[owners]
 
 
 def _keep(kept: dict[int, Any], number: int, value: Any, most: int) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenloom.encoding import decode_file
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import TOKENIZER
 from tokenloom.tokenizing.engines import Engine, open_engine
 from tokenloom.tokenizing.resolve import Definition
@@ -106,8 +106,8 @@ class Encoder:
         return ids
 
 
-def stored_encoder(data: Dataset) -> Encoder:
+def stored_encoder(data: Contents) -> Encoder:
     """The encoder that built a version."""
-    described = data._artifact.meta["tokenizer"]
+    described = data.tokenizer
     spec = Spec(**{option.name: described[option.name] for option in fields(Spec)})
-    return Encoder(spec, data._node.read(data._artifact.files[TOKENIZER]))
+    return Encoder(spec, data.node.read(data.artifact.files[TOKENIZER]))
