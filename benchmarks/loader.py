@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 import tokenloom
+from benchmarks.quiet import QUIET
 from tokenloom.loader import Loader
 
 ROWS, LENGTH = 64, 1024
@@ -28,13 +29,13 @@ BASELINE = "row-by-row memmap loop"
 Batches = Iterator[Any]
 
 
-def build(folder: Path, tokens: int) -> tokenloom.Split:
+def build(folder: Path, tokens: int, document_tokens: int) -> tokenloom.Split:
     from tokenloom.flows import build_without_server
 
     generator = np.random.default_rng(0)
     with open(folder / "texts.jsonl", "w") as texts:
-        for _ in range(tokens // 10_000):
-            print(json.dumps({"text": generator.integers(97, 123, 9_999, np.uint8).tobytes().decode()}), file=texts)
+        for length in generator.geometric(1 / document_tokens, tokens // document_tokens):
+            print(json.dumps({"text": generator.integers(97, 123, length, np.uint8).tobytes().decode()}), file=texts)
     recipe = tokenloom.Recipe(name="bench", tokenizer="bytes", sources=[{"name": "texts", "path": texts.name}])
     build_without_server(recipe, store=str(folder / "store"), workers=1)
     return tokenloom.load("bench", store=str(folder / "store")).train
@@ -97,19 +98,13 @@ def rate(batches: Batches) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=40_000_000)
+    parser.add_argument("--document-tokens", type=int, default=1000, help="the mean; 1,000 is near web text's")
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
-        os.environ.update(
-            TOKENLOOM_CACHE=f"{name}/cache",
-            PREFECT_HOME=f"{name}/prefect",
-            LITDATA_DISABLE_VERSION_CHECK="1",
-            DO_NOT_TRACK="1",
-            HF_HUB_DISABLE_TELEMETRY="1",
-            AWS_EC2_METADATA_DISABLED="true",
-        )
-        split, path = build(Path(name), args.tokens), Path(name) / "ids.ds"
+        os.environ.update(QUIET, TOKENLOOM_CACHE=f"{name}/cache", PREFECT_HOME=f"{name}/prefect")
+        split, path = build(Path(name), args.tokens, args.document_tokens), Path(name) / "ids.ds"
         split.tokens().tofile(path)
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

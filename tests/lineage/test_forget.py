@@ -7,7 +7,7 @@ import pytest
 
 from tests.corpus import prose
 from tests.project import Project, work
-from tests.reference import texts
+from tests.reference import text_hash, texts
 from tokenloom import lineage
 from tokenloom.tasks.run import Run
 
@@ -48,6 +48,7 @@ def test_it_is_listed_left_out_never_stored_again_and_removed(project, http, sma
     before = holding(project)
     answer = lineage.forget(text=document)
     assert (answer["versions"], answer["intermediates"]) == (["corpus@v1"], makers(project, before))
+    assert answer["hash"] == f"{text_hash(document):016x}"
     report = project.build(source)
     assert report["splits"]["train"]["tokens"] == 9000 and report["sources"][0]["dropped"]["barred"] == 1
     assert len(work(report, "tokenize")) == 1 < len(work(first, "tokenize"))

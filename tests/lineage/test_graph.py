@@ -72,7 +72,8 @@ def test_downstream_of_a_file_a_folder_an_artifact_and_a_version(project, chain,
     for subject in (chain["one"], "one/part.jsonl", "./one/"):
         assert dependents(project, subject) == {"one@v1": chain["one"]} | later
     assert dependents(project, chain["three"]) == {"three@v1": chain["three"]}
-    assert dependents(project, "./on") == dependents(project, "three@v1") == {}
+    project.jsonl("unused.jsonl", prose(1))
+    assert dependents(project, "unused.jsonl") == dependents(project, "./on") == dependents(project, "three@v1") == {}
     chart = project.cli("lineage", "one@v1", "--downstream", "--format", "mermaid").out
     numbers = {ref: name for name, ref in re.findall(r'(n\d+)\W+"(\w+@v1)"', chart)}
     assert f'{numbers["two@v1"]} -->|"fresh_from two@v1"| {numbers["three@v1"]}' in chart
@@ -175,6 +176,8 @@ def test_mistakes_are_named(project, chain):
     for arguments, words in [
         (["thre"], "three"),
         (["thre@v1", "--downstream"], "three"),
+        (["thre", "--downstream"], 'did you mean "three"'),
+        (["0123456789", "--downstream"], "no dataset"),
         (["tokenize/0123456789", "--downstream"], "no artifact"),
         (["", "--downstream"], "name a version"),
         (["one", "--downstream", "--format", "openlineage"], "leave out --downstream"),

@@ -25,21 +25,21 @@ def held_out(*names):
     return [d.ids for name in names for d in reference.split_source(TEXTS[name], fraction=0.3)[1]]
 
 
-def check_edges(split, documents, labels):
+def check_edges(split, documents, labels, seq_len=12, world=1):
     ids = [token for document in documents for token in document]
     owner = [number for number, document in enumerate(documents) for _ in document]
-    for batch in Loader(split, 12, 5, epochs=1, documents=True, labels=labels):
+    for batch in in_step(ranks(split, seq_len, 5 * world, world, epochs=2, documents=True, labels=labels)):
         lengths = []
         for row, index in enumerate(batch.indices.tolist()):
             if index < 0:
-                lengths.append(12)
-                assert batch.labels[row].tolist() == [-100] * 12
+                lengths.append(seq_len)
+                assert batch.labels[row].tolist() == [-100] * seq_len
                 continue
-            start = index * 12
-            parts = [len(list(run)) for _, run in groupby(owner[start : start + 12])]
+            start = index * seq_len
+            parts = [len(list(run)) for _, run in groupby(owner[start : start + seq_len])]
             lengths += parts
-            targets = [start + offset + (labels == "shifted") for offset in range(12)]
-            assert batch.input_ids[row].tolist() == ids[start : start + 12]
+            targets = [start + offset + (labels == "shifted") for offset in range(seq_len)]
+            assert batch.input_ids[row].tolist() == ids[start : start + seq_len]
             assert batch.labels[row].tolist() == [ids[t] if t and owner[t] == owner[t - 1] else -100 for t in targets]
             assert batch.position_ids[row].tolist() == [position for part in parts for position in range(part)]
         assert batch.cu_seqlens.tolist() == np.cumsum([0, *lengths]).tolist()
@@ -50,6 +50,17 @@ def check_edges(split, documents, labels):
 def test_positions_and_masks_follow_document_edges(data, labels):
     check_edges(data.validation, held_out("web", "web1"), labels)
     check_edges(data.validation.source("web1"), held_out("web1"), labels)
+
+
+@pytest.mark.parametrize("labels", ["aligned", "shifted"])
+@pytest.mark.parametrize("seq_len", [1, 700])
+def test_edges_hold_for_any_row_length_over_many_plans_and_on_ranks_with_only_padding(
+    project, monkeypatch, labels, seq_len
+):
+    monkeypatch.setattr("tokenloom.loader.batcher._PLANNED_SAMPLES", 10)
+    rows = ["x" * (1 + number**3 % 1999 * seq_len // 700) for number in range(32)]
+    split = project.dataset(project.jsonl("a.jsonl", rows), shard_tokens=max(10, seq_len // 2)).train
+    check_edges(split, [[*row.encode(), 256] for row in rows], labels, seq_len, world=8 if seq_len > 1 else 3)
 
 
 def test_edges_come_from_the_index_even_for_a_document_longer_than_a_shard(project):

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tokenloom import exports
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 
@@ -11,15 +12,11 @@ from tokenloom.cli.output import print_json, print_table, say
 def export(
     ref: Ref,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL such as s3://bucket/x.")],
-    format: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="nanogpt, llmc, megatron, datatrove, olmo, pt or parquet.")
-    ],
+    format: Annotated[str, typer.Option("--format", metavar="FORMAT", help=f"One of {', '.join(exports.FORMATS)}.")],
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """Write a version in the format that another trainer reads."""
-    from tokenloom import exports
-
     result = exports.export(ref, out, format, store=store)
     if as_json:
         print_json(result)

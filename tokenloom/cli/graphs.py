@@ -22,7 +22,6 @@ _LISTED = 5  # of a box's files or artifacts
 
 class Format(StrEnum):
     TREE = "tree"
-    JSON = "json"
     MERMAID = "mermaid"
     OPENLINEAGE = "openlineage"
 
@@ -45,15 +44,15 @@ def lineage(
     from tokenloom.lineage.openlineage import run_events
     from tokenloom.storage.store import Store
 
-    if as_json and form not in (Format.TREE, Format.JSON):
+    if as_json and form is not Format.TREE:
         raise UsageError(f"give --json or --format {form}, not both")
-    form = Format.JSON if as_json else form
     if downstream and form is Format.OPENLINEAGE:
         raise UsageError("OpenLineage events describe how one version was made: leave out --downstream")
     if downstream:
-        return _print_dependents(queries.downstream(ref, store=store), form)
+        dependents = queries.downstream(ref, store=store)
+        return print_json(dependents) if as_json else _print_dependents(dependents, form)
     graph = queries.upstream(ref, store=store)
-    if form is Format.JSON:
+    if as_json:
         return print_json(graph)
     if form is Format.MERMAID:
         return say(mermaid(graph))
@@ -69,9 +68,7 @@ def lineage(
 def _print_dependents(dependents: Dependents, form: Format) -> None:
     from tokenloom.lineage.mermaid import dependents_mermaid
 
-    if form is Format.JSON:
-        print_json(dependents)
-    elif form is Format.MERMAID:
+    if form is Format.MERMAID:
         say(dependents_mermaid(dependents))
     elif dependents["versions"]:
         print_table(["version", "through"], [[each["ref"], each["through"]] for each in dependents["versions"]])

@@ -115,7 +115,7 @@ def forget(
     result = lineage.forget(text=text, hash=digest, file=file, row=row, reason=reason, store=store)
     if as_json:
         return print_json(result)
-    say(f"Barred {result['hashes'][0]}. Later builds leave it out.")
+    say(f"Barred {result['hash']}. Later builds leave it out.")
     if not result["to_remove"]:
         return say("Nothing in the store holds it.")
     say("\nThese still hold it:\n  " + "\n  ".join([*result["versions"], *result["intermediates"]]))

@@ -21,11 +21,11 @@ def ls(
 ) -> None:
     """List the versions in the store."""
     from tokenloom.storage.store import Store
-    from tokenloom.storage.versions import histories, history_of, read_versions, tags_of
+    from tokenloom.storage.versions import histories, known_history, read_versions, tags_of
 
     opened = Store.open(store)
     listed: list[dict[str, Any]] = []
-    for history in [history_of(opened, name)] if name else histories(opened).values():
+    for history in [known_history(opened, name)] if name else histories(opened).values():
         tags = tags_of(opened, history)
         for version in read_versions(opened, history.name, history.kept):
             fields = {key: getattr(version, key) for key in ("ref", "fingerprint", "dtype", "splits", "created")}

@@ -1,14 +1,12 @@
-"""llm.c: a header of 256 int32, then the ids."""
-
-import numpy as np
+"""llm.c: a header, then the ids."""
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import INT32_MAX, copy_ids
+from tokenloom.llmc_header import header
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.span import Span
 
 FILE_TOKENS = INT32_MAX
-_MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
 def check(data: Contents) -> None:
@@ -21,9 +19,7 @@ def write(data: Contents, split: Span, out: Destination) -> None:
     for number in range(count):
         # Equal parts, because llm.c refuses a file that is shorter than a batch.
         start, end = (split.num_tokens * edge // count for edge in (number, number + 1))
-        header = np.zeros(256, "<i4")
-        header[:3] = (*_MAGIC_AND_VERSION[split.dtype], end - start)
         name = f"{stem}.bin" if count == 1 else f"{stem}_{number:06}.bin"
         with out.open(name, guard=0 < number == count - 1) as file:
-            file.write(header.tobytes())
+            file.write(header(split.dtype, end - start))
             copy_ids(split, file, split.dtype, start, end)

@@ -1,26 +1,14 @@
-"""The table of formats, and the order of an export."""
+"""The order of an export."""
 
 import os
 from importlib import import_module
-from typing import Protocol, cast
+from typing import cast
 
 from tokenloom.errors import one_of
 from tokenloom.exports.destination import Destination
-from tokenloom.storage.contents import Contents
+from tokenloom.exports.formats import FORMATS, Format
 from tokenloom.storage.dataset import contents_of, load
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, StoreUrl
-
-# Each is a module of this package.
-FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
-
-
-class Format(Protocol):
-    def check(self, data: Contents) -> None:
-        """Raise a UsageError if the format cannot hold this version."""
-
-    def write(self, data: Contents, split: Span, out: Destination) -> None:
-        """Open the split's files, the one that its reader looks for last."""
 
 
 def export(ref: str, out: str | os.PathLike[str], format: str, *, store: StoreUrl = None) -> Record:

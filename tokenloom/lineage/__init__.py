@@ -9,10 +9,12 @@ from tokenloom.lazy import imported
 
 if TYPE_CHECKING:
     from tokenloom.lineage.comparing import diff
+    from tokenloom.lineage.dependents import downstream
     from tokenloom.lineage.describing import card
     from tokenloom.lineage.explaining import explain, explain_step
-    from tokenloom.lineage.finding import find, forget
-    from tokenloom.lineage.graph import downstream, upstream
+    from tokenloom.lineage.finding import find
+    from tokenloom.lineage.forgetting import forget
+    from tokenloom.lineage.graph import upstream
     from tokenloom.lineage.upkeep import gc, remove, tag, verify
 
 __all__ = [
@@ -32,10 +34,12 @@ __all__ = [
 
 _HOMES = {
     "comparing": ["diff"],
+    "dependents": ["downstream"],
     "describing": ["card"],
     "explaining": ["explain", "explain_step"],
-    "finding": ["find", "forget"],
-    "graph": ["downstream", "upstream"],
+    "finding": ["find"],
+    "forgetting": ["forget"],
+    "graph": ["upstream"],
     "upkeep": ["gc", "remove", "tag", "verify"],
 }
 

@@ -46,7 +46,7 @@ class Found(TypedDict):
 
 
 class Forgotten(TypedDict):
-    hashes: list[str]
+    hash: str
     versions: list[str]
     intermediates: list[str]
     to_remove: list[str]  # commands

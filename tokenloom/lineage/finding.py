@@ -1,21 +1,18 @@
-"""From a document to every version that holds it, and barring it from later ones."""
+"""From a document to every version that holds it."""
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
 
 from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
-from tokenloom.lineage.answers import Forgotten, Found, Place
+from tokenloom.lineage.answers import Found, Place
 from tokenloom.lineage.places import Index, column, open_index, own_rows
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import File
-from tokenloom.storage.barred import bar, holders, packs_holding
 from tokenloom.storage.contents import Contents, open_version
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import kept_versions
@@ -37,33 +34,7 @@ def find(
     return Found(hashes=[f"{value:016x}" for value in hashes], matches=matches)
 
 
-def forget(
-    *,
-    text: str | None = None,
-    hash: str | int | None = None,
-    file: str | os.PathLike[str] | None = None,
-    row: int | None = None,
-    reason: str = "",
-    store: StoreUrl = None,
-) -> Forgotten:
-    """Bar a document from all later builds, for good, and say what still holds it. Nothing is deleted."""
-    found = find(text=text, hash=hash, file=file, row=row, store=store)
-    if len(found["hashes"]) != 1:
-        held = f"held several documents ({', '.join(found['hashes'])})" if found["hashes"] else "is in no version"
-        raise UsageError(f"row {row} of {file} {held}: name the document by its hash or text")
-    opened, value = Store.create(store), int(found["hashes"][0], 16)
-    bar(opened, value, reason)
-    # Searched again, because a build may have published it before the bar stood.
-    versions = list(dict.fromkeys(place["ref"] for place in find(hash=value, store=store)["matches"]))
-    manifests = Manifests(opened)
-    intermediates = sorted([*holders(opened, manifests, [value]), *packs_holding(opened, manifests, value)])
-    commands = [f"tokenloom rm {ref}" for ref in versions] + ["tokenloom gc --delete"] * bool(versions or intermediates)
-    if store is not None:  # or they would remove another store's versions
-        commands = [f"{command} --store {shlex.quote(opened.files.describe())}" for command in commands]
-    return Forgotten(hashes=found["hashes"], versions=versions, intermediates=intermediates, to_remove=commands)
-
-
-def names_file(given: str, file: str) -> bool:
+def _names_file(given: str, file: str) -> bool:
     """Whether a path or URL as a user gives it is the recorded one."""
     if "://" in given:
         return redact(given) == file
@@ -90,7 +61,7 @@ def _hashes(
         return [int(digits, 16)]
     at_least(0, row=row)
     given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset.origins}
-    files = {name for name in recorded if names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
+    files = {name for name in recorded if _names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
     if len(files) != 1:
         listed = f"it matches {', '.join(sorted(files)[:10])}" if files else "no version was built from it"
         raise UsageError(f"{redact(given)} names no one file: {listed}")

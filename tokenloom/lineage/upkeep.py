@@ -3,6 +3,7 @@
 from typing import cast
 
 from tokenloom.lineage.answers import Collected, Verdict
+from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import remove_version, resolve_ref, set_tag
 
@@ -11,7 +12,13 @@ def tag(ref: str, name: str, *, store: StoreUrl = None) -> str:
     """Point a tag at a version, moving it if it is on another. Gives the version's ref."""
     opened = Store.open(store)
     version = resolve_ref(opened, ref)
-    set_tag(opened, version, name)
+    # As a build does: a gc under way either sees the note and spares the version, or has ended before the second look.
+    lease = Lease(opened, "builds")
+    try:
+        lease.note([version.dataset])
+        set_tag(opened, resolve_ref(opened, version.ref), name)
+    finally:
+        lease.release()
     return version.ref
 
 

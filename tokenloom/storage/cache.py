@@ -12,23 +12,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from tokenloom.errors import DamagedError, PassingError, StoreError, UsageError
 from tokenloom.quantities import parse_count, short_bytes
 from tokenloom.storage.artifacts import File, read_chunks
+from tokenloom.storage.digests import Digests, cache_folder
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
 
 _DEFAULT_CAP = "50GB"
 _WAITS = (0.5, 2, 8)  # seconds before each further try
-_REMEMBER_FROM_BYTES = 1 << 20  # a smaller file is hashed faster than a note is read
 
 
 class Cache:
     def __init__(self) -> None:
-        self.root = Path(os.environ.get("TOKENLOOM_CACHE") or platformdirs.user_cache_dir("tokenloom")).expanduser()
+        self.root = cache_folder()
+        self._digests = Digests(self.root)
         cap = os.environ.get("TOKENLOOM_CACHE_SIZE") or _DEFAULT_CAP
         try:
             self.cap = parse_count(cap.strip().lower().removesuffix("b"))
@@ -71,34 +71,18 @@ class Cache:
     def kept_bytes(self, but: set[str]) -> int:
         return sum(path.stat().st_size for path in self.root.glob("kept/*") if path.name not in but)
 
-    def recall(self, status: os.stat_result) -> str | None:
-        """The digest of a local file, if it has not changed since `remember`."""
-        with suppress(OSError, ValueError):
-            stamp, _, digest = self._note(status).read_text().partition(" ")
-            return digest if stamp == _stamp(status) else None
-        return None
-
-    def remember(self, status: os.stat_result, digest: str) -> None:
-        if status.st_size >= _REMEMBER_FROM_BYTES:
-            with suppress(StoreError):  # a node need not have a writable cache to read a local store
-                data = f"{_stamp(status)} {digest}".encode()
-                LocalFiles(self.root).write(f"checked/{self._note(status).name}", data, durable=False)
-
-    def _note(self, status: os.stat_result) -> Path:
-        return self.root / "checked" / f"{status.st_dev}-{status.st_ino}"
-
     def _lock(self, name: str) -> FileLock:
         return FileLock(self.root / "locks" / name)
 
     def _open_sound(self, path: Path, file: File) -> int | None:
         with suppress(FileNotFoundError), LocalFiles(self.root).explained(), path.open("rb", buffering=0) as opened:
             status = os.fstat(opened.fileno())
-            if self.recall(status) != file.sha256:
+            if self._digests.recall(status) != file.sha256:
                 if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:
                     return None
-                self.remember(status, file.sha256)
+                self._digests.remember(status, file.sha256)
             with suppress(OSError):  # its last use; touching the file itself would change its stamp
-                os.utime(self._note(status))
+                os.utime(self._digests.note(status))
             opened.seek(0)
             return os.dup(opened.fileno())
         return None
@@ -126,7 +110,7 @@ class Cache:
                     time.sleep(wait)
             descriptor = os.open(part, os.O_RDONLY)
             part.replace(target)
-            self.remember(os.fstat(descriptor), file.sha256)
+            self._digests.remember(os.fstat(descriptor), file.sha256)
             return descriptor
         finally:
             part.unlink(missing_ok=True)
@@ -144,7 +128,7 @@ class Cache:
                 if path.suffix == ".part" and self._drop_if_abandoned(path, own_lock):
                     continue
                 status = path.stat()
-                note = self._note(status)
+                note = self._digests.note(status)
                 entries.append((note.stat().st_mtime if note.exists() else status.st_mtime, status.st_size, path, note))
         free -= sum(entry[1] for entry in entries)
         for _, held, path, note in sorted(entries):
@@ -160,7 +144,3 @@ class Cache:
             part.unlink()
             return True
         return False
-
-
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"

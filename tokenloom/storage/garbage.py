@@ -85,7 +85,7 @@ def _refuse_hidden_versions(store: Store) -> None:
 
 
 def _may_be_a_record(store: Store, path: str) -> bool:
-    """Tags, bars and new leases pass through scratch under no lease."""
+    """Bars, removals and new leases pass through scratch under no lease."""
     with suppress(FileNotFoundError):
         return _RECORD_START.startswith(store.files.read(path, 0, len(_RECORD_START)))
     return True
@@ -98,8 +98,9 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
     data = _own_files(store, "data") | _own_files(store, "scratch")
     lease_files = _own_files(store, "leases")
     builds = live_leases(store, "builds", clock)
-    in_use = manifests.upstream(noted_artifacts(store, builds))
-    kept, removed, doomed = _versions(store, keep_last)
+    noted = noted_artifacts(store, builds)
+    in_use = manifests.upstream(noted)
+    kept, removed, doomed = _versions(store, keep_last, noted)
     datasets = manifests.get(version.dataset for version in [*kept, *removed, *doomed])
     if lost := next((version for version in kept if not datasets[version.dataset]), None):
         raise StoreError(f"{lost.ref} has lost its manifest, so gc cannot tell what it needs: rebuild it, or rm it")
@@ -134,17 +135,25 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
     return garbage
 
 
-def _versions(store: Store, keep_last: int | None) -> tuple[list[Version], list[Version], list[Version]]:
-    """Those that stay, those that were removed before, and those that `keep_last` removes now."""
+def _versions(
+    store: Store, keep_last: int | None, noted: set[str]
+) -> tuple[list[Version], list[Version], list[Version]]:
+    """Those that stay, those that were removed before, and those that `keep_last` removes now.
+
+    A noted version stays, because it may be about to get a tag.
+    """
     kept: list[Version] = []
     removed: list[Version] = []
     doomed: list[Version] = []
     for history in histories(store).values():
-        staying = {*history.kept[-(keep_last or 0) :], *tags_of(store, history).values()} - history.removed
+        staying = {*history.kept[-(keep_last or 0) :], *tags_of(store, history).values()}
         for version in read_versions(store, history.name, history.numbers):
-            (kept if version.number in staying else removed if version.number in history.removed else doomed).append(
-                version
-            )
+            if version.number in history.removed:
+                removed.append(version)
+            elif version.number in staying or version.dataset in noted:
+                kept.append(version)
+            else:
+                doomed.append(version)
     return kept, removed, doomed
 
 

@@ -6,7 +6,6 @@ reads the notes. So a sweep either sees the note, or has ended before the build 
 
 import itertools
 import os
-import socket
 import threading
 import time
 import uuid
@@ -15,6 +14,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from tokenloom.errors import DamagedError, StoppedError, StoreError
+from tokenloom.storage.processes import has_exited, this_machine
 from tokenloom.storage.store import Record, Store
 
 LIFETIME = 600.0  # seconds without renewal, by the store's own clock, after which the holder counts as dead
@@ -37,7 +37,7 @@ class Lease:
         self._released = threading.Event()
         self._notes: list[str] = []
         self._numbers = itertools.count()
-        self._record: Record = {"machine": _machine(), "pid": os.getpid(), "started": None}
+        self._record: Record = {"machine": this_machine(), "pid": os.getpid(), "started": None}
         self._lapsed = False
         self._renewed_here = time.time()
         self.renew()
@@ -97,18 +97,5 @@ def noted_artifacts(store: Store, held: list[Held]) -> set[str]:
     return {artifact for note in store.files.each(store.get, paths) if note for artifact in note["artifacts"]}
 
 
-def _machine() -> str | None:
-    """Names the space in which process ids mean something. Containers can share a host name, so that is not enough."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
-        return f"{socket.gethostname()}/{boot.read().strip()}/{os.readlink('/proc/self/ns/pid')}"
-    return None
-
-
 def _has_exited(record: Record) -> bool:
-    if not record["machine"] or record["machine"] != _machine():
-        return False
-    try:
-        os.kill(record["pid"], 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+    return bool(record["machine"]) and record["machine"] == this_machine() and has_exited(record["pid"])

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from tokenloom.storage.artifacts import File, damage, read_chunks, read_file
 from tokenloom.storage.cache import Cache
+from tokenloom.storage.digests import Digests, cache_folder
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
 
@@ -46,8 +47,9 @@ class Node:
         if status.st_size != file.size:
             raise damage(self.files, file.path, f"is damaged: it has {status.st_size:,} bytes, not {file.size:,}")
         if self._check and file not in self._sound:
-            if self.cache.recall(status) != file.sha256:
+            digests = Digests(cache_folder())
+            if digests.recall(status) != file.sha256:
                 for _ in read_chunks(self.files, file):
                     pass
-                self.cache.remember(status, file.sha256)
+                digests.remember(status, file.sha256)
             self._sound.add(file)

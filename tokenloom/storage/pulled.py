@@ -13,21 +13,21 @@ from tokenloom.hashing import json_digest
 from tokenloom.quantities import short_bytes
 from tokenloom.storage.artifacts import Artifact, manifest_path
 from tokenloom.storage.cache import Cache
+from tokenloom.storage.digests import cache_folder
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.versions import (
-    Version,
     dataset_of,
-    history_of,
     kept_versions,
     resolve_ref,
     set_tag,
-    tags_of,
+    tags_on,
+    untag,
     version_path,
 )
 
 
 def pulled_records(store: Store) -> Store:
-    return Store(Cache().root / "stores" / json_digest(store.files.describe())[:16])
+    return Store(cache_folder() / "stores" / json_digest(store.files.describe())[:16])
 
 
 def pull(store: Store, ref: str) -> Record:
@@ -36,7 +36,7 @@ def pull(store: Store, ref: str) -> Record:
     dataset = dataset_of(store, version)
     files = list(dict.fromkeys(dataset.files.values()))
     size = sum(file.size for file in files)
-    tags = _tags(store, version)
+    tags = tags_on(store, version)
     with cache.keeping():
         cache.keep_only(_needed(cache) | _names(dataset))  # a killed pull leaves files that no record names
         if size > (room := max(0, cache.cap - cache.kept_bytes(but=_names(dataset)))):
@@ -49,7 +49,7 @@ def pull(store: Store, ref: str) -> Record:
                 list(threads.map(lambda file: os.close(cache.open(store.files, file, keep=True)), files))
             records.put(manifest_path(dataset.id), dataset.record())
             records.put(version_path(version.name, version.number), asdict(version))
-            _untag(records, version)
+            untag(records, version)
             for tag in tags:
                 set_tag(records, version, tag)
         finally:
@@ -67,20 +67,11 @@ def release(store: Store, ref: str) -> Record:
             pulled = ", ".join(version.ref for version in kept_versions(records)) or "nothing"
             raise RefError(f"{ref} is not pulled: from {store.files.describe()}, this node has {pulled}") from None
         else:
-            _untag(records, version)
+            untag(records, version)
             records.files.delete(version_path(version.name, version.number))
         finally:
             cache.keep_only(_needed(cache))
     return {"ref": version.ref, "released": True}
-
-
-def _tags(store: Store, version: Version) -> list[str]:
-    return [tag for tag, number in tags_of(store, history_of(store, version.name)).items() if number == version.number]
-
-
-def _untag(records: Store, version: Version) -> None:
-    for tag in _tags(records, version):
-        records.files.delete(f"datasets/{version.name}/tags/{tag}.json")
 
 
 def _needed(cache: Cache) -> set[str]:

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from tokenloom.errors import SourceError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import File
-from tokenloom.storage.cache import Cache
+from tokenloom.storage.digests import Digests, cache_folder
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node
 from tokenloom.storage.shards import Shard, Shards
@@ -58,12 +58,12 @@ def _id_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 def _fingerprint(paths: list[str], dtype: str) -> str:
     """Of the files' whole content, so it is worked out only when asked for, and remembered on the node."""
-    cache, digests = Cache(), []
+    known, digests = Digests(cache_folder()), []
     for path in paths:
         with open(path, "rb", buffering=0) as opened:
             status = os.fstat(opened.fileno())
-            if not (digest := cache.recall(status) or "").startswith("xxh3:"):
+            if not (digest := known.recall(status) or "").startswith("xxh3:"):
                 digest = "xxh3:" + hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
-                cache.remember(status, digest)
+                known.remember(status, digest)
         digests.append(digest)
     return json_digest([dtype, digests])

@@ -4,9 +4,7 @@ import base64
 import errno
 import hashlib
 import os
-import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -18,6 +16,7 @@ from typing import Any
 from tokenloom.errors import StoreError, StoreUnreachableError
 from tokenloom.redaction import redact
 from tokenloom.storage.files import Entry, Files, R, T
+from tokenloom.storage.staging import free_abandoned, staging_path
 
 _S3 = ("s3://", "s3a://")
 _PART_BYTES = 32 << 20
@@ -54,6 +53,7 @@ class RemoteFiles(Files):
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/") if not url.endswith("://") else url
         self._opened: tuple[int, Any, str] | None = None
+        self._has_staged = False
 
     def __reduce__(self) -> tuple[type["RemoteFiles"], tuple[str]]:
         return RemoteFiles, (self.url,)
@@ -132,7 +132,10 @@ class RemoteFiles(Files):
         return True
 
     def scratch(self) -> Path:
-        return Path(tempfile.gettempdir(), f"tokenloom-{uuid.uuid4().hex}")
+        if not self._has_staged:
+            self._has_staged = True
+            free_abandoned()
+        return staging_path()
 
     def adopt(self, scratch: Path, path: str) -> None:
         with self._writing(path) as (system, full):

@@ -52,6 +52,10 @@ def version_path(name: str, number: int) -> str:
     return f"datasets/{name}/v{number}.json"
 
 
+def _tag_path(name: str, tag: str) -> str:
+    return f"datasets/{name}/tags/{tag}.json"
+
+
 def histories(store: Store, name: str = "") -> dict[str, History]:
     found: dict[str, History] = {}
     for path in sorted(store.files.listing(f"datasets/{name}".rstrip("/"))):
@@ -73,6 +77,15 @@ def history_of(store: Store, name: str) -> History:
     if not NAME.fullmatch(name):
         raise RefError(f"{name!r} is not a dataset's name; a ref is name, name@v3, name@<tag> or name@<fingerprint>")
     return histories(store, name).get(name, History(name))
+
+
+def known_history(store: Store, name: str) -> History:
+    history = history_of(store, name)
+    if not history.numbers:
+        names = list(histories(store))
+        hint = suggestion(name, names) or (f" (it has {', '.join(names[:20])})" if names else " (it is empty)")
+        raise RefError(f'there is no dataset "{name}" in {store.files.describe()}{hint}')
+    return history
 
 
 def read_versions(store: Store, name: str, numbers: list[int]) -> list[Version]:
@@ -99,7 +112,7 @@ def dataset_of(store: Store, version: Version) -> Artifact:
 
 
 def tags_of(store: Store, history: History) -> dict[str, int]:
-    records = store.files.each(lambda tag: store.get(f"datasets/{history.name}/tags/{tag}.json"), history.tags)
+    records = store.files.each(lambda tag: store.get(_tag_path(history.name, tag)), history.tags)
     return {tag: record["number"] for tag, record in zip(history.tags, records, strict=True) if record}
 
 
@@ -109,16 +122,21 @@ def set_tag(store: Store, version: Version, tag: str) -> None:
             f"{tag!r} cannot be a tag: use letters, digits, '.', '_' and '-', "
             "and nothing that reads as a version number, a fingerprint or latest"
         )
-    store.put(f"datasets/{version.name}/tags/{tag}.json", {"number": version.number})
+    store.put(_tag_path(version.name, tag), {"number": version.number})
+
+
+def tags_on(store: Store, version: Version) -> list[str]:
+    return [tag for tag, number in tags_of(store, history_of(store, version.name)).items() if number == version.number]
+
+
+def untag(store: Store, version: Version) -> None:
+    for tag in tags_on(store, version):
+        store.files.delete(_tag_path(version.name, tag))
 
 
 def resolve_ref(store: Store, ref: str, *, removed_too: bool = False) -> Version:
     name, at, selector = ref.partition("@")
-    history = history_of(store, name)
-    if not history.numbers:
-        names = list(histories(store))
-        hint = suggestion(name, names) or (f" (it has {', '.join(names[:20])})" if names else " (it is empty)")
-        raise RefError(f'there is no dataset "{name}" in {store.files.describe()}{hint}')
+    history = known_history(store, name)
     number = _number(store, history, selector if at else "latest")
     if number in history.removed and not removed_too:
         raise RefError(f"{name}@v{number} was removed")
@@ -147,6 +165,4 @@ def _number(store: Store, history: History, selector: str) -> int:
 
 def remove_version(store: Store, version: Version) -> None:
     store.put(f"datasets/{version.name}/v{version.number}.removed", {"created": now()})
-    for tag, number in tags_of(store, history_of(store, version.name)).items():
-        if number == version.number:
-            store.files.delete(f"datasets/{version.name}/tags/{tag}.json")
+    untag(store, version)

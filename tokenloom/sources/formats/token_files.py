@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom import limits
+from tokenloom import limits, llmc_header
 from tokenloom.errors import SourceError
 from tokenloom.sources.slices import TOO_LARGE, Cutting, Entry, Row, Slice, slice_rows
 
 _CHUNK_IDS = 1 << 20
-_LLMC_HEADERS = {np.array([20240520, 1], "<i4").tobytes(): "<u2", np.array([20240801, 7], "<i4").tobytes(): "<u4"}
 
 
 def cut_bin(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     stream = entry.raw_stream
-    if dtype := _LLMC_HEADERS.get(stream.peek(8)[:8]):
-        count = int.from_bytes(stream.read(1024)[8:12], "little")
-        return _cut(entry, _chunks(entry, stream, np.dtype(dtype), count), cutting)
+    if dtype := llmc_header.dtype_of(stream.peek(8)):
+        count = llmc_header.count_of(stream.read(llmc_header.HEADER_BYTES))
+        return _cut(entry, _chunks(entry, stream, np.dtype(dtype).newbyteorder("<"), count), cutting)
     if not cutting.reading.ids_dtype:
         raise SourceError(f"{entry.label} has no header that gives the ids' type: set ids_dtype, such as uint16")
     return _cut(entry, _chunks(entry, stream, np.dtype(cutting.reading.ids_dtype).newbyteorder("<"), None), cutting)
