@@ -20,14 +20,8 @@ from statistics import median
 from huggingface_hub import hf_hub_download
 
 from benchmarks.measure import Measurement, measure
+from benchmarks.quiet import QUIET
 from benchmarks.variants import MAKERS, TIMES, files, variant
-
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
 
 
 def total(build: Measurement, what: str) -> int:

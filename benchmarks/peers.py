@@ -9,16 +9,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.build import QUIET, Bench, gpt2_file, total
+from benchmarks.build import Bench, gpt2_file, total
 from benchmarks.measure import Measurement, measure
 from benchmarks.peers_pipelines import PEERS
-
-OFFLINE = {
-    "HF_HUB_OFFLINE": "1",
-    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
-    "LITDATA_DISABLE_VERSION_CHECK": "1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
+from benchmarks.quiet import QUIET
 
 
 def run_peer(name: str, python: str, bench: Bench, tokenizer: str) -> tuple[Measurement, int, str]:
@@ -27,7 +21,7 @@ def run_peer(name: str, python: str, bench: Bench, tokenizer: str) -> tuple[Meas
     out.mkdir()
     # The peers' environment is installed without bytecode, which their first import must be free to write.
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    environment |= QUIET | OFFLINE | {"TMPDIR": str(out), "HF_HOME": str(out / "hub")}
+    environment |= QUIET | {"HF_HUB_OFFLINE": "1", "TMPDIR": str(out), "HF_HOME": str(out / "hub")}
     bench.warm()
     os.sync()
     arguments = [name, bench.corpus, tokenizer, out, "--workers", bench.workers]

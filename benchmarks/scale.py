@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from benchmarks.build import QUIET
+from benchmarks.quiet import QUIET
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import S3Server, credentials, find_weed
 from tokenloom.steps import mix
@@ -126,7 +126,7 @@ def main() -> None:
     folders = sorted({path.parent for path in arguments.corpus.resolve().glob("*/*.jsonl")})
     if not folders:
         parser.error(f"{arguments.corpus} has no folders of .jsonl files: make it with benchmarks.corpus")
-    os.environ.update(QUIET, AWS_EC2_METADATA_DISABLED="true")
+    os.environ.update(QUIET)
     fields = {"tokenizer": "gpt2", "sources": [{"name": each.name, "path": str(each / "*.jsonl")} for each in folders]}
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only in (None, "s3"):
