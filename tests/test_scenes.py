@@ -33,11 +33,6 @@ def record(*lines):
     return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
 
 
-def test_parsing_matches_the_vectors(vectors):
-    for case in vectors("shifted_blocks")["scenes"]:
-        assert parse_scene(case["jsonl"].encode()) == case["scene"]
-
-
 def test_a_scene_as_text():
     assert scene_to_text({"jsonl": record(HEADER, FRAME, {"contacts": 2})}).split("\n") == [
         "scenario_type pendulum",

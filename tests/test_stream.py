@@ -24,9 +24,32 @@ def test_a_stream_gives_the_ids_of_a_build(project, small_pieces):
         assert [{"file": r["file"], "row": r["row"]} for r in side] == (
             getattr(data, split).documents().select(["file", "row"]).to_pylist()
         )
-    assert source.dropped == {"blank": 1, "null": 1}
+    assert source.dropped == {"skipped": 120, "blank": 1, "null": 1}
     found = stream.eval_batches(stream.partition(source, "validation", fraction=0.1), 16, 2, 3)
     assert found.fingerprint == data.validation.eval_batches(16, 2, 3).fingerprint
+
+
+@pytest.mark.parametrize("kind", ["surrogates", "ids"])
+def test_each_document_is_on_the_side_that_a_build_puts_it(project, kind):
+    rows = [f"{text} \ud800" if kind == "surrogates" else {"ids": list(text.encode())} for text in prose(40)]
+    path, options = project.jsonl("a.jsonl", rows), {"ids_field": "ids"} if kind == "ids" else {}
+    data = project.dataset({"path": path} | options, holdout=0.5)
+    for split in ("train", "validation"):
+        side = stream.partition(stream.rows(path, **options), split, fraction=0.5)
+        assert [row["row"] for row in side] == getattr(data, split).documents()["row"].to_pylist()
+
+
+def test_a_fault_takes_no_earlier_document_with_it(project):
+    documents = stream.encode(stream.rows(project.write("a.jsonl", '{"text": "a"}\n{oops\n')), "bytes")
+    assert next(documents).tolist() == [97, 256]
+    with pytest.raises(SourceError, match="line 2"):
+        next(documents)
+
+
+@pytest.mark.parametrize("document", [None, b"ab", [0.5], [[1], [1, 2]], {"text": 7}, {"body": "a"}, {"ids": "a"}])
+def test_what_is_no_document_is_not_encoded(document):
+    with pytest.raises(SourceError, match="neither text"):
+        list(stream.encode([document], "bytes"))
 
 
 def test_a_document_cannot_forge_a_boundary():
@@ -44,6 +67,8 @@ def test_bad_rows_fail_with_their_line_or_are_counted(project):
     assert source.dropped == {"bad_row": 1}
     with pytest.raises(SourceError, match="its fields are: text"):
         list(stream.rows(project.jsonl("b.jsonl", ["a"]), text_field="body"))
+    with pytest.warns(UserWarning, match="no field"), pytest.raises(SourceError, match="no row can be read"):
+        list(stream.rows(project.folder / "b.jsonl", text_field="body", on_bad_row="skip"))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +87,8 @@ def test_bad_rows_fail_with_their_line_or_are_counted(project):
         lambda: stream.partition([], "train", fraction=0.0005),
         lambda: stream.round_robin(),
         lambda: stream.rows("a.jsonl", tokens=5),
+        lambda: stream.rows("a.jsonl", on_bad_row="skip", max_bad_share=0),
+        lambda: stream.fingerprint([[[1], [2, 3]]]),
         lambda: stream.JsonlStream("a.jsonl", rank=2, world_size=2),
     ],
 )
@@ -82,7 +109,7 @@ def test_partition_counts_what_it_drops():
     rows = [{"text": "a"}, {"text": None}, {"text": 3}, {"text": "\u3000"}, {}]
     assert list(stream.partition(rows, "train", fraction=0, dropped=dropped)) == rows[:1]
     assert dropped == {"null": 1, "bad_row": 1, "blank": 1, "missing": 1}
-    with pytest.raises(SourceError, match="their fields are: body"):
+    with pytest.raises(SourceError, match="its fields are: body"):
         list(stream.partition([{"body": "a"}], "train"))
     assert stream.bucket("a  b\n", normalize=True) == stream.bucket("a b") != stream.bucket("a  b\n")
 

@@ -1,7 +1,7 @@
 """A fixed set of evaluation batches, with a fingerprint that tells whether two runs were scored on the same ids."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,7 +17,10 @@ def fingerprint(batches: Iterable[Any]) -> str:
     """The SHA-256 of all the ids in order, as little-endian int64. The shapes are not part of it."""
     digest = sha256()
     for batch in batches:
-        ids = np.asarray(batch.cpu() if hasattr(batch, "cpu") else batch)
+        try:
+            ids = np.asarray(batch.cpu() if hasattr(batch, "cpu") else batch)
+        except ValueError:
+            raise UsageError("a batch has rows of different lengths") from None
         if ids.size and (ids.dtype.kind not in "iu" or int(ids.max()) >= 2**63):
             raise UsageError(f"a batch holds {ids.dtype} values, which are not ids that fit in int64")
         digest.update(np.ascontiguousarray(ids, "<i8").tobytes())
@@ -40,9 +43,6 @@ class EvalBatches(Sequence["torch.Tensor"]):
 
     def __len__(self) -> int:
         return len(self._batches)
-
-    def __iter__(self) -> Iterator["torch.Tensor"]:
-        return iter(self._batches)
 
     @overload
     def __getitem__(self, index: int) -> "torch.Tensor": ...

@@ -1,17 +1,19 @@
-"""The build's holdout, on a stream of rows."""
+"""The build's holdout, on a stream of documents."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from tokenloom.errors import SourceError, UsageError, at_least, one_of
 from tokenloom.hashing import BUCKETS, document_hash, first_validation_bucket, is_blank
 from tokenloom.recipe import Holdout
-from tokenloom.sources.fields import field_of
+from tokenloom.sources.fields import field_names
+from tokenloom.sources.reading import Reading
 from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import SPLITS
+from tokenloom.stream.contents import Document, Ids, content_of
 
-Row = TypeVar("Row", bound=str | Mapping[str, Any])
+D = TypeVar("D", bound=Document)
 
 
 def bucket(text: str, buckets: int = BUCKETS, *, normalize: bool = False) -> int:
@@ -21,15 +23,15 @@ def bucket(text: str, buckets: int = BUCKETS, *, normalize: bool = False) -> int
 
 
 def partition(
-    rows: Iterable[Row],
+    documents: Iterable[D],
     split: Literal["train", "validation"],
     *,
     text_field: str = "text",
     fraction: float = 0.01,
     normalize: bool = False,
     dropped: Counter[str] | None = None,
-) -> Iterator[Row]:
-    """The texts or rows on one side, in order. Those with no text are counted in `dropped`, by reason."""
+) -> Iterator[D]:
+    """The documents on one side, in order. Rows that hold none are counted in `dropped`, by reason."""
     one_of(SPLITS, split=split)
     try:
         first = first_validation_bucket(Holdout(fraction=fraction).fraction)
@@ -37,22 +39,27 @@ def partition(
         raise UsageError(f"fraction must be a multiple of 0.001 from 0 to below 1, not {fraction}") from None
     counts = Counter[str]() if dropped is None else dropped
 
-    def side() -> Iterator[Row]:
-        fields: dict[str, None] = {}
-        found = False
-        for row in rows:
-            text = row if isinstance(row, str) else field_of(dict(row), text_field)
-            found |= text is not Fate.MISSING
-            fields |= dict.fromkeys(row if not found and len(fields) < 40 else ())
-            if not isinstance(text, str) or is_blank(text):
-                counts[
-                    (
-                        text if isinstance(text, Fate) else Fate.BLANK if isinstance(text, str) else Fate.BAD_ROW
-                    ).name.lower()
-                ] += 1
-            elif (bucket(text, normalize=normalize) >= first) == (split == "validation"):
-                yield row
-        if not found and counts["missing"]:
-            raise SourceError(f'no row has the field "{text_field}"; their fields are: {", ".join(map(str, fields))}')
+    def side() -> Iterator[D]:
+        fields, found = None, False
+        for document in documents:
+            place = _place(content_of(document, text_field), normalize)
+            found |= place is not Fate.MISSING
+            if not found and not fields and isinstance(document, Mapping):
+                fields = field_names(dict(document))
+            if isinstance(place, Fate):
+                counts[place.name.lower()] += 1
+            elif (place >= first) == (split == "validation"):
+                yield document
+        if not found and fields is not None:
+            raise SourceError(f"the stream {Reading(text_field=text_field).lacks(fields)}")
 
     return side()
+
+
+def _place(content: str | Ids | Fate, normalize: bool) -> int | Fate:
+    """The bucket, or why there is none."""
+    if isinstance(content, Fate):
+        return content
+    if isinstance(content, str):
+        return Fate.BLANK if is_blank(content) else bucket(content, normalize=normalize)
+    return document_hash(content.astype("<u4").tobytes()) % BUCKETS if len(content) else Fate.BLANK

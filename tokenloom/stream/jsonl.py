@@ -10,7 +10,7 @@ from typing import Any, Literal
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from tokenloom.errors import SourceError, one_of
-from tokenloom.loader.loader import resolve_rank
+from tokenloom.loader.ranks import resolve_rank
 from tokenloom.sources.formats.jsonl import parse_line
 from tokenloom.sources.inputs import local_file
 from tokenloom.sources.slices import BadRow
@@ -21,7 +21,12 @@ Policy = Literal["fail", "skip"]
 
 class _Share:
     def __init__(
-        self, path: str | os.PathLike[str], rank: int | None, world_size: int | None, on_bad_row: Policy
+        self,
+        path: str | os.PathLike[str],
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_bad_row: Policy = "fail",
     ) -> None:
         one_of(["fail", "skip"], on_bad_row=on_bad_row)
         self.rank, self.world_size = resolve_rank(rank, world_size)
@@ -74,7 +79,7 @@ class JsonlDataset(_Share, Dataset[Record]):
         balanced: bool = True,
         on_bad_row: Policy = "fail",
     ) -> None:
-        super().__init__(path, rank, world_size, on_bad_row)
+        super().__init__(path, rank=rank, world_size=world_size, on_bad_row=on_bad_row)
         offsets, sizes = array("q"), array("I")
         for number, offset, line in self._lines():
             if self._record(number, line) is not None:
@@ -101,16 +106,6 @@ class JsonlDataset(_Share, Dataset[Record]):
 
 class JsonlStream(_Share, IterableDataset[Record]):
     """The lines whose number modulo world_size is the rank. A DataLoader's workers divide those among themselves."""
-
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        rank: int | None = None,
-        world_size: int | None = None,
-        on_bad_row: Policy = "fail",
-    ) -> None:
-        super().__init__(path, rank, world_size, on_bad_row)
 
     def __iter__(self) -> Iterator[Record]:
         worker = get_worker_info()

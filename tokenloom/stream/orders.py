@@ -5,7 +5,6 @@ import pickle
 import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import xxhash
@@ -15,6 +14,7 @@ from tokenloom.errors import SourceError, UsageError, at_least
 T = TypeVar("T")
 
 _END: Any = object()
+_COMPARED = 256  # items, at the start of the first two passes
 
 
 def round_robin(*sources: Iterable[T], restart: bool = False) -> Iterator[T]:
@@ -79,21 +79,26 @@ def endless(one_pass: Callable[[int], Iterable[T]], seed: int = 0) -> Iterator[T
     at_least(0, seed=seed)
 
     def passes() -> Iterator[T]:
-        digests = []
+        starts: list[list[bytes | None]] = [[], []]
         for number in itertools.count():
-            digest, empty = xxhash.xxh3_128(), True
-            for item in one_pass(seed + number):
-                empty = False
-                with suppress(pickle.PicklingError, TypeError, AttributeError):
-                    digest.update(pickle.dumps(item) if number < 2 else b"")
+            count = 0
+            for count, item in enumerate(one_pass(seed + number), 1):
+                if number < len(starts) and count <= _COMPARED:
+                    starts[number].append(_digest(item))
                 yield item
-            if empty:
+            if not count:
                 raise SourceError(
                     f"pass {number} gave nothing: the data is too short for a batch, or can be read only once"
                 )
-            if number < 2:
-                digests.append(digest.digest())
-                if number and digests[0] == digests[1]:
-                    warnings.warn("the passes are identical: give the seed to shuffle to change them", stacklevel=2)
+            if number == 1 and starts[0] == starts[1] and None not in starts[0]:
+                warnings.warn("the passes begin identically: give the seed to shuffle to change them", stacklevel=2)
 
     return passes()
+
+
+def _digest(item: object) -> bytes | None:
+    """Items are arrays, rows or tuples of them, which `==` cannot compare."""
+    try:
+        return xxhash.xxh3_128_digest(pickle.dumps(item))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None

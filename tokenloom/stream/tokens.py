@@ -3,12 +3,11 @@
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenloom.errors import SourceError, at_least
 from tokenloom.eval_batches import EvalBatches
@@ -16,13 +15,12 @@ from tokenloom.hashing import without_surrogates
 from tokenloom.recipe import Tokenizer
 from tokenloom.recipe_file import checked_tokenizer
 from tokenloom.sources.documents import BATCH_BYTES
-from tokenloom.sources.fields import field_of
+from tokenloom.storage.fates import Fate
+from tokenloom.stream.contents import Document, Ids, content_of
 from tokenloom.tokenizing.encoder import Encoder, specify
 from tokenloom.tokenizing.engines import slow_engine_notice
 from tokenloom.tokenizing.resolve import Definition, resolve
 
-Ids = NDArray[np.int64]
-Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]
 TokenizerSpec = str | os.PathLike[str] | Mapping[str, Any]  # as in a recipe
 
 
@@ -34,7 +32,7 @@ def encode(
 
     def encoded() -> Iterator[Ids]:
         encoder = None
-        for batch in _gathered(_content(document, text_field) for document in documents):
+        for batch in _gathered(_encodable(document, text_field) for document in documents):
             found: Iterator[Ids] = iter(())
             if texts := [content for content in batch if isinstance(content, str)]:
                 encoder = encoder or _encoder(options, resolve(options.name, os.getcwd()))
@@ -53,33 +51,29 @@ def _encoder(options: Tokenizer, definition: Definition) -> Encoder:
     return Encoder(*specify(options.model_dump(), definition))
 
 
-def _content(document: Document, text_field: str) -> str | Ids:
-    value: Any = document
-    if isinstance(document, Mapping):
-        value = (
-            document["ids"]
-            if "ids" in document and text_field not in document
-            else field_of(dict(document), text_field)
-        )
-    if isinstance(value, str):
-        return value if value.isascii() else without_surrogates(value)
-    ids = np.asarray(value)
-    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+def _encodable(document: Document, text_field: str) -> str | Ids:
+    content = content_of(document, text_field)
+    if isinstance(content, Fate):
         raise SourceError(
-            f'a document is neither text, a row with text in "{text_field}", nor ids: {str(document)[:80]}'
+            f'a document is neither text, ids, nor a row with "{text_field}" or "ids": {str(document)[:80]} '
+            "(stream.partition drops and counts such rows)"
         )
-    return ids.astype(np.int64, copy=False)
+    return without_surrogates(content) if isinstance(content, str) and not content.isascii() else content
 
 
 def _gathered(contents: Iterator[str | Ids]) -> Iterator[list[str | Ids]]:
     """Batches start small, so that a short experiment reads little."""
     batch: list[str | Ids] = []
     size, limit = 0, BATCH_BYTES >> 6
-    for content in contents:
-        batch.append(content)
-        if (size := size + len(content) + 64) >= limit:
-            yield batch
-            batch, size, limit = [], 0, min(2 * limit, BATCH_BYTES)
+    try:
+        for content in contents:
+            batch.append(content)
+            if (size := size + len(content) + 64) >= limit:
+                yield batch
+                batch, size, limit = [], 0, min(2 * limit, BATCH_BYTES)
+    except Exception:  # what came before a fault may be all that the caller needs
+        yield batch
+        raise
     yield batch
 
 
