@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from tokenloom.distill import kl_loss
+from tokenloom.distill.kl import CHUNK_ROWS, kl_loss
 
 
 def plain(student: torch.Tensor, teacher: torch.Tensor, temperature: float, rows: int) -> torch.Tensor:
@@ -18,7 +18,7 @@ def plain(student: torch.Tensor, teacher: torch.Tensor, temperature: float, rows
     return total * temperature**2 / len(student)
 
 
-CASES = {"plain autograd, 1,024 rows": (plain, 1024), "kl_loss, its default 256 rows": (kl_loss, 256)}
+CASES = {"plain autograd, 1,024 rows": (plain, 1024), f"kl_loss, its default {CHUNK_ROWS} rows": (kl_loss, CHUNK_ROWS)}
 
 
 def run(name: str, positions: int) -> tuple[float, int, float, list[float]]:
@@ -50,7 +50,8 @@ def main() -> None:
     torch.testing.assert_close(
         torch.tensor(ours[3]) * positions, torch.tensor(reference[3]) * positions, rtol=0.02, atol=1e-7
     )
-    print(f"The gradient is {positions * 50_257 * 2 / 1e9:.2f} GB.")
+    gradient, chunk = positions * 50_257 * 2, CHUNK_ROWS * 50_257 * 4
+    print(f"The gradient is {gradient / 1e9:.2f} GB, and a float32 chunk of kl_loss {chunk / 1e9:.3f} GB.")
     for name, (seconds, extra, loss, _) in results.items():
         print(f"{name}: {seconds:.2f} s ({seconds / reference[0]:.2f}x), {extra / 1e9:.2f} GB more, loss {loss:.5f}")
 

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tokenloom import distill
 from tokenloom.errors import UsageError
@@ -39,6 +40,22 @@ def test_only_the_logits_are_kept_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
         distill.kl_loss(student, teacher, 2, 8)
     assert [tensor.data_ptr() for tensor in saved] == [student.data_ptr(), teacher.data_ptr()]
+
+
+def test_each_pass_allocates_three_float32_chunks_however_many_there_are():
+    student, teacher = logits(64, 1000, dtype=torch.bfloat16)
+    storages = {}
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            if torch.is_tensor(result) and result.dtype == torch.float32 and result.numel() >= 1000:
+                storages[result.untyped_storage().data_ptr()] = result.untyped_storage()  # kept, so none is reused
+            return result
+
+    with Watching():
+        distill.kl_loss(student, teacher, 2, 4).backward()
+    assert [storage.nbytes() for storage in storages.values()] == [3 * 4 * 1000 * 4] * 2
 
 
 def test_logits_that_both_models_mask_add_nothing():
@@ -85,6 +102,7 @@ def test_means_are_over_tokens_and_modes_are_restored():
         lambda: distill.kl_loss(torch.zeros(2, 3), torch.zeros(1, 3)),
         lambda: distill.hidden_loss(torch.zeros(2, 3), torch.zeros(2, 4)),
         lambda: distill.Objective(temperature=math.inf),
+        lambda: distill.Objective(kl_weight=math.nan),
         lambda: distill.evaluate(Tiny(4), Tiny(4), []),
         lambda: distill.evaluate(Tiny(4), Tiny(6), [[[1, 2]]], distill.Objective(hidden_weight=1)),
     ],

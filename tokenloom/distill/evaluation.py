@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 
-from tokenloom.distill.losses import Objective, combined_loss, output_field
+from tokenloom.distill.losses import Objective, combined_loss, output_field, weighted_total
 from tokenloom.errors import UsageError, one_of
 
 
@@ -35,39 +35,33 @@ def evaluate(
     count = tokens = 0
     with torch.no_grad(), _evaluating(student, teacher):
         for ids in filter(torch.Tensor.numel, map(_ids, batches)):
-            ours, theirs = _call(student, ids), _call(teacher, ids)
-            logits = output_field(ours, "logits")
-            theirs = {
-                name: _moved(output_field(theirs, name, needed=name != "hidden_states"), logits.device)
-                for name in _FIELDS
-            }
+            ours = _call(student, ids)
+            theirs = _moved(_call(teacher, ids), output_field(ours, "logits").device)
             losses = combined_loss(ours, theirs, objective) | {"teacher_ce": theirs["loss"]}
+            del losses["total"]
             predicted = ids.numel() - ids.numel() // ids.shape[-1]  # a row's first token has no prediction
-            for name in losses.keys() - {"total"}:
+            for name, loss in losses.items():
                 if weight := 1 if mean == "batches" else predicted if name.endswith("ce") else ids.numel():
-                    sums[name] += weight * float(losses[name])
+                    sums[name] += weight * float(loss)
                     weights[name] += weight
             count, tokens = count + 1, tokens + ids.numel()
     if not weights["ce"]:
         raise UsageError("there is no batch to evaluate, or none with a token to predict")
     means = {name: total / weights[name] for name, total in sums.items()}
-    means["total"] = objective.total(means)
+    means["total"] = weighted_total(means, objective)
     means["student_ce"] = means.pop("ce")
     perplexities = {f"{model}_ppl": perplexity(means[f"{model}_ce"]) for model in ("student", "teacher")}
     return means | perplexities | {"eval_batches": count, "eval_tokens": tokens}
 
 
-_FIELDS = ("loss", "logits", "hidden_states")
-
-
-def _moved(value: Any, device: torch.device) -> Any:
-    return (
-        [value[-1].to(device)]
-        if isinstance(value, list | tuple)
-        else value.to(device)
-        if torch.is_tensor(value)
-        else value
-    )
+def _moved(output: Any, device: torch.device) -> dict[str, Any]:
+    """What the losses need of the teacher's output, on the student's device."""
+    layers = output_field(output, "hidden_states", needed=False)
+    return {
+        "loss": output_field(output, "loss"),
+        "logits": output_field(output, "logits").to(device),
+        "hidden_states": None if layers is None else [layers[-1].to(device)],
+    }
 
 
 def _ids(batch: Any) -> torch.Tensor:

@@ -5,7 +5,7 @@ chunk's gradient out again: T (q - p) / positions.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -43,31 +43,41 @@ class _ChunkedKl(torch.autograd.Function):
     def forward(context: Any, student: Tensor, teacher: Tensor, temperature: float, rows: int) -> Tensor:
         context.save_for_backward(student, teacher)
         context.settings = temperature, rows
-        each = []
+        room, each = _Room(student, rows, temperature), []
         for ours, theirs in _chunks(rows, student, teacher):
-            log_p = _scaled(theirs, temperature).log_softmax(-1)
-            gaps = _scaled(ours, temperature).log_softmax(-1)
+            gaps, log_p = room.apply(torch.log_softmax, ours, theirs)
             torch.sub(log_p, gaps, out=gaps)
             p = log_p.exp_()
             each.append(gaps.masked_fill_(p == 0, 0).mul_(p).sum(-1).masked_fill_(_masked(ours, theirs), 0))
-            del log_p, gaps, p
         return torch.cat(each).mean() * temperature**2
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, above: Tensor) -> tuple[Tensor, None, None, None]:
         (student, teacher), (temperature, rows) = context.saved_tensors, context.settings
-        gradient = torch.empty_like(student)
+        gradient, room = torch.empty_like(student), _Room(student, rows, temperature)
         scale = above * (temperature * student.shape[-1] / student.numel())
         for ours, theirs, part in _chunks(rows, student, teacher, gradient):
-            gaps = _scaled(ours, temperature).softmax(-1).sub_(_scaled(theirs, temperature).softmax(-1))
-            part.copy_(gaps.mul_(scale)).masked_fill_(_masked(ours, theirs)[:, None], 0)
-            del gaps
+            q, p = room.apply(torch.softmax, ours, theirs)
+            part.copy_(q.sub_(p).mul_(scale)).masked_fill_(_masked(ours, theirs)[:, None], 0)
         return gradient, None, None, None
 
 
-def _scaled(logits: Tensor, temperature: float) -> Tensor:
-    return logits.float() if temperature == 1 else logits.to(torch.float32, copy=True).div_(temperature)
+class _Room:
+    """Three float32 chunks, used again for each chunk. The CPU's allocator would hold on to several fresh sets."""
+
+    def __init__(self, logits: Tensor, rows: int, temperature: float) -> None:
+        width = logits.shape[-1]
+        self._chunks = logits.new_empty((3, min(rows, logits.numel() // width), width), dtype=torch.float32)
+        self._temperature = temperature
+
+    def apply(self, softmax: Callable[..., Tensor], student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
+        """Each model's softmax at the temperature, valid until the next call."""
+        scaled, ours, theirs = self._chunks[:, : len(student)]
+        for logits, result in ((student, ours), (teacher, theirs)):
+            scaled.copy_(logits)
+            softmax(scaled if self._temperature == 1 else scaled.div_(self._temperature), -1, out=result)
+        return ours, theirs
 
 
 def _masked(student: Tensor, teacher: Tensor) -> Tensor:

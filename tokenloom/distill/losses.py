@@ -1,5 +1,6 @@
 """The hidden-state loss, and the three losses together."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,12 +23,16 @@ class Objective:
     def __post_init__(self) -> None:
         check_temperature(self.temperature)
         at_least(1, kl_chunk_rows=self.kl_chunk_rows)
+        for name in ("ce_weight", "kl_weight", "hidden_weight"):
+            if not math.isfinite(weight := getattr(self, name)):
+                raise UsageError(f"{name} must be finite, not {weight}")
 
-    def total(self, losses: Mapping[str, Any]) -> Any:
-        """A term whose weight is 0 is left out, so that it cannot turn the total into NaN."""
-        weights = {"ce": self.ce_weight, "kl": self.kl_weight, "hidden": self.hidden_weight}
-        terms = [weight * losses[name] for name, weight in weights.items() if weight]
-        return sum(terms) if terms else 0 * losses["ce"]
+
+def weighted_total(losses: Mapping[str, Any], objective: Objective) -> Any:
+    """A term whose weight is 0 is left out, so that it cannot turn the total into NaN."""
+    weights = {"ce": objective.ce_weight, "kl": objective.kl_weight, "hidden": objective.hidden_weight}
+    terms = [weight * losses[name] for name, weight in weights.items() if weight]
+    return sum(terms) if terms else 0 * losses["ce"]
 
 
 def hidden_loss(student: Tensor, teacher: Tensor) -> Tensor:
@@ -54,7 +59,7 @@ def combined_loss(student: Any, teacher: Any, objective: Objective | None = None
     both = all(states is not None for states in layers)
     if objective.hidden_weight or (both and layers[0][-1].shape[-1] == layers[1][-1].shape[-1]):
         losses["hidden"] = hidden_loss(layers[0][-1], layers[1][-1])
-    return losses | {"total": objective.total(losses)}
+    return losses | {"total": weighted_total(losses, objective)}
 
 
 def output_field(output: Any, name: str, *, needed: bool = True) -> Any:

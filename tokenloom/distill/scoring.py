@@ -1,6 +1,6 @@
 """Scores language models on a split. Every token but the first is predicted once, those of a short last window too."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,9 +24,9 @@ def windows(split: Split, seq_len: int, batch_size: int) -> Iterator[NDArray[np.
 
 def score(
     models: dict[str, Any], batches: Iterator[NDArray[np.int64]], vocab_size: int, advance: Callable[[int], None]
-) -> Counter[str]:
+) -> dict[str, float]:
     """Sums over the predicted tokens, in nats: each model's loss under its name, `kl`, and the count as `tokens`."""
-    sums: Any = Counter()
+    sums: dict[str, float] = defaultdict(int)
     with torch.no_grad():
         for batch in batches:
             ids = torch.from_numpy(batch).to(models["student"].device)
@@ -36,8 +36,7 @@ def score(
                     sums[name] += float(torch.nn.functional.cross_entropy(row.float(), targets, reduction="sum"))
             sums["tokens"] += (count := ids[:, 1:].numel())
             if "teacher" in logits:  # a model's output may be padded past the vocabulary
-                sums["kl"] += count * float(
-                    kl_loss(*(logits[name][..., :vocab_size] for name in ("student", "teacher")))
-                )
+                student, teacher = (logits[name][..., :vocab_size] for name in ("student", "teacher"))
+                sums["kl"] += count * float(kl_loss(student, teacher))
             advance(count)
-    return sums  # type: ignore[no-any-return]
+    return dict(sums)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -15,7 +14,7 @@ from tokenloom.eval_batches import fingerprint
 from tokenloom.hashing import json_digest
 from tokenloom.steps.job import Job, Step
 from tokenloom.storage.artifacts import Draft
-from tokenloom.storage.dataset import Dataset
+from tokenloom.storage.dataset import Dataset, contents_of
 from tokenloom.storage.store import Record
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tokenizing.engines import open_engine
@@ -60,11 +59,11 @@ def job(
         libraries = {name: version(name) for name in ("torch", "transformers")}
     except PackageNotFoundError:
         raise UsageError("evaluate needs tokenloom's transformers extra") from None
-    if data.validation.num_tokens < 2:
+    if all(data.validation.source(name).num_tokens < 2 for name in data.sources):
         raise UsageError(f"{data.ref} has no validation tokens to score: build it with a holdout")
     pins = {role: {"name": model.name, "revision": model.revision} for role, model in models.items()}
     params = {"models": pins, "seq_len": seq_len, "batch_size": batch_size, "libraries": libraries}
-    return Job(STEP, params, [data._artifact], lambda: (data, models, advance))
+    return Job(STEP, params, [contents_of(data).artifact], lambda: (data, models, advance))
 
 
 def _work(draft: Draft, params: Record, payload: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Record:
@@ -76,19 +75,19 @@ def _work(draft: Draft, params: Record, payload: tuple[Dataset, dict[str, Model]
     if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
         raise UsageError(f"seq_len is {seq_len}, and a model takes at most {longest} tokens")
     sources, splits = [], []
-    overall: Counter[str] = Counter()
-    for source in data._artifact.meta["sources"]:
+    overall: dict[str, float] = {}
+    for source in contents_of(data).artifact.meta["sources"]:
         if (split := data.validation.source(source["name"])).num_tokens > 1:
             sums = score(models, windows(split, seq_len, params["batch_size"]), data.vocab_size, advance)
             sums["bytes"] = sum(part["read"]["validation"]["bytes"] for part in source["parts"])
             sources.append({"name": source["name"], **_figures(sums)})
             splits.append(split)
-            overall.update(sums)
+            overall = {name: overall.get(name, 0) + value for name, value in sums.items()}
     batches = (batch for split in splits for batch in windows(split, seq_len, params["batch_size"]))
     return {"seq_len": seq_len, "fingerprint": fingerprint(batches), "overall": _figures(overall), "sources": sources}
 
 
-def _figures(sums: Counter[str]) -> Record:
+def _figures(sums: dict[str, float]) -> Record:
     from tokenloom.distill.evaluation import perplexity
 
     tokens = sums["tokens"]
@@ -99,7 +98,7 @@ def _figures(sums: Counter[str]) -> Record:
         "bytes": sums["bytes"],
         "kl": sums["kl"] / tokens if "teacher" in sums else None,
     }
-    for role in sums.keys() & {"student", "teacher"}:
+    for role in filter(sums.__contains__, ("student", "teacher")):
         loss, bits = sums[role] / tokens, sums[role] / math.log(2) / sums["bytes"]
         figures[role] = {"loss": loss, "perplexity": perplexity(loss), "bits_per_byte": bits}
     return figures
@@ -128,7 +127,8 @@ def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
     if size < data.vocab_size or (not model.tokenizer and size >= data.vocab_size + _PADDING):
         raise UsageError(f"{fault}: it has {size:,} ids, and the dataset {data.vocab_size:,}")
     if model.tokenizer:
-        ours, theirs = stored_encoder(data).engine, open_engine("tokenizers", Path(model.tokenizer).read_bytes())
+        ours = stored_encoder(contents_of(data)).engine
+        theirs = open_engine("tokenizers", Path(model.tokenizer).read_bytes())
         for token in range(data.vocab_size):
             if (found := theirs.decode([token])) != (wanted := ours.decode([token])):
                 raise UsageError(f"{fault}: its id {token} is {found!r}, and the dataset's is {wanted!r}")
