@@ -46,9 +46,11 @@ def test_any_bytes_decode_or_raise_our_error(data):
     with contextlib.suppress(UsageError):
         assert bytelevel.decode_varint(data)[0] < 2**64
     for text in (data, base64.b64encode(data), data.decode("latin-1")):
-        with contextlib.suppress(UsageError):
-            starts, lengths = bytelevel.decode_windows(text)
-            assert len(starts) == len(lengths)
+        try:
+            windows = bytelevel.decode_windows(text)
+        except UsageError:
+            continue
+        assert bytelevel.decode_windows(bytelevel.encode_windows(*windows)) == windows
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,10 @@ def test_any_bytes_decode_or_raise_our_error(data):
         (lambda: bytelevel.decode_varint(b"\x80"), "cut short"),
         (lambda: bytelevel.decode_varint(b"\xff" * 9 + b"\x02"), "over 64 bits"),
         (lambda: bytelevel.decode_varint(b"\xff" * 10**7), "over 64 bits"),
+        (lambda: bytelevel.decode_varint("a"), "must be bytes"),
+        (lambda: bytelevel.split_windows("a", [], []), "must be bytes"),
+        (lambda: bytelevel.size_by_length(4, [(None, None)]), "divisor"),
+        (lambda: bytelevel.next_byte_probabilities(lambda ids: (ids,), b"a"), "not tuple"),
         (lambda: bytelevel.encode_windows([0, 1], [2, 1]), "in order"),
         (lambda: bytelevel.encode_windows([0], []), "1 starts and 0 lengths"),
         (lambda: bytelevel.decode_windows("A"), "base64"),

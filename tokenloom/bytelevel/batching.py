@@ -19,10 +19,10 @@ def pad_batch(rows: Iterable[Values]) -> tuple[NDArray[np.int64], NDArray[np.int
     return padded, lengths
 
 
-def size_by_length(max_batch_size: int, table: Sequence[Sequence[int | None]]) -> Callable[[int], int]:
+def size_by_length(max_batch_size: int, table: Iterable[tuple[int | None, int]]) -> Callable[[int], int]:
     """A length's batch size: max_batch_size over the divisor of the first (max_length, divisor) row that admits it."""
     at_least(1, max_batch_size=max_batch_size)
-    rows = [(longest, divisor or 0) for longest, divisor in table]
+    rows = list(table)
     for _, divisor in rows:
         at_least(1, divisor=divisor)
 

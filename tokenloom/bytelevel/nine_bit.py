@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.bytelevel.values import Bytes, Values, whole_numbers
+from tokenloom.bytelevel.values import Bytes, Values, check_bytes, whole_numbers
 from tokenloom.errors import UsageError
 
 
@@ -26,8 +26,7 @@ def unpack_nine_bit(data: Bytes, *, strict: bool = False) -> NDArray[np.uint16]:
 
     The format has no count, so data cut at a value's edge cannot be told from shorter data.
     """
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise UsageError(f"nine-bit data must be bytes, not {type(data).__name__}")
+    check_bytes(data)
     raw = np.frombuffer(bytes(data), np.uint8)
     count, spare = divmod(8 * len(raw), 9)
     if strict and spare and (spare == 8 or raw[-1] >> 8 - spare):

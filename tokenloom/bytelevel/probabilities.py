@@ -1,6 +1,6 @@
 """A model's distribution over the next byte."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tokenloom.errors import UsageError
@@ -23,10 +23,12 @@ def next_byte_probabilities(
     ids = torch.as_tensor(list(inputs) if isinstance(inputs, bytes | bytearray) else inputs)
     with torch.no_grad():
         output = model(ids[None] if ids.ndim == 1 else ids, **options)
-        logits: torch.Tensor = getattr(output, "logits", output)
+        logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+        if not isinstance(logits, torch.Tensor):
+            raise UsageError(f"the model must give logits, or an output that has them, not {type(output).__name__}")
         if logits.ndim != 3 or logits.shape[-1] < 256:
             raise UsageError(f"the model must give logits of [batch, time, 256 or more], not {list(logits.shape)}")
         if not (logits := logits[..., :256].float()).isfinite().all():
             raise UsageError("the model gave a NaN or an infinity among the logits of the 256 bytes")
-        probabilities = logits.softmax(-1)
+        probabilities: torch.Tensor = logits.softmax(-1)
         return probabilities * (1 - 256 * floor) + floor if floor else probabilities

@@ -13,6 +13,11 @@ Bytes = bytes | bytearray | memoryview
 Values = Bytes | Sequence[int] | NDArray[Any]
 
 
+def check_bytes(data: Bytes) -> None:
+    if not isinstance(data, Bytes):
+        raise UsageError(f"data must be bytes, not {type(data).__name__}")
+
+
 def whole_numbers(values: Values, name: str) -> NDArray[Any]:
     try:
         array = np.frombuffer(values, np.uint8) if isinstance(values, bytes | bytearray) else np.asarray(values)

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 
-from tokenloom.bytelevel.values import Bytes, from_base64
+from tokenloom.bytelevel.values import Bytes, check_bytes, from_base64
 from tokenloom.errors import UsageError, at_least
 
 _LONGEST_VARINT = 10
@@ -20,6 +20,7 @@ def encode_varint(value: int) -> bytes:
 
 def decode_varint(data: Bytes, offset: int = 0) -> tuple[int, int]:
     """The value at an offset, and the offset after it."""
+    check_bytes(data)
     at_least(0, offset=offset)
     value, head = 0, data[offset : offset + _LONGEST_VARINT]
     for count, byte in enumerate(head):
@@ -53,6 +54,7 @@ def decode_windows(text: str | bytes) -> tuple[list[int], list[int]]:
 
 def split_windows(data: Bytes, starts: Sequence[int], lengths: Sequence[int]) -> list[tuple[bytes, int]]:
     """The data in spans, each with a flag: 1 for a window, even an empty one, and 0 for the bytes between windows."""
+    check_bytes(data)
     spans, at = [], 0
     for number, (gap, length) in enumerate(_gaps(starts, lengths)):
         if at + gap + length > len(data):
