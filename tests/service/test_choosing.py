@@ -5,14 +5,11 @@ from typing import get_args
 
 import pytest
 
+from tokenloom.flows.deployments import deployments
 from tokenloom.recipe_file import built_in_recipes
 
-pytestmark = pytest.mark.slow
 
-
-def chosen(file=None, recipes=(), cron="0 2 * * *"):
-    from tokenloom.flows.service import deployments
-
+def chosen(file=None, recipes=(), cron=None):
     return {entry["name"]: entry for entry in deployments(file, list(recipes), cron)["deployments"]}
 
 
@@ -30,6 +27,7 @@ def test_own_recipes_take_the_place_of_the_demo(project, monkeypatch):
     assert found["scheduled-corpus"]["parameters"] == {"recipe": recipe}
     assert found["scheduled-wikitext2"]["parameters"] == {"recipe": "wikitext2"}
     assert [schedule["cron"] for schedule in found["scheduled-corpus"]["schedules"]] == ["30 1 * * 1"]
+    assert chosen(recipes=["demo"])["scheduled-demo"]["schedules"] == chosen()["nightly-build"]["schedules"]
 
 
 def test_a_recipe_in_an_own_file_is_relative_to_that_file(project):
@@ -44,6 +42,7 @@ def test_a_recipe_in_an_own_file_is_relative_to_that_file(project):
     ("arguments", "message"),
     [
         (["demo", "--cron", "nightly"], "is not a cron schedule"),
+        (["--cron", "0 1 * * *"], "name some"),
         (["demo", "demo"], "two deployments would be named scheduled-demo"),
         (["missing.yaml"], "missing.yaml"),
         (["--deployments", "missing.yaml"], "is not a Prefect file"),

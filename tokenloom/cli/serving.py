@@ -15,7 +15,7 @@ def serve(
     recipes: Annotated[
         list[str] | None, typer.Argument(metavar="[RECIPE]...", help="Recipes to build on the schedule.")
     ] = None,
-    cron: Annotated[str, typer.Option(help="The recipes' schedule, in UTC.")] = "0 2 * * *",
+    cron: Annotated[str | None, typer.Option(help="The recipes' schedule, in UTC. Default: 0 2 * * *.")] = None,
     file: Annotated[
         Path | None, typer.Option("--deployments", metavar="FILE", help="Your own deployments, in Prefect's format.")
     ] = None,
@@ -30,8 +30,10 @@ def serve(
         sys.stdout.flush()
 
     with stoppable("Stopped. Finished pieces are kept: serve again, and a run that was cut short goes on from them."):
+        from tokenloom.flows.deployments import deployments
+
+        config = deployments(file, recipes or [], cron)
+        print("Starting Prefect. The first time takes about a minute.", file=sys.stderr)
         from tokenloom.flows import service
 
-        config = service.deployments(file, recipes or [], cron)
-        print("Starting Prefect. The first time takes about a minute.", file=sys.stderr)
         service.serve(config, store, port, ready)

@@ -29,6 +29,7 @@ def _run_name() -> str:
 def build(
     recipe: str | Recipe | Path,
     store: str | Path | None = None,
+    *,
     workers: int | None = None,
     overrides: list[str] | None = None,
     scale: float = 1,
@@ -52,7 +53,7 @@ def build(
 
 @served_flow(name="tokenloom-build-built-in", flow_run_name=_run_name)
 def build_built_in(
-    recipe: BuiltIn = "demo", scale: float = 1, overrides: list[str] | None = None, store: str | None = None
+    recipe: BuiltIn = "demo", *, scale: float = 1, overrides: list[str] | None = None, store: str | None = None
 ) -> dict[str, Any]:
     """Build one of the built-in recipes.
 
@@ -66,7 +67,7 @@ def build_built_in(
 
 
 @served_flow(name="tokenloom-build-from-form", flow_run_name=_run_name)
-def build_from_form(recipe: Recipe, store: str | None = None) -> dict[str, Any]:
+def build_from_form(recipe: Recipe, *, store: str | None = None) -> dict[str, Any]:
     """Build a recipe that is filled in as a form.
 
     Args:

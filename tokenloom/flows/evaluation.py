@@ -1,6 +1,7 @@
 """The flow that scores models."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from prefect.artifacts import create_table_artifact
@@ -18,9 +19,10 @@ def evaluate(
     ref: str,
     student: str,
     teacher: str | None = None,
+    *,
     seq_len: int | None = None,
     batch_size: int = 4,
-    store: str | None = None,
+    store: str | Path | None = None,
 ) -> dict[str, Any]:
     """Score Hugging Face models on a version's holdout, overall and for each source.
 

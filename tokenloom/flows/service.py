@@ -7,79 +7,33 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import httpx
 import yaml
-from cronsim import CronSim, CronSimError
 from filelock import FileLock, Timeout
 from prefect.settings import get_current_settings
 
-from tokenloom.encoding import decode_file
-from tokenloom.errors import TokenloomError, UsageError
+from tokenloom.errors import TokenloomError
+from tokenloom.flows.deployments import POOL, TAG
 from tokenloom.flows.embedded import Server
-from tokenloom.recipe_file import read_recipe
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tasks.lifeline import end_tree
 from tokenloom.tasks.workers import start_python
 
-_POOL = "tokenloom"
-_TAG = "tokenloom-serve"
 _RUNS_AT_ONCE = 2
 _WORKER_START_SECONDS = 180
 
 
-def packaged_deployments() -> Path:
-    package = Path(__file__).parent.parent
-    return next(path for path in (package / "deployments.yaml", package.parent / "deployments.yaml") if path.exists())
-
-
-def deployments(file: Path | None, recipes: list[str], cron: str) -> dict[str, Any]:
-    """The file's deployments. With recipes, one on the schedule for each takes the place of the demo's nightly ones."""
-    path = file or packaged_deployments()
-    try:
-        config: dict[str, Any] = yaml.safe_load(decode_file(path.read_bytes()))
-        entries: list[Record] = [dict(entry, name=str(entry["name"])) for entry in config["deployments"]]
-        CronSim(cron, datetime.now())
-    except CronSimError as error:
-        raise UsageError(f"{cron!r} is not a cron schedule such as '0 2 * * *' ({error})") from None
-    except KeyError as error:
-        raise UsageError(f"{path} is not a Prefect file with deployments: the key {error} is missing") from None
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise UsageError(f"{path} is not a Prefect file with deployments: {error}") from None
-    nightly = yaml.safe_load(packaged_deployments().read_bytes())["deployments"][0]
-    if recipes and not file:
-        entries = [entry for entry in entries if not entry["name"].startswith("nightly-")]
-    for entry in entries:  # runs start in an empty folder
-        recipe = (entry.get("parameters") or {}).get("recipe")
-        if isinstance(recipe, str) and (path.parent / recipe).is_file():
-            entry["parameters"] = entry["parameters"] | {"recipe": str((path.parent / recipe).absolute())}
-    for recipe in recipes:
-        own = {
-            "name": f"scheduled-{read_recipe(recipe).name}",
-            "parameters": {"recipe": os.path.abspath(recipe) if os.path.isfile(recipe) else recipe},
-            "schedules": [{"cron": cron, "timezone": "UTC", "slug": "scheduled"}],
-        }
-        if own["name"] in [entry["name"] for entry in entries]:
-            raise UsageError(f"two deployments would be named {own['name']}: give the recipes different names")
-        entries.append(nightly | own)
-    served = [entry | {"work_pool": {**(entry.get("work_pool") or {}), "name": _POOL}} for entry in entries]
-    return config | {
-        "pull": config.get("pull") or [],
-        "deployments": [e | {"tags": [*e.get("tags", []), _TAG]} for e in served],
-    }
-
-
-def serve(config: dict[str, Any], store: StoreUrl, port: int, ready: Callable[[str], None]) -> None:
+def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], None]) -> None:
     """Run until interrupted."""
     store_url = Store.create(store).files.url
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenloom-serve-")))
         stack.enter_context(_only_service())
-        server = Server(port, full=True)
+        server = Server({}, port, full=True)
         stack.callback(server.stop)
+        server.wait(get_current_settings().home)
         _close_abandoned_runs(server.client)
         env = {
             "PREFECT_API_URL": server.url,
@@ -89,7 +43,7 @@ def serve(config: dict[str, Any], store: StoreUrl, port: int, ready: Callable[[s
         }
         log = stack.enter_context((folder / "worker.log").open("ab"))
         # The worker creates the pool: `prefect work-pool create` would make the server call GitHub.
-        arguments = f"worker start --pool {_POOL} --type process --install-policy never --limit {_RUNS_AT_ONCE}".split()
+        arguments = f"worker start --pool {POOL} --type process --install-policy never --limit {_RUNS_AT_ONCE}".split()
         worker = start_python("tokenloom.flows.worker_main", arguments, env, cwd=folder, stdout=log, stderr=log)
         stack.callback(end_tree, worker.pid)
 
@@ -99,7 +53,7 @@ def serve(config: dict[str, Any], store: StoreUrl, port: int, ready: Callable[[s
                 raise TokenloomError(f"the Prefect worker has ended: {(folder / 'worker.log').read_text()[-500:]}")
 
         deadline = time.monotonic() + _WORKER_START_SECONDS
-        while not server.client.get(f"/work_pools/{_POOL}").is_success:
+        while not server.client.get(f"/work_pools/{POOL}").is_success:
             check()
             if time.monotonic() > deadline:
                 raise TokenloomError(f"the Prefect worker did not start within {_WORKER_START_SECONDS} seconds")
@@ -122,7 +76,7 @@ def _only_service() -> AbstractContextManager[object]:
 
 
 def _own_deployments(client: httpx.Client) -> list[Record]:
-    query = {"deployments": {"tags": {"all_": [_TAG]}}}
+    query = {"deployments": {"tags": {"all_": [TAG]}}}
     return list(client.post("/deployments/filter", json=query).raise_for_status().json())
 
 
@@ -138,7 +92,7 @@ def _close_abandoned_runs(client: httpx.Client) -> None:
             client.patch(f"/v2/concurrency_limits/{limit['id']}", json={"active_slots": 0}).raise_for_status()
 
 
-def _register(config: dict[str, Any], folder: Path, env: dict[str, str], client: httpx.Client) -> None:
+def _register(config: Record, folder: Path, env: dict[str, str], client: httpx.Client) -> None:
     """As `prefect deploy` does it. What an earlier `serve` registered and this one does not is removed."""
     (folder / "prefect.yaml").write_text(yaml.safe_dump(config))
     command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--prefect-file", "prefect.yaml", "--all"]

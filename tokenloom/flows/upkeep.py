@@ -1,6 +1,7 @@
 """The flows that look after a store."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tokenloom import lineage
@@ -14,7 +15,7 @@ from tokenloom.tasks.recording import recorded
 
 
 @served_flow(name="tokenloom-verify", flow_run_name="verify")
-def verify(refs: list[str] | None = None, store: str | None = None) -> dict[str, Any]:
+def verify(refs: list[str] | None = None, *, store: str | Path | None = None) -> dict[str, Any]:
     """Read every byte of some versions, and fail if any is damaged.
 
     Args:
@@ -40,7 +41,7 @@ def verify(refs: list[str] | None = None, store: str | None = None) -> dict[str,
 
 
 @served_flow(name="tokenloom-gc", flow_run_name="gc")
-def gc(delete: bool = False, keep_last: int | None = None, store: str | None = None) -> dict[str, Any]:
+def gc(*, delete: bool = False, keep_last: int | None = None, store: str | Path | None = None) -> dict[str, Any]:
     """Free the space that no kept version or running build needs.
 
     Args:

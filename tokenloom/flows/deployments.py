@@ -1,0 +1,71 @@
+"""The deployments that `tokenloom serve` registers: the packaged ones or the user's, and one for each recipe."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+from cronsim import CronSim, CronSimError
+
+from tokenloom.encoding import decode_file
+from tokenloom.errors import UsageError
+from tokenloom.recipe_file import read_recipe
+from tokenloom.storage.store import Record
+
+POOL = "tokenloom"
+TAG = "tokenloom-serve"
+
+
+def packaged_deployments() -> Path:
+    package = Path(__file__).parent.parent
+    return next(path for path in (package / "deployments.yaml", package.parent / "deployments.yaml") if path.exists())
+
+
+def deployments(file: Path | None, recipes: list[str], cron: str | None) -> Record:
+    """The content of a Prefect file. The recipes' deployments take the place of the packaged nightly ones."""
+    if cron is not None and not recipes:
+        raise UsageError("--cron is the schedule of the recipes that you name: name some, or leave it out")
+    config, packaged = _read(file or packaged_deployments()), _read(packaged_deployments())["deployments"]
+    entries = config["deployments"]
+    if recipes and not file:
+        entries = [entry for entry in entries if not entry["name"].startswith("nightly-")]
+    nightly = next(entry for entry in packaged if entry["name"] == "nightly-build")
+    if cron is not None:
+        nightly["schedules"] = [{"cron": _checked(cron), "timezone": "UTC", "slug": "scheduled"}]
+    for recipe in recipes:
+        name = f"scheduled-{read_recipe(recipe).name}"
+        if name in [entry["name"] for entry in entries]:
+            raise UsageError(f"two deployments would be named {name}: give the recipes different names")
+        place = os.path.abspath(recipe) if os.path.isfile(recipe) else recipe
+        entries.append(nightly | {"name": name, "parameters": {"recipe": place}})
+    return config | {"pull": config.get("pull") or [], "deployments": entries}
+
+
+def _checked(cron: str) -> str:
+    try:
+        CronSim(cron, datetime.now())
+    except CronSimError as error:
+        raise UsageError(f"{cron!r} is not a cron schedule such as '0 2 * * *' ({error})") from None
+    return cron
+
+
+def _read(path: Path) -> Record:
+    try:
+        config: Record = yaml.safe_load(decode_file(path.read_bytes()))
+        return config | {"deployments": [_served(dict(entry), path.parent) for entry in config["deployments"]]}
+    except KeyError as error:
+        raise UsageError(f"{path} is not a Prefect file with deployments: the key {error} is missing") from None
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise UsageError(f"{path} is not a Prefect file with deployments: {error}") from None
+
+
+def _served(entry: Record, folder: Path) -> Record:
+    parameters = dict(entry.get("parameters") or {})
+    if isinstance(recipe := parameters.get("recipe"), str) and (folder / recipe).is_file():
+        parameters["recipe"] = str((folder / recipe).absolute())  # runs start in an empty folder
+    return entry | {
+        "name": str(entry["name"]),
+        "parameters": parameters,
+        "work_pool": {**(entry.get("work_pool") or {}), "name": POOL},
+        "tags": [*(entry.get("tags") or []), TAG],
+    }
