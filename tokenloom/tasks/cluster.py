@@ -1,7 +1,8 @@
 """A Dask cluster as a run's workers.
 
-Only the steps' work goes there. Tasks are recorded from the flow's process, so workers need the store and the sources
-but no way to Prefect, and all that they send back is a list of the files they stored.
+Only the steps' work goes there, through prefect-dask's client. Its task runner would run Prefect's tasks on the
+workers, which cannot reach a server on loopback. Here they need only the store and the sources, and all that they
+send back is a list of the files they stored.
 """
 
 import os
@@ -31,8 +32,8 @@ _RECOUNT_SECONDS = 5
 
 class Cluster:
     def __init__(self, address: str, store: Store) -> None:
-        try:  # not prefect-dask's client, which would import Prefect into a build that needs none
-            from distributed import Client
+        try:
+            from prefect_dask.client import PrefectDaskClient as Client
         except ImportError:
             raise UsageError("--dask needs tokenloom's dask extra") from None
         warnings.filterwarnings("ignore", "Sending large graph")  # a piece of a file that cannot be split
@@ -50,6 +51,9 @@ class Cluster:
         except BaseException:
             self.close()
             raise
+
+    def start(self) -> None:
+        pass
 
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
         work = pickle.dumps(partial(function, *arguments))  # as bytes, or Dask would search them for its own objects
