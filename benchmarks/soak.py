@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from benchmarks.quiet import QUIET
 from tests.faults import scenarios
 from tests.faults.trial import Trial
 from tests.servers.proxy import Proxy
@@ -45,6 +46,7 @@ def faults(store: str, stack: ExitStack) -> dict[str, Fault]:
     for number in (signal.SIGINT, signal.SIGTERM):
         for server in (None, "starting", "up"):
             found[f"stop-{number.name}-{server or 'alone'}"] = _stop(number, server)
+    found["stop-cancel"] = scenarios.cancel
     endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", ""))
     if "://" not in store:
         found |= {"outage": scenarios.lost_folder, "full-disk": scenarios.full_disk}
@@ -86,13 +88,7 @@ def main() -> None:
     stops = defaultdict(list)
     with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
         os.environ.pop("PREFECT_API_URL", None)
-        os.environ.update(
-            PREFECT_HOME=f"{home}/prefect",
-            TOKENLOOM_CACHE=f"{home}/cache",
-            PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
-            DO_NOT_TRACK="1",
-            AWS_EC2_METADATA_DISABLED="true",
-        )
+        os.environ.update(QUIET, PREFECT_HOME=f"{home}/prefect", TOKENLOOM_CACHE=f"{home}/cache")
         store = (options.store or home).rstrip("/")
         store = store if "://" in store else os.path.abspath(store)
         known = faults(store, stack)

@@ -11,8 +11,11 @@ from hypothesis import HealthCheck, settings
 
 from tests.project import Project
 from tests.servers.http import FileServer
+from tests.servers.hub import serving
+from tests.servers.programs import required
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import Bucket, S3Server, find_weed
+from tokenloom.telemetry import TELEMETRY_OFF
 
 settings.register_profile(
     "tokenloom", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=[*HealthCheck]
@@ -27,18 +30,14 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "FSSPEC_S3"))]:
         del os.environ[name]
     os.environ.update(
+        TELEMETRY_OFF,
         PREFECT_HOME=f"{home}/prefect",
         TOKENLOOM_STORE=f"{home}/store",
         TOKENLOOM_CACHE=f"{home}/cache",
-        PREFECT_SERVER_ANALYTICS_ENABLED="false",
-        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
-        DO_NOT_TRACK="1",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_DEFAULT_REGION="us-east-1",
-        HF_UPDATE_DOWNLOAD_COUNTS="0",
-        HF_HUB_DISABLE_TELEMETRY="1",
         COLUMNS="200",
     )
 
@@ -70,11 +69,17 @@ def http(project):
         yield server
 
 
+@pytest.fixture
+def hub(tmp_path):
+    """A loopback Hugging Face hub for data sets, which HF_ENDPOINT names."""
+    with serving(tmp_path / "hub") as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
-    if not (weed := find_weed()):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("SeaweedFS is not installed: put weed on PATH or in .tools/seaweedfs/bin, or set TOKENLOOM_WEED")
+    advice = "SeaweedFS is not installed: put weed on PATH or in .tools/seaweedfs/bin, or set TOKENLOOM_WEED"
+    weed = required(find_weed(), advice)
     with S3Server(weed, tmp_path_factory.mktemp("s3")) as server:
         yield server
 

@@ -10,7 +10,7 @@ import pytest
 from tests.corpus import prose
 from tests.project import work
 from tests.reference import GPT2_END, documents, hub_file, split_source, tiktoken_gpt2
-from tests.servers.hub import card, serving
+from tests.servers.hub import card
 from tokenloom.recipe_file import read_recipe
 
 M = 20  # tokens, for each million of the full recipe
@@ -40,12 +40,6 @@ FILES = {
     C4: {"en": ("en/c4-train.00000-of-01024.json.gz", prose(250, "c4"))},
     FINEPDFS: {"eng_Latn": ("data/eng_Latn/train/000_00000.parquet", prose(50, "pdf"))},
 }
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with serving(tmp_path / "hub") as server:
-        yield server
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Each function does one kind of harm to a Trial and checks what follows. The tests and the soak both run them."""
+"""Each function does one kind of harm to a Trial and checks what follows, for the tests and the soak."""
 
 import itertools
 import os
@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 import psutil
 
-from tests.faults.trial import PATIENCE, until
 from tests.servers.http import FileServer
+from tests.service.running import Service
+from tests.waiting import PATIENCE, until, until_ended
 from tokenloom import lineage
 from tokenloom.errors import StoreError, UnavailableError
 from tokenloom.sources import formats
@@ -30,7 +31,7 @@ def kills(trial, count=5):
     finished, hits = {}, 0
     for progress in sorted(trial.random.sample(range(len(expected["steps"]) + 1), count)):
         command = trial.start(workers=trial.random.choice([1, 2]))
-        until(lambda: command.ended or _has_begun(trial, command))  # noqa: B023
+        until(lambda: command.ended or _has_begun(trial, command), pause=0.005)  # noqa: B023
         until(lambda: command.ended or len(trial.artifact_ids()) >= progress, pause=0.002)  # noqa: B023
         time.sleep(trial.random.uniform(0, 0.004))
         command.stop(signal.SIGKILL)
@@ -55,15 +56,32 @@ def stop(trial, number, workers=2, server=None):
     """Signal a build in mid-piece, while its server is absent, "starting" or "up". Gives the seconds it took."""
     trial.set_trap()
     command = trial.start(workers, server=bool(server))
-    trial.trapped(command)
+    command.caught_in(trial.trap)
     if server:
-        until(lambda: command.ended or _has_server(command), pause=0.1)
+        until(lambda: command.ended or _has_server(command))
     if server == "up":
-        until(lambda: command.ended or _is_recorded(trial), pause=0.1)
+        until(lambda: command.ended or _is_recorded(trial))
     seconds = command.stop(number)
     assert (command.wait(), command.out, command.err.count(STOPPED)) == (128 + number, "", 1), command.err
     assert trial.sound_versions() == []
-    trial.release()
+    trial.trap.release()
+    trial.resume()
+    return seconds
+
+
+def cancel(trial):
+    """Ask a server to cancel a build in mid-piece, as the UI does. Gives the seconds until its processes had ended."""
+    trial.set_trap()
+    with Service(trial.project, trial.recipe(), "--cron", "0 0 29 2 *") as service:
+        run = service.start("scheduled-corpus", workers=2)
+        flow = psutil.Process(trial.trap.caught()).parent()
+        processes, began = [flow, *flow.children()], time.monotonic()
+        service.post(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        until_ended(processes)
+        seconds = time.monotonic() - began
+        assert service.finished(run)["state_type"] == "CANCELLED"
+    assert trial.sound_versions() == []
+    trial.trap.release()
     trial.resume()
     return seconds
 
@@ -84,13 +102,16 @@ def crowd(trial, seeds):
     Store.create(trial.url)
     trial.set_trap()
     commands = [trial.start(workers=1, seed=seed) for seed in seeds]
-    trial.trapped(commands[0], times=len(seeds))  # all are under way, and none has published
+    commands[0].caught_in(trial.trap, times=len(seeds))  # all are under way, and none has published
     lineage.gc(delete=True, store=trial.url)
-    trial.release()
-    deadline = time.monotonic() + PATIENCE
-    while not all(command.ended for command in commands) and time.monotonic() < deadline:
+    trial.trap.release()
+
+    def swept_to_the_end():
         lineage.gc(delete=True, store=trial.url)
         time.sleep(trial.random.uniform(0, 0.3))
+        return all(command.ended for command in commands)
+
+    until(swept_to_the_end, pause=0)
     reports = [command.report() for command in commands]
     assert [report["fingerprint"] for report in reports] == [expected[seed] for seed in seeds]
     assert [report["warnings"] for report in reports] == [[]] * len(seeds)
@@ -105,11 +126,11 @@ def killed_workers(trial, workers=2):
     """Every worker, busy or idle, is killed as the kernel does for memory."""
     trial.set_trap()
     command = trial.start(workers)
-    trial.trapped(command)
+    command.caught_in(trial.trap)
     for child in command.children():
         child.kill()
-    trial.trapped(command, times=2)
-    trial.release()
+    command.caught_in(trial.trap, times=2)
+    trial.trap.release()
     report = command.report()
     assert any("killed for memory" in warning for warning in report["warnings"])
     trial.check(report)
@@ -163,9 +184,9 @@ def outage(trial, proxy):
     """The store is out of reach from a random moment until the build has said that it will try again."""
     trial.set_trap()
     command = trial.start(workers=trial.random.choice([1, 2]))
-    trial.trapped(command)
+    command.caught_in(trial.trap)
     proxy.cut()
-    trial.release()
+    trial.trap.release()
     try:
         until(lambda: command.ended or "trying again: cannot" in command.err)
     finally:
@@ -177,14 +198,14 @@ def lost_folder(trial):
     """A local store becomes unusable in mid-build, as when its mount fails, and returns later."""
     trial.set_trap()
     result = spawn(trial.build)
-    trial.trapped()
+    trial.trap.caught()
     folder, away = Path(trial.url), Path(f"{trial.url}-away")
     for attempt in itertools.count():  # a write may make the folder anew between these two calls
         folder.rename(f"{away}{attempt or ''}")
         with suppress(FileExistsError):
             folder.symlink_to(os.devnull)
             break
-    trial.release()
+    trial.trap.release()
     error = result.exception(PATIENCE)
     folder.unlink()
     away.rename(folder)

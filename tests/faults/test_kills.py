@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.faults import scenarios
-from tests.faults.trial import is_running, until
+from tests.waiting import is_running, until
 from tokenloom.errors import TokenloomError
 from tokenloom.tasks.workers import ProcessPool
 from tokenloom.threads import spawn
@@ -31,9 +31,9 @@ def test_fifty_kills_at_random_moments(trials, place):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process when its pipe closes")
 def test_a_worker_that_is_stuck_in_native_code_ends_with_its_parent(trials, tmp_path):
     trial = trials(tmp_path, seed=0)
-    trial.set_trap("spin")
+    trial.set_trap(spin=True)
     command = trial.start()
-    worker = psutil.Process(trial.trapped(command))
+    worker = psutil.Process(command.caught_in(trial.trap))
     spent = worker.cpu_times().user
     until(lambda: worker.cpu_times().user > spent + 0.05)
     command.stop(signal.SIGKILL)
@@ -60,9 +60,9 @@ def test_a_piece_that_kills_every_worker_is_named(trials, tmp_path, monkeypatch)
     trial.set_trap()
     result = spawn(lambda: trial.build(workers=2))
     for times in (1, 2, 3):
-        os.kill(trial.trapped(times=times), signal.SIGKILL)
+        os.kill(trial.trap.caught(times), signal.SIGKILL)
     with trial.failing(TokenloomError, "use fewer --workers. Finished pieces are kept"):
         result.result()
     assert str(result.exception()).startswith("tokenize web 1/1 piece ")
-    trial.release()
+    trial.trap.release()
     trial.resume()

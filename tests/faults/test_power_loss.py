@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers.programs import required
 from tokenloom.storage.artifacts import manifest_path
 from tokenloom.storage.versions import version_path
 
@@ -16,8 +17,9 @@ from tokenloom.storage.versions import version_path
 def traced_build(trial):
     """Each call that succeeded, as (name, paths, the moment it began, the moment it ended)."""
     log = trial.root / "calls.log"
-    if not shutil.which("strace") or subprocess.run(["strace", "-o", log, "true"], capture_output=True).returncode:
-        pytest.skip("strace is not installed, or may not trace here")
+    required(shutil.which("strace"), "strace is not installed")
+    if subprocess.run(["strace", "-o", log, "true"], capture_output=True).returncode:
+        pytest.skip("strace may not trace here")
     recipe = trial.project.recipe(trial.source, shard_tokens=16384)
     trace = ["strace", "-f", "--seccomp-bpf", "-y", "-o", log, "-e", "trace=/^(fsync|rename|link|mkdir)"]
     build = ["-m", "tokenloom", "build", recipe, "--store", trial.url, "--no-server", "--workers", "2"]

@@ -26,9 +26,9 @@ def test_a_store_that_hangs_does_not_hold_up_the_stop(trials, s3):
     trial = trials(s3.url, seed=0)
     trial.set_trap()
     command = trial.start(workers=1)
-    trial.trapped(command)
+    command.caught_in(trial.trap)
     s3.proxy.stall()
-    trial.release()
+    trial.trap.release()
     assert s3.proxy.stalled.wait(60)
     command.stop(SIGINT)
     assert command.wait() == 130 and scenarios.STOPPED in command.err

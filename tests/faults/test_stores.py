@@ -1,14 +1,13 @@
 """Stores that fill up, drop out, or hang up in mid-file."""
 
 import socket
-import time
 
 import pytest
 
 from tests.faults import scenarios
-from tests.faults.trial import until
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import Bucket
+from tests.waiting import until
 from tokenloom.errors import StoreError
 from tokenloom.storage.store import open_files
 from tokenloom.threads import spawn
@@ -77,15 +76,17 @@ def test_a_store_that_drops_out_and_returns_is_waited_for(trials, s3):
 
 
 @pytest.mark.slow
-def test_an_upload_cut_after_its_headers_leaves_what_was_there(bucket, tmp_path):
-    beheaded = set()
-
-    def behead(client, data):
-        if client in beheaded or not data.startswith(b"PUT "):
-            return b"" if client in beheaded else data
-        beheaded.add(client)
-        client.shutdown(socket.SHUT_RD)
-        return data.partition(b"\r\n\r\n")[0] + b"\r\n\r\n"
+def test_an_upload_cut_after_its_headers_leaves_what_was_there(bucket, s3_server, tmp_path):
+    def behead(_, data):
+        """The server gets the headers and then the end, and has dealt with them before the client sees the cut."""
+        if not data.startswith(b"PUT "):
+            return data
+        with socket.create_connection(("127.0.0.1", s3_server.port), timeout=60) as server:
+            server.sendall(data.partition(b"\r\n\r\n")[0] + b"\r\n\r\n")
+            server.shutdown(socket.SHUT_WR)
+            while server.recv(1 << 16):
+                pass
+        raise ConnectionError
 
     files, scratch = open_files(bucket.url), tmp_path / "scratch"
     files.write("old", b"whole")
@@ -98,7 +99,6 @@ def test_an_upload_cut_after_its_headers_leaves_what_was_there(bucket, tmp_path)
     ):
         with pytest.raises(StoreError):
             upload()
-    time.sleep(0.5)  # the server deals with a cut request after its client has seen the cut
     assert (files.entry("new"), files.read("old")) == (None, b"whole")
 
 

@@ -18,6 +18,8 @@ import tokenloom
 from tests import reference
 from tests.corpus import prose
 from tests.project import Project, work
+from tests.trap import Trap
+from tests.waiting import PATIENCE, until_ended
 from tokenloom import lineage
 from tokenloom.storage.artifacts import all_artifact_ids, read_file, read_manifest
 from tokenloom.storage.store import Store
@@ -25,7 +27,6 @@ from tokenloom.storage.versions import kept_versions
 
 PIECE_BYTES = 8192
 HOLDOUT = 0.1
-PATIENCE = 280  # seconds after which a wait is a hang
 
 _COMMAND = f"""
 import signal, tokenloom.cli, tokenloom.sources.pieces
@@ -33,35 +34,6 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inh
 tokenloom.sources.pieces.PIECE_BYTES = {PIECE_BYTES}
 tokenloom.cli.main()
 """
-# A transform that changes no text. At one row it does what a file beside it says.
-_TRAP = """
-import os, pathlib, re, time
-here = pathlib.Path(__file__).parent
-
-def text(row):
-    if row["text"] == {text!r} and (here / "trap").exists():
-        with open(here / "reached", "a") as reached:
-            print(os.getpid(), file=reached)
-        if (here / "trap").read_text() == "spin":
-            re.match("(a*)*b", "a" * 60)  # never lets another thread run
-        while (here / "trap").exists():
-            time.sleep(0.01)
-    return row["text"]
-"""
-
-
-def until(condition, pause=0.005):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "what was awaited never happened"
-        time.sleep(pause)
-    return value
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class Command:
@@ -82,6 +54,9 @@ class Command:
     out = property(lambda self: self._out.read_text())
     err = property(lambda self: self._err.read_text())
     ended = property(lambda self: self.process.poll() is not None)
+
+    def caught_in(self, trap, times=1):
+        return trap.caught(times, lambda: self.ended and (self.err or True))
 
     def children(self):
         found = []
@@ -106,7 +81,7 @@ class Command:
 
     def wait(self):
         code = self.process.wait(PATIENCE)
-        until(lambda: not any(map(is_running, self._seen)))
+        until_ended(self._seen)
         assert "Traceback" not in self.err, self.err
         return code
 
@@ -131,7 +106,7 @@ class Trial:
         self.store = Store(self.url)
         self.texts = prose(rows, f"seed{seed}-")
         self.source = {"path": self.project.jsonl("web.jsonl", self.texts)}
-        self._commands = []
+        self.trap, self._commands = None, []
 
     def __enter__(self):
         self._small = patch("tokenloom.sources.pieces.PIECE_BYTES", PIECE_BYTES)
@@ -140,7 +115,8 @@ class Trial:
 
     def __exit__(self, *_):
         self._small.stop()
-        self.release()
+        if self.trap:
+            self.trap.release()
         for command in self._commands:
             command.end()
 
@@ -154,33 +130,20 @@ class Trial:
         """The same build's report, from a store of its own."""
         return Project(self.root, self.root / uuid.uuid4().hex).build(self.source, **self._fields(**changes))
 
-    def start(self, workers=2, server=False, **changes):
+    def recipe(self, **changes):
         fields = self.project.fields(self.source, **self._fields(**changes))
-        recipe = self.project.write(f"{uuid.uuid4().hex}.yaml", json.dumps(fields))
-        arguments = ["build", recipe, "--store", self.url, "--json", "--workers", workers]
+        return self.project.write(f"{uuid.uuid4().hex}.yaml", json.dumps(fields))
+
+    def start(self, workers=2, server=False, **changes):
+        arguments = ["build", self.recipe(**changes), "--store", self.url, "--json", "--workers", workers]
         arguments += [] if server else ["--no-server"]
         self._commands.append(Command(arguments, self.root, {"TMPDIR": str(self.root)}))
         return self._commands[-1]
 
-    def set_trap(self, kind="wait"):
-        """Builds halt at a row in the corpus's second half, until `release`."""
-        text = self.random.choice(self.texts[len(self.texts) // 2 :])
-        self.project.write("trapping.py", _TRAP.format(text=text))
-        self.project.write("reached", "")
-        self.project.write("trap", kind)
-        self.source["transform"] = "trapping:text"
-
-    def trapped(self, command=None, times=1):
-        """The id of the process that is the nth to reach the trap."""
-
-        def reached():
-            assert not (command and command.ended), command.err
-            return (self.project.folder / "reached").read_text().split()[times - 1 :]
-
-        return int(until(reached)[0])
-
-    def release(self):
-        (self.project.folder / "trap").unlink(missing_ok=True)
+    def set_trap(self, spin=False):
+        """Builds halt at a row in the corpus's second half, until `trap.release`."""
+        self.trap = Trap(self.project, self.random.choice(self.texts[len(self.texts) // 2 :]), spin)
+        self.source["transform"] = self.trap.transform
 
     def artifact_ids(self):
         return all_artifact_ids(self.store)

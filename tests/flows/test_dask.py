@@ -4,16 +4,15 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
-import time
 
 import pytest
 
 from tests.corpus import prose
-from tests.project import compressed, jsonl_bytes, work
+from tests.faults.trial import Command
+from tests.project import Project, compressed, jsonl_bytes, work
 from tests.servers.dask import DaskCluster
 from tests.servers.s3 import credentials
+from tests.trap import Trap
 from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.flows import build_without_server
 from tokenloom.storage.store import Store
@@ -22,21 +21,7 @@ from tokenloom.threads import spawn
 
 pytestmark = pytest.mark.slow
 
-# While the file "gate" exists, the first worker to reach this row gives its process id and stays in its task.
-GATE = """
-import os, pathlib, time
-here = pathlib.Path({folder!r})
-
-def text(row):
-    if row["text"].startswith("doc150 ") and (here / "gate").exists() and not (here / "held").exists():
-        (here / "pid").write_text(str(os.getpid()))
-        (here / "pid").rename(here / "held")
-        while (here / "gate").exists():
-            time.sleep(0.05)
-    return row["text"]
-"""
-# A shell's background job ignores Ctrl-C, and so would its children.
-COMMAND = "import signal, tokenloom.cli as cli; signal.signal(signal.SIGINT, signal.default_int_handler); cli.main()"
+FIELDS = {"order": "shuffle", "holdout": 0.1}
 
 
 @pytest.fixture(scope="module")
@@ -53,25 +38,14 @@ def cluster(running):
 
 @pytest.fixture
 def gated(project):
-    """A recipe that stalls midway, and its fingerprint."""
-    project.write("gated.py", GATE.format(folder=str(project.folder)))
+    """A recipe that stalls midway, its fingerprint, and the trap that holds it."""
     rows = prose(300)
-    rows[150] = "doc150 waits"
     for start in range(0, 300, 60):
         project.jsonl(f"parts/{start:03}.jsonl", rows[start : start + 60])
-    recipe = project.recipe({"path": "parts", "transform": "gated:text"}, order="shuffle", holdout=0.1)
-    fingerprint = build_without_server(recipe, project.folder / "local", workers=1)["fingerprint"]
-    project.write("gate", "")
-    yield recipe, fingerprint
-    (project.folder / "gate").unlink(missing_ok=True)
-
-
-def held_worker(project, has_ended):
-    deadline = time.monotonic() + 60
-    while not (project.folder / "held").exists():
-        assert not has_ended() and time.monotonic() < deadline, "no worker reached the gate"
-        time.sleep(0.05)
-    return int((project.folder / "held").read_text())
+    fingerprint = Project(project.folder.parent, project.folder / "local").build("parts", **FIELDS)["fingerprint"]
+    trap = Trap(project, rows[150])
+    yield project.recipe({"path": "parts", "transform": trap.transform}, **FIELDS), fingerprint, trap
+    trap.release()
 
 
 def test_local_compressed_and_s3_sources_give_the_local_fingerprint(project, s3, cluster, small_pieces):
@@ -124,9 +98,10 @@ def test_tokens_pass_through_neither_the_flow_nor_the_scheduler(project, s3, clu
 
 
 def test_a_worker_killed_midway_changes_nothing(project, s3, cluster, gated):
-    recipe, fingerprint = gated
+    recipe, fingerprint, trap = gated
     build = spawn(lambda: build_without_server(recipe, s3.url, dask=cluster.address))
-    cluster.kill_worker(held_worker(project, build.done))
+    cluster.kill_worker(trap.caught(has_ended=build.done))
+    trap.release()
     assert build.result(90)["fingerprint"] == fingerprint
     assert len(cluster.client.nthreads()) == 1
     assert project.cli("verify", "corpus", "--store", s3.url).code == 0
@@ -134,18 +109,16 @@ def test_a_worker_killed_midway_changes_nothing(project, s3, cluster, gated):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stop_does_not_wait_for_the_workers(project, s3, cluster, gated, number):
-    recipe, fingerprint = gated
-    command = ["build", recipe, "--store", s3.url, "--dask", cluster.address, "--no-server"]
-    with subprocess.Popen([sys.executable, "-c", COMMAND, *command], stderr=subprocess.PIPE, text=True) as build:
-        try:
-            held_worker(project, lambda: build.poll() is not None)
-            build.send_signal(number)
-            _, said = build.communicate(timeout=30)  # the held task never ends by itself
-        finally:
-            build.kill()
-    assert build.returncode == 128 + number
-    assert "run the same command again" in said and "Traceback" not in said
-    (project.folder / "gate").unlink()
+    recipe, fingerprint, trap = gated
+    arguments = ["build", recipe, "--store", s3.url, "--dask", cluster.address, "--no-server"]
+    build = Command(arguments, project.folder, {})
+    try:
+        build.caught_in(trap)
+        build.stop(number)  # the held task never ends by itself
+    finally:
+        build.end()
+    assert build.wait() == 128 + number and "run the same command again" in build.err
+    trap.release()
     resumed = build_without_server(recipe, s3.url, dask=cluster.address)
     assert resumed["fingerprint"] == fingerprint
 
@@ -179,7 +152,7 @@ def test_a_store_that_workers_do_not_share_is_refused(project, cluster):
 
 
 def test_no_workers_wrong_credentials_and_a_lost_scheduler_are_named(project, s3, gated, tmp_path, monkeypatch):
-    recipe, _ = gated
+    recipe, _, trap = gated
     monkeypatch.setattr("tokenloom.tasks.cluster._WORKER_SECONDS", 1)
     monkeypatch.setattr("tokenloom.tasks.cluster._CONNECT_SECONDS", 3)
     with DaskCluster(tmp_path, credentials("stranger")) as other:
@@ -189,7 +162,7 @@ def test_no_workers_wrong_credentials_and_a_lost_scheduler_are_named(project, s3
         with pytest.raises(TokenloomError, match=r"does not see the store s3://.*check your credentials"):
             build_without_server(recipe, s3.url, dask=other.address)
         build = spawn(lambda: build_without_server(recipe, project.store, dask=other.address))
-        held_worker(project, build.done)
+        trap.caught(has_ended=build.done)
         other.scheduler.kill()
         with pytest.raises(TokenloomError, match=r"(?s)Dask cluster at .* lost a task.*Finished pieces are kept"):
             build.result(60)

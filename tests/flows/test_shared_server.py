@@ -7,6 +7,7 @@ import pytest
 from tests.corpus import prose
 from tests.project import Project, work
 from tests.servers.prefect import PrefectServer
+from tests.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def finished_tasks(server):
         done = all(task["state_type"] == "COMPLETED" for task in tasks)
         return tasks if done and any(task["name"].startswith("publish") for task in tasks) else None
 
-    return server.wait_for(recorded)
+    return until(recorded)
 
 
 def states(tasks, step):

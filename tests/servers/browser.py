@@ -1,20 +1,18 @@
 """The system's Chromium, driven by Playwright. Its pages reach files and loopback, and nothing else."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
+from tests.servers.programs import required
 
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 
 
 @contextmanager
 def browser_page(width=1100, height=800, **options):
-    """A blank page; `options` go to Playwright's `new_page`. Without Chromium the test is skipped, or fails in CI."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("Chromium is not installed: put chromium on PATH")
+    """A blank page; `options` go to Playwright's `new_page`."""
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    chromium = required(found, "Chromium is not installed: put chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

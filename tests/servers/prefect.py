@@ -5,11 +5,12 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
+
+from tests.waiting import until
 
 
 class PrefectServer:
@@ -36,7 +37,7 @@ class PrefectServer:
                 start_new_session=True,
             )
         try:
-            self.wait_for(self._is_up, seconds=180)
+            until(self._is_up)
         except BaseException:
             self.__exit__()
             raise
@@ -53,14 +54,6 @@ class PrefectServer:
         with suppress(httpx.TransportError):
             return self._client.get("/health").is_success
         return False
-
-    def wait_for(self, condition, seconds=60):
-        """The first true value of `condition()`. The server records runs a moment after they happen."""
-        deadline = time.monotonic() + seconds
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "the Prefect server never showed what was awaited"
-            time.sleep(0.2)
-        return value
 
     def find(self, kind, **filters):
         """The server's flow_runs, task_runs, artifacts or logs."""

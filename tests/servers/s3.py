@@ -5,10 +5,11 @@ import os
 import shutil
 import socket
 import subprocess
-import time
 import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from tests.waiting import until
 
 _ACTIONS = {"writer": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
@@ -98,13 +99,13 @@ class S3Server:
     def _came_up(self):
         from botocore.exceptions import BotoCoreError, ClientError
 
-        deadline = time.monotonic() + 90
-        while self._process.poll() is None and time.monotonic() < deadline:
+        def takes_a_file():
             with suppress(BotoCoreError, ClientError):
-                self.client.put_object(Bucket=self.new_bucket(), Key="ready", Body=b"ready")
-                return True
-            time.sleep(0.2)
-        return False
+                return self.client.put_object(Bucket=self.new_bucket(), Key="ready", Body=b"ready")
+            return False
+
+        until(lambda: self._process.poll() is not None or takes_a_file())
+        return self._process.poll() is None
 
 
 class Bucket:

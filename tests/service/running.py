@@ -5,62 +5,23 @@ import re
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
 
 import httpx
 import psutil
 
 from tests.corpus import prose
+from tests.trap import Trap
+from tests.waiting import until
 
 ENDED = {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
-_GATE = """
-import os, pathlib, time
-
-def text(row):
-    folder = pathlib.Path(row["gate"])
-    while row["held"] and not (folder / "open").exists():
-        (folder / "waiting").write_text(str(os.getpid()))
-        time.sleep(0.1)
-    return row["text"]
-"""
 
 
-def eventually(condition, seconds=150):
-    """The first true value of `condition()`. The limit only ends a test that would hang."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "what was awaited never happened"
-        time.sleep(0.25)
-    return value
-
-
-def living(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
-
-
-class Gate:
-    """A recipe of two files, whose build waits in the second until the gate is opened."""
-
-    def __init__(self, project):
-        self._folder = project.folder
-        project.write("gate.py", _GATE)
-        for label, held in [("a", False), ("b", True)]:
-            rows = [{"text": text, "gate": str(self._folder), "held": held} for text in prose(20, label)]
-            project.jsonl(f"gated/{label}.jsonl", rows)
-        self.recipe = project.recipe({"path": "gated", "transform": "gate:text"}, name="gated")
-
-    def await_build(self):
-        (self._folder / "waiting").unlink(missing_ok=True)
-        eventually((self._folder / "waiting").exists)
-
-    def open(self):
-        (self._folder / "open").touch()
+def trapped_recipe(project):
+    """A recipe of two files, and the trap that holds its build in the second."""
+    for label in "ab":
+        project.jsonl(f"gated/{label}.jsonl", prose(20, label))
+    trap = Trap(project, prose(20, "b")[0])
+    return project.recipe({"path": "gated", "transform": trap.transform}, name="gated"), trap
 
 
 class Service:
@@ -86,7 +47,7 @@ class Service:
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
             )
         try:
-            self.ui = eventually(self._address, 300)[0]
+            self.ui = until(self._address)[0]
         except BaseException:
             self.__exit__()
             raise
@@ -126,7 +87,7 @@ class Service:
         return self.get(f"/flow_runs/{run['id']}")
 
     def finished(self, run):
-        eventually(lambda: self.now(run)["state_type"] in ENDED)
+        until(lambda: self.now(run)["state_type"] in ENDED)
         return self.now(run)
 
     def run(self, deployment, **parameters):
@@ -150,7 +111,7 @@ class Service:
             done = all(task["state_type"] in ENDED for task in tasks.values())
             return done and any(name.startswith("publish") for name in tasks) and tasks
 
-        return eventually(recorded)
+        return until(recorded)
 
 
 def ending(run):

@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from tests.servers.browser import browser_page
-from tests.service.running import Gate, ending, eventually, living
+from tests.service.running import ending, trapped_recipe
+from tests.waiting import until_ended
 
 pytestmark = pytest.mark.slow
 
@@ -50,11 +51,10 @@ def test_a_mistake_in_the_form_is_on_the_first_line(service):
 
 
 def test_cancel_stops_a_build_and_says_how_to_go_on(service, page, project):
-    gate = Gate(project)
-    own = {"recipe": gate.recipe, "store": str(project.store), "workers": 2}
+    recipe, trap = trapped_recipe(project)
+    own = {"recipe": recipe, "store": str(project.store), "workers": 2}
     run = service.start("nightly-build", **own)
-    gate.await_build()
-    flow = psutil.Process(int((project.folder / "waiting").read_text())).parent()
+    flow = psutil.Process(trap.caught()).parent()
     processes = [flow, *flow.children()]
 
     page.goto(f"{service.ui}runs/flow-run/{run['id']}")
@@ -66,9 +66,9 @@ def test_cancel_stops_a_build_and_says_how_to_go_on(service, page, project):
     page.goto("about:blank")
 
     assert service.finished(run)["state_type"] == "CANCELLED"
-    eventually(lambda: not living(processes), 30)
+    until_ended(processes)
     logs = service.logs(run)
     assert "Stopped. Finished pieces are kept: run it again to go on." in logs
     assert not any("Traceback" in line for line in logs) and project.refs() == []
-    gate.open()
+    trap.release()
     assert ending(service.run("nightly-build", **own)) == ("COMPLETED", "published gated@v1")

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.corpus import prose
-from tests.service.running import ending, eventually
+from tests.service.running import ending
+from tests.waiting import until
 from tokenloom import Recipe
 
 pytestmark = pytest.mark.slow
@@ -48,7 +49,7 @@ def test_the_deployments_have_schedules_and_limits(service):
     crons = {name: [entry["schedule"]["cron"] for entry in found[name]["schedules"]] for name in found}
     assert crons.items() >= {
         "nightly-build": ["0 2 * * *"], "nightly-increment": ["0 3 * * *"], "built-in-recipe": [], "recipe-form": [],
-        "weekly-verify": ["0 4 * * 0"], "weekly-gc": ["0 6 * * 0"],
+        "weekly-verify": ["0 4 * * 0"], "weekly-gc": ["0 6 * * 0"], "evaluate": [],
     }.items()  # fmt: skip
     for name, entry in found.items():
         assert entry["global_concurrency_limit"]["limit"] >= 1 and entry["description"], name
@@ -105,7 +106,7 @@ def test_the_card_and_the_lineage_keep_their_history_beside_a_progress_bar(servi
 
 
 def test_publishing_triggers_an_automation(service, nights):
-    runs = eventually(lambda: len(found := service.runs_of("weekly-verify")) >= 2 and found)
+    runs = until(lambda: len(found := service.runs_of("weekly-verify")) >= 2 and found)
     assert sorted(run["parameters"]["refs"] for run in runs) == [["corpus@v1"], ["corpus@v2"]]
     assert [ending(service.finished(run)) for run in runs] == [("COMPLETED", "1 version(s) are sound")] * 2
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.corpus import prose
 from tests.project import Project
-from tests.service.running import Gate, ending, eventually
+from tests.service.running import ending, trapped_recipe
+from tests.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +20,7 @@ def test_a_built_in_recipe_is_built_by_name_and_a_failure_says_what_to_fix(servi
     state, message = ending(service.finished(failing))
     assert state == "FAILED" and message.startswith('source "web"')
     assert "a.jsonl line 2" in message.splitlines()[0] and "on_bad_row: skip" in message.splitlines()[0]
-    logs = eventually(lambda: message in (lines := service.logs(failing)) and lines)
+    logs = until(lambda: message in (lines := service.logs(failing)) and lines)
     assert not any("Traceback" in line for line in logs)
 
 
@@ -43,13 +44,13 @@ def test_verify_names_the_damaged_version_and_gc_frees_space(service, project, t
 
 
 def test_a_nightly_build_is_skipped_while_the_last_one_runs(service, project):
-    gate = Gate(project)
-    own = {"recipe": gate.recipe, "store": str(project.store), "workers": 1}
+    recipe, trap = trapped_recipe(project)
+    own = {"recipe": recipe, "store": str(project.store), "workers": 1}
     first = service.start("nightly-build", **own)
-    gate.await_build()
+    trap.caught()
     state, message = ending(service.run("nightly-build", **own))
     assert state == "CANCELLED" and "concurrency" in message
-    gate.open()
+    trap.release()
     assert ending(service.finished(first)) == ("COMPLETED", "published gated@v1")
 
 

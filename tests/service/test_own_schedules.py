@@ -7,8 +7,9 @@ import yaml
 
 from tests.corpus import prose
 from tests.project import Project
-from tests.service.running import Service, ending, eventually
+from tests.service.running import Service, ending
 from tests.test_install import CHECKOUT, run, wheel
+from tests.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +27,7 @@ def service(tmp_path_factory):
 
 def test_an_installed_copy_serves_its_own_deployments(service):
     site = service.project.folder.parent / "site"
-    script = "from tokenloom.flows.service import packaged_deployments; print(packaged_deployments())"
+    script = "from tokenloom.flows.deployments import packaged_deployments; print(packaged_deployments())"
     assert service.project.python("-c", script, PYTHONPATH=site).out.strip() == str(site / "tokenloom/deployments.yaml")
     assert {"scheduled-mine", "recipe-form", "weekly-gc"} <= set(service.deployments())
 
@@ -35,7 +36,7 @@ def test_a_schedule_fires(service):
     def due():
         return sorted(service.runs_of("scheduled-mine"), key=lambda run: run["expected_start_time"])
 
-    first = service.finished(eventually(due)[0])
+    first = service.finished(until(due)[0])
     service.post(f"/deployments/{first['deployment_id']}/pause_deployment")
     assert first["auto_scheduled"] and ending(first) == ("COMPLETED", "published mine@v1")
     assert service.project.refs() == ["mine@v1"]

@@ -14,19 +14,13 @@ import tokenloom
 from tests.corpus import prose
 from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, hub_file, places, split_source, texts
-from tests.servers.hub import TOKEN, blob_id, card, serving
+from tests.servers.hub import TOKEN, blob_id, card
 from tokenloom.errors import SourceError
 from tokenloom.redaction import redact
 from tokenloom.storage.dataset import contents_of
 
 PATH = "hf://datasets/org/web"
 LARGE = ["a.parquet", "a.json.gz"]
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with serving(tmp_path / "hub") as server:
-        yield server
 
 
 @pytest.fixture
