@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 
 from tokenloom.storage.shards import Numbers, Shards
 
-_LONG_PARTS = 256  # tokens, on average, from which copying part by part is the faster way to count positions
-
 
 class Boundaries(NamedTuple):
     """Of one flattened batch."""
@@ -35,15 +33,13 @@ class BoundaryPlan:
         self._edges, self._edges_at = edges, edges.searchsorted(bounds).tolist()
         self._lengths = np.diff(edges)
         self._longest = np.maximum.reduceat(self._lengths, self._edges_at[:-1]).tolist()
-        self._ramp = np.arange(self._size)
+        # Positions are counted in the narrowest type that holds them, where differences wrap round to the right value.
+        narrow = np.min_scalar_type(seq_len)
+        self._ramp, self._firsts = np.arange(self._size).astype(narrow), (edges % self._size).astype(narrow)
 
     def of_batch(self, step: int) -> Boundaries:
         low, high = self._edges_at[step : step + 2]
-        edges, lengths = self._edges[low : high + 1] - step * self._size, self._lengths[low:high]
-        if len(lengths) * _LONG_PARTS <= self._size:
-            positions = np.concatenate([self._ramp[:length] for length in lengths.tolist()])
-        else:
-            positions = np.repeat(edges[:-1], lengths)
-            np.subtract(self._ramp, positions, out=positions)
+        positions = (self._ramp - self._firsts[low:high].repeat(self._lengths[low:high])).astype(np.int64)
+        edges = self._edges[low : high + 1] - step * self._size
         crossing = self._crossing[self._crossing_at[step] : self._crossing_at[step + 1]]
         return Boundaries(crossing, positions, edges.astype(np.int32), self._longest[step])

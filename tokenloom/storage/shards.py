@@ -35,7 +35,7 @@ class Shards:
         self.dtype = np.dtype(dtype).newbyteorder("<")
         self.starts = np.cumsum([0, *(shard.tokens for shard in shards)], dtype=np.int64)
         self.is_fetched = node.through_cache
-        self._maps: dict[int, mmap.mmap] = {}
+        self._maps: dict[int, memoryview] = {}
         self._document_starts: dict[int, Numbers] = {}
         self._fetcher: threading.Thread | None = None
         self._due = -1
@@ -71,7 +71,7 @@ class Shards:
             (maps.get(number) or self._map(number))[at : at + size]
             if number >= 0
             else self.read(at, at + length).tobytes()
-            for number, at in places.tolist()
+            for number, at in zip(*places.T.tolist(), strict=True)
         ]
         parts.append(bytes(size * (rows - len(parts))))
         return np.frombuffer(b"".join(parts), self.dtype).reshape(rows, length)
@@ -93,7 +93,7 @@ class Shards:
         windows, numbers = _ranges(
             self.starts.searchsorted(starts, "right") - 1, self.starts.searchsorted(starts + length)
         )
-        order = np.lexsort((starts[windows], numbers))  # sorted probes stay in the processor's cache
+        order = np.argsort(np.maximum(starts[windows], self.starts[numbers]))  # by shard, and in order within each
         shards, firsts = np.unique(numbers[order], return_index=True)
         found = [np.empty((2, 0), np.int64)]
         for number, group in zip(shards.tolist(), np.split(windows[order], firsts)[1:], strict=True):
@@ -142,11 +142,11 @@ class Shards:
             _keep(self._document_starts, number, starts, max(2, _INDEX_BYTES // starts.nbytes))
         return starts[1:] if self.all[number].skip else starts
 
-    def _map(self, number: int) -> mmap.mmap:
+    def _map(self, number: int) -> memoryview:
         if not (mapped := self._maps.get(number)):
             descriptor = self.node.open(self.all[number].ids)
             try:
-                mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+                mapped = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
             finally:
                 os.close(descriptor)
             _keep(self._maps, number, mapped, self._most_open)
