@@ -33,6 +33,11 @@ def test_counts_are_read_as_people_write_them(project, written, count):
     assert read_recipe(project.write("r.yaml", f"{PLAIN}    tokens: {written}\n")).sources[0].tokens == count
 
 
+@pytest.mark.parametrize("written", [r"\t", r"'\t'", r'"\t"'])
+def test_a_tab_is_read_as_people_write_it(project, written):
+    assert read_recipe(project.write("r.yaml", f"{PLAIN}    delimiter: {written}\n")).sources[0].delimiter == "\t"
+
+
 @pytest.mark.parametrize(
     ("addition", "words"),
     [
@@ -50,6 +55,9 @@ def test_counts_are_read_as_people_write_them(project, written, count):
         ("    format: xml", ["format", "jsonl", "webdataset"]),
         ("    max_bad_share: 5%", ["max_bad_share needs on_bad_row: skip"]),
         ("    transform_version: 2", ["transform_version needs a transform"]),
+        ("    text_field: no", ["text_field", "in quotes"]),
+        ("    template: {title}", ["template", "in quotes"]),
+        ("seed:\xa01\norder: concat", ["line 6 has a no-break space"]),
         ("seed: -1", ["seed"]),
         ("shard_tokens: 0", ["shard_tokens"]),
         ("holdout: {fraction: 0.0005}", ["0.001"]),
@@ -71,6 +79,11 @@ def test_a_mistake_is_named_with_its_place(project, addition, words):
 def test_a_file_that_is_no_mapping_is_refused(project, content):
     with pytest.raises(RecipeError, match="name, tokenizer and sources"):
         read_recipe(project.write("r.yaml", content))
+
+
+def test_broken_json_is_named_with_its_line(project):
+    with pytest.raises(RecipeError, match=r"r\.json line 2 is not JSON.*comments"):
+        read_recipe(project.write("r.json", '{\n// mine\n"name": "a"}'))
 
 
 def test_an_unknown_built_in_name_suggests_the_nearest():

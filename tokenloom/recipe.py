@@ -32,7 +32,7 @@ def _listed(value: Any) -> Any:
 
 def _name(value: str) -> str:
     if not NAME.fullmatch(value):
-        raise ValueError(f"{value!r} should be up to 100 letters, digits, '.', '_' and '-', and start with no sign")
+        raise ValueError(f"{value!r} should be up to 100 of A-Z, a-z, 0-9, '.', '_' and '-', a letter or digit first")
     return value
 
 
@@ -185,6 +185,11 @@ class Source(_Model):
         except LookupError:
             raise ValueError(f"{value!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
         return codecs.lookup(value).name.removesuffix("-sig")
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _typed_tab(cls, value: Any) -> Any:
+        return "\t" if value == r"\t" else value  # YAML unescapes it only between double quotes
 
     @field_validator("document_start")
     @classmethod

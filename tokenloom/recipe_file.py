@@ -17,6 +17,10 @@ from tokenloom.redaction import redact
 Model = TypeVar("Model", bound=BaseModel)
 
 _BUILT_IN = Path(__file__).parent / "recipes"
+_PLAINER = {
+    "Field required": "is missing",
+    "Input should be a valid string": "should be text, not empty (in YAML, put no, on or {braces} in quotes)",
+}
 
 
 def built_in_recipes() -> dict[str, Path]:
@@ -105,7 +109,7 @@ def _place(fields: dict[str, Any], location: tuple[int | str, ...]) -> str:
 
 
 def _wording(message: str) -> str:
-    return message.removeprefix("Value error, ").removeprefix("Input ").replace("Field required", "is missing")
+    return _PLAINER.get(message) or message.removeprefix("Value error, ").removeprefix("Input ")
 
 
 def checked_source(fields: dict[str, Any]) -> Source:

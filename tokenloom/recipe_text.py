@@ -39,8 +39,11 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
             fields = parse_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "\\t" in str(error.problem) else ""
-        raise RecipeError(f"{label}{line} is not valid YAML: {error.problem}{hint}") from None
+        raise RecipeError(f"{label}{line} is not valid YAML: {error.problem}{_hint(error, text)}") from None
+    except json.JSONDecodeError as error:
+        raise RecipeError(
+            f"{label} line {error.lineno} is not JSON: {error.msg} (JSON has no comments or trailing commas; YAML does)"
+        ) from None
     except RecursionError:
         raise RecipeError(f"{label} is nested deeper than the limit of {limits.RECIPE_NESTING}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
@@ -49,6 +52,15 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
         raise RecipeError(f"{label} should be a mapping with name, tokenizer and sources")
     fields.pop("$schema", None)
     return fields
+
+
+def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
+    """The causes that an editor does not show."""
+    if "\\t" in str(error.problem):
+        return " (indent with spaces, not tabs)"
+    if (at := text.find("\xa0")) >= 0:
+        return f" (line {len(text[: at + 1].splitlines())} has a no-break space: type a plain one)"
+    return ""
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -41,6 +41,12 @@ def test_each_way_of_saving_reads_the_same(project, name):
     assert texts(train) == TEXTS * len(SAVED)
 
 
+@pytest.mark.parametrize("name", CLEAN)
+def test_each_way_of_saving_reads_the_same_in_an_archive(project, name):
+    path = project.write("a.zip", zip_bytes({f"{form} {name}": save(CLEAN[name]) for form, save in SAVED.items()}))
+    assert texts(project.dataset({"path": path} | OPTIONS.get(name, {})).train) == TEXTS * len(SAVED)
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 @pytest.mark.parametrize("name", CLEAN)
 def test_an_unmarked_encoding_is_asked_for(project, name, encoding):

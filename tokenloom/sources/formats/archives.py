@@ -30,7 +30,7 @@ from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
 
 _BY_NAME = ("auto", "webdataset", *ARCHIVES)  # any other format is that of every member
-_MANY_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{[^\n]*\}\s*\n\s*\{)")
+_MANY_OBJECTS = re.compile(r"\s*(\[|\{[^\n]*\}\s*\n\s*\{)")
 
 
 class _Member(NamedTuple):
@@ -170,7 +170,9 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     if kind == "text":
         return reading.split_on != "file" or bool(reading.document_start)
     if kind == "json":
-        return member.size > 1 << 20 or bool(_MANY_OBJECTS.match(member.stream.peek(1 << 16)))
+        head = member.stream.peek(1 << 16)
+        text = head.decode(encoding_of(head, reading.encoding), "replace")
+        return member.size > 1 << 20 or bool(_MANY_OBJECTS.match(text))
     return kind is not None and (kind not in ("bin", "npy", "pt") or reading.split_at_id is not None)
 
 
