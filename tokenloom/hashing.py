@@ -8,13 +8,21 @@ import orjson
 
 BUCKETS = 1000
 
+_EMPTY = blake2b(digest_size=8)
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 def document_hash(content: str | bytes) -> int:
     """The 64-bit BLAKE2b of a text's UTF-8, untrimmed and without lone surrogates, or of a row of ids' bytes."""
     data = content.encode("utf-8", "ignore") if isinstance(content, str) else content
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), "little")
+    return int.from_bytes(hash_bytes(data), "little")
+
+
+def hash_bytes(data: bytes) -> bytes:
+    """A document's hash as it is stored, from its bytes."""
+    state = _EMPTY.copy()  # quicker than a new one, which counts with short documents
+    state.update(data)
+    return state.digest()
 
 
 def first_validation_bucket(fraction: float) -> int:

@@ -1,16 +1,16 @@
 """A piece's rows in order: each a document with its hash, or the reason why it is none."""
 
 import itertools
+from codecs import readbuffer_encode
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom import limits
-from tokenloom.hashing import without_surrogates
+from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources import formats
 from tokenloom.sources.fields import Content, extractor, field_names
 from tokenloom.sources.pieces import Piece, reading_errors
@@ -52,7 +52,7 @@ class Documents:
     def add(self, origin: int, row: int, content: Content, *, keep_surrogates: bool = False) -> None:
         if type(content) is str and content and not content.isspace():
             try:
-                data = content.encode()
+                data = readbuffer_encode(content)[0]  # unlike encode, it leaves the UTF-8 for the tokenizer to reuse
             except UnicodeEncodeError:
                 data = content.encode("utf-8", "ignore")
                 content = content if keep_surrogates else without_surrogates(content)
@@ -65,7 +65,7 @@ class Documents:
         self.origins.append(origin)
         self.rows.append(row)
         self.fates.append(0)
-        self.hashes += blake2b(data, digest_size=8).digest()
+        self.hashes += hash_bytes(data)
         self.contents.append(content)
         self.sizes.append(len(data))
         self.size += len(data) + 64

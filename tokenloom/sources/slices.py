@@ -52,8 +52,11 @@ class Slice:
     reach: int = 0  # about how far into the file it ends
 
 
+content_digester = xxhash.xxh3_128
+
+
 def content_digest(data: bytes | memoryview) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
+    return content_digester(data).hexdigest()
 
 
 @dataclass

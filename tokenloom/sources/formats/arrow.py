@@ -29,6 +29,13 @@ class _UntilMarker:
         return bytes(data)
 
 
+class _Parts(list[bytes]):
+    """A sink that keeps what pyarrow hands it, so that the batches are copied once."""
+
+    closed = False
+    write = list.append
+
+
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     try:
         if indexed := entry.raw_stream.peek(6).startswith(b"ARROW1"):
@@ -78,11 +85,11 @@ def slice_batches(batches: Iterable[pa.RecordBatch], cutting: Cutting, first_row
 
 
 def _slice(batches: list[pa.RecordBatch], size: int, first_row: int, cutting: Cutting) -> Slice:
-    sink = pa.BufferOutputStream()
+    sink = _Parts()
     with pa.ipc.new_stream(sink, batches[0].schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
-    data = sink.getvalue().to_pybytes()
+    data = b"".join(sink)
     piece = Slice("arrow", content_digest(data), size, first_row, data=data)
     return cutting.skipping(piece, sum(batch.num_rows for batch in batches))
 

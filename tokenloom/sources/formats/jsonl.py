@@ -36,7 +36,7 @@ def cut_stream(entry: Entry, stream: io.BufferedReader, cutting: Cutting) -> Ite
 
 def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
     for number, line in enumerate(lines_of(piece, file)):
-        if line and not line.isspace():
+        if not line.isspace():
             yield number, parse_line(line)
 
 
@@ -46,7 +46,7 @@ def parse_line(line: bytes) -> Row:
     except orjson.JSONDecodeError:
         try:  # Python's parser also takes what Python writes: lone surrogates and NaN
             allow_nesting()
-            value = json.loads(line.decode("utf-8-sig", "surrogatepass"))
+            value = json.loads(line.rstrip(b"\r\n").decode("utf-8-sig", "surrogatepass"))
             check_nesting(value)
         except UnicodeDecodeError:
             return BadRow(NOT_UTF8)

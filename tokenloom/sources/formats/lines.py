@@ -8,7 +8,9 @@ import numpy as np
 from tokenloom import limits
 from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.slices import TOO_LARGE, Cutting, Entry, Slice, content_digest
+from tokenloom.sources.slices import TOO_LARGE, Cutting, Entry, Slice, content_digest, content_digester
+
+_BLOCK_BYTES = 1 << 18  # a block is digested and counted while it is still in the processor's cache
 
 
 def cut_lines(
@@ -17,24 +19,35 @@ def cut_lines(
     """`empty_rows` says whether a line with nothing on it is a row, which skip_docs counts."""
     verbatim = entry.verbatim and stream is entry.stream
     offset = line = 0
-    try:
-        for data in _whole_lines(stream, cutting, entry.file.size if verbatim else None):
-            piece = Slice(kind, content_digest(data), len(data), line, lined=True)
-            piece.at, piece.data = ([offset, offset + len(data)], None) if verbatim else (None, data)
-            offset, line = offset + len(data), line + _count_lines(data)
-            if empty_rows:
-                yield cutting.skipping(piece, line - piece.first_row)
-            elif cutting.skip or data.isspace():
-                yield cutting.skipping(
-                    piece, 0 if data.isspace() else sum(map(bool, map(bytes.strip, data.splitlines())))
-                )
-            else:
-                yield piece
-    except OverflowError:
-        raise SourceError(f"{entry.label} line {line + 1} {TOO_LARGE}") from None
+    while True:
+        left = (entry.file.size or 0) - offset
+        wanted = left if verbatim and left < cutting.target * 1.25 else cutting.target  # a short tail joins the last
+        digest, kept, first, size, rows, fault = content_digester(), [], line, 0, 0, None
+        try:
+            for block in _blocks(stream, wanted):
+                digest.update(block)
+                kept += [] if verbatim else [block]
+                size, line = size + len(block), line + (lines := _count_lines(block))
+                if rows <= cutting.skip:  # past that, only the fact that there are more counts
+                    rows += lines if empty_rows else sum(map(bool, map(bytes.strip, block.splitlines())))
+        except OverflowError:
+            raise SourceError(f"{entry.label} line {line + 1} {TOO_LARGE}") from None
+        except EOFError as error:  # the lines before the cut may be all that the budget needs
+            fault = error
+        if size:
+            piece = Slice(kind, digest.hexdigest(), size, first, lined=True)
+            piece.at, piece.data = ([offset, offset + size], None) if verbatim else (None, b"".join(kept))
+            del kept
+            yield cutting.skipping(piece, rows)
+        if fault:
+            raise fault
+        if not size:
+            return
+        offset += size
 
 
 def lines_of(piece: Slice, file: InputFile) -> Iterator[bytes]:
+    """Each line with its ending."""
     data = piece.data
     if data is None and piece.at:
         with open(file.url, "rb") as opened:
@@ -42,39 +55,31 @@ def lines_of(piece: Slice, file: InputFile) -> Iterator[bytes]:
             data = opened.read(piece.at[1] - piece.at[0])
         if content_digest(data) != piece.digest:
             raise UnavailableError(f"{file.label} changed while it was being read; run the build again")
-    start, data = 0, data or b""
-    while start < len(data):  # a part at a time, so that the text is not held twice
-        end = data.find(b"\n", start + (1 << 20)) + 1 or len(data)
-        part = data[start:end]
-        yield from part.splitlines() if b"\r" in part else part.removesuffix(b"\n").split(b"\n")
-        start = end
+    lines = io.BytesIO(data or b"")  # it shares the bytes, and finds line ends several times faster than split
+    return (part for line in lines for part in line.splitlines(True)) if b"\r" in (data or b"") else lines
 
 
-def _whole_lines(stream: io.BufferedReader, cutting: Cutting, size: int | None) -> Iterator[bytes]:
-    while True:
-        if size is not None:  # a short tail joins the last slice
-            left = size - stream.tell()
-            data, fault = stream.read(left if left < cutting.target * 1.25 else cutting.target), None
-        else:
-            data, fault = _read_before_fault(stream, cutting.target)
+def _blocks(stream: io.BufferedReader, wanted: int) -> Iterator[bytes]:
+    """Whole lines, up to the one that holds the last wanted byte."""
+    while wanted > 0:
+        data, fault = _read_before_fault(stream, min(wanted, _BLOCK_BYTES))
         try:
             data += b"" if fault else _rest_of_line(stream, data)
         except EOFError as error:
             fault = error
-        if fault:  # the lines before the cut may be all that the budget needs
+        if fault:
             data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
         if data:
             yield data
         if fault:
             raise fault
-        if not data:
-            return
+        wanted = wanted - len(data) if data else 0
 
 
 def _read_before_fault(stream: io.BufferedReader, count: int) -> tuple[bytes, EOFError | None]:
     parts: list[bytes] = []
     try:
-        while count and (part := stream.read1(min(count, 1 << 20))):
+        while count and (part := stream.read1(count)):
             parts.append(part)
             count -= len(part)
     except EOFError as error:
@@ -84,7 +89,7 @@ def _read_before_fault(stream: io.BufferedReader, count: int) -> tuple[bytes, EO
 
 def _rest_of_line(stream: io.BufferedReader, data: bytes) -> bytes:
     rest = bytearray()
-    allowed = limits.DOCUMENT_BYTES - (len(data) - data.rfind(b"\n") - 1 if b"\r" not in data[-4096:] else 0)
+    allowed = limits.DOCUMENT_BYTES - (len(data) - 1 - max(data.rfind(b"\n"), data.rfind(b"\r")))
     while not (rest or data).endswith((b"\n", b"\r")) and (ahead := stream.peek(1)):
         ends = [found + 1 for found in (ahead.find(b"\n"), ahead.find(b"\r")) if found >= 0]
         rest += stream.read(min(ends, default=len(ahead)))
@@ -96,8 +101,7 @@ def _rest_of_line(stream: io.BufferedReader, data: bytes) -> bytes:
 
 
 def _count_lines(data: bytes) -> int:
-    values = np.frombuffer(data, np.uint8)
-    count = sum(int(np.count_nonzero(values[at : at + (1 << 18)] == 10)) for at in range(0, len(data), 1 << 18))
+    count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # faster than bytes.count
     if b"\r" in data:
         count += data.count(b"\r") - data.count(b"\r\n")
     return count + (not data.endswith((b"\n", b"\r")))

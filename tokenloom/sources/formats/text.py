@@ -32,7 +32,7 @@ def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
 
 def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
     for number, line in enumerate(lines_of(piece, file)):
-        yield number, text_row(line)
+        yield number, text_row(line.rstrip(b"\r\n"))
 
 
 def text_row(data: bytes, first_line: int | None = None) -> Row:
