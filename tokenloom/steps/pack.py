@@ -76,9 +76,8 @@ def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[m
     opens = np.concatenate([[True], gaps >= unaffordable.min(initial=_GAP_BYTES + 1)])
     firsts = np.flatnonzero(opens)
     lasts = np.append(firsts[1:], len(piece)) - 1
-    ranges = [
-        (paths[piece[first]], int(starts[first]), int(ends[last])) for first, last in zip(firsts, lasts, strict=True)
-    ]
+    names = [paths[number] for number in piece[firsts].tolist()]
+    ranges = list(zip(names, starts[firsts].tolist(), ends[lasts].tolist(), strict=True))
     try:
         buffers = [memoryview(data) for data in files.read_ranges(ranges)]
     except FileNotFoundError:

@@ -125,10 +125,9 @@ class Writer:
         written = self._file.write(data)
         self.size += written
         if self.size - self._on_its_way >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the new pages on their way to the disk and keeps them, so the commit's sync has little left.
-            os.posix_fadvise(
-                self._file.fileno(), self._on_its_way, self.size - self._on_its_way, os.POSIX_FADV_DONTNEED
-            )
+            # This starts the new pages on their way to the disk, so the commit's sync has little left. It frees those
+            # that have arrived, so a shard does not push the pieces that are still to be packed out of memory.
+            os.posix_fadvise(self._file.fileno(), 0, self.size, os.POSIX_FADV_DONTNEED)
             self._on_its_way = self.size
         return written
 

@@ -3,11 +3,13 @@
 import errno
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
-from tokenloom.storage.files import Entry, Files
+from tokenloom.storage.files import Entry, Files, Range
 
 
 class LocalFiles(Files):
@@ -31,6 +33,13 @@ class LocalFiles(Files):
         with self.explained(), open(f"{self.url}/{path}", "rb") as file:
             file.seek(start)
             return file.read(-1 if end is None else end - start)
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        found: list[bytes] = []
+        for path, spans in groupby(ranges, itemgetter(0)):
+            with self.explained(), open(f"{self.url}/{path}", "rb", buffering=0) as file:
+                found += [os.pread(file.fileno(), end - start, start) for _, start, end in spans]
+        return found
 
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
         with self._written(data) as scratch:
