@@ -138,6 +138,8 @@ class Run:
             self.lease.note([job.id])
             if found := lookup(self.store, job.id):
                 return found, True
+            if job.step.heavy:
+                self.workers.start()
             self.begin_work()
             self._made.add(job.id)
             arguments = (job.step, self.store, job.params, job.payload())

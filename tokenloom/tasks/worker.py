@@ -3,15 +3,16 @@
 import fcntl
 import gc
 import os
+import socket
 import sys
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from multiprocessing.connection import Connection
 
 from tokenloom import allocation
 from tokenloom.tasks import lifeline
 from tokenloom.tasks.answers import answer
+from tokenloom.tasks.channel import Channel
 
 
 def main() -> None:
@@ -23,11 +24,11 @@ def main() -> None:
     allocation.tune()
     import_module("tokenloom.steps.tokenize")  # while the flow resolves its sources
     gc.freeze()
-    connection = Connection(int(sys.argv[1]))
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     with suppress(EOFError, ConnectionError):
         while True:
-            function, arguments = connection.recv()
-            connection.send(answer(partial(function, *arguments)))
+            function, arguments = channel.receive()
+            channel.send(answer(partial(function, *arguments)))
             del arguments  # a piece's bytes, which would stay while the next one arrives
 
 

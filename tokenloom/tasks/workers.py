@@ -5,15 +5,16 @@ leave its workers behind when the parent is killed. This one does none of that.
 """
 
 import os
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Pipe
 from typing import Any, Protocol, TypeVar
 
 from tokenloom.errors import PassingError, StoppedError
+from tokenloom.tasks.channel import Channel
 
 R = TypeVar("R")
 
@@ -23,6 +24,9 @@ _STARTED_AT_ONCE = 16
 
 class Workers(Protocol):
     count: int
+
+    def start(self) -> None:
+        """Work is coming: get ready for it in the background."""
 
     def run(self, function: Callable[..., R], *arguments: Any) -> R: ...
 
@@ -51,6 +55,9 @@ class InProcess:
         self._turn = threading.Lock()
         self._closed = False
 
+    def start(self) -> None:
+        pass
+
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
         with self._turn:
             if self._closed:
@@ -63,7 +70,8 @@ class InProcess:
 
 class _Process:
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self.channel = Channel(ours)
         with theirs:  # what a transform prints must not mix with the results on stdout
             end = theirs.fileno()
             self.process = start_python("tokenloom.tasks.worker", [str(end)], _ONE_THREAD, pass_fds=[end], stdout=2)
@@ -72,6 +80,7 @@ class _Process:
         self.process.kill()
         if self.process.stdin:
             self.process.stdin.close()
+        self.channel.close()
         return self.process.wait()
 
 
@@ -84,13 +93,19 @@ class ProcessPool:
         self._idle: list[_Process] = []
         self._closed = False
 
+    def start(self) -> None:
+        with self._lock:
+            if not self._all and not self._closed:
+                self._all = [_Process() for _ in range(min(self.count, _STARTED_AT_ONCE))]
+                self._idle = list(self._all)
+
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
         with self._turns:
             worker = self._take()
             try:
-                worker.connection.send((function, arguments))
+                worker.channel.send((function, arguments))
                 result: R
-                result, error = worker.connection.recv()
+                result, error = worker.channel.receive()
             except (EOFError, OSError):
                 with suppress(subprocess.TimeoutExpired):
                     worker.process.wait(1)
@@ -119,8 +134,7 @@ class ProcessPool:
             if self._closed:
                 raise StoppedError("the run was stopped")
             self._idle = [worker for worker in self._idle if worker.process.poll() is None]
-            if not self._idle:
-                started = [_Process() for _ in range(1 if self._all else min(self.count, _STARTED_AT_ONCE))]
-                self._all += started
-                self._idle += started
-            return self._idle.pop()
+            if self._idle:
+                return self._idle.pop()
+            self._all.append(started := _Process())
+            return started
