@@ -1,6 +1,7 @@
 """A flow as the command line runs it: the work starts at once, and Prefect is imported only if there is some."""
 
 import os
+import sys
 
 from tokenloom.flows.launch import Launched, head_start
 from tokenloom.storage.store import Record
@@ -9,6 +10,8 @@ from tokenloom.storage.store import Record
 def finish(started: Launched, flow: str, parameters: Record, *, server: bool) -> Record:
     if not server or not (os.environ.get("PREFECT_API_URL") or started.has_work()):
         return started.report()
+    if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
+        _start_server()
     import httpx
 
     from tokenloom import flows
@@ -28,3 +31,14 @@ def finish(started: Launched, flow: str, parameters: Record, *, server: bool) ->
         raise TokenloomError(
             redact(f"cannot record the run in Prefect ({error}): check PREFECT_API_URL, or use --no-server")
         ) from error
+
+
+def _start_server() -> None:
+    """The server's process imports Prefect while this one does. Only then does a profile's API URL show."""
+    from tokenloom.flows.embedded import embedded_server
+
+    early = embedded_server({})
+    from prefect.settings import get_current_settings
+
+    if get_current_settings().api.url:
+        early.stop()

@@ -8,13 +8,14 @@ import atexit
 import socket
 import subprocess
 import tempfile
+import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from pathlib import Path
 
 import httpx
 from filelock import FileLock
-from prefect.settings import get_current_settings
 
 from tokenloom.errors import TokenloomError
 from tokenloom.tasks.workers import start_python
@@ -31,6 +32,8 @@ _EMBEDDED = {  # it only records, and these would take seconds from the workers
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
 }
 _START_SECONDS = 600
+_started: list["Server"] = []
+_starting = threading.Lock()
 
 
 class PatientTransport(httpx.HTTPTransport):
@@ -46,36 +49,43 @@ class PatientTransport(httpx.HTTPTransport):
 
 
 class Server:
-    """`full` adds the UI, schedules and automations."""
+    """Its process starts at once, but leaves the database alone until `wait`. `full` adds the UI and the schedules."""
 
-    def __init__(self, port: int = 0, *, full: bool = False) -> None:
-        settings = get_current_settings()
-        settings.home.mkdir(parents=True, exist_ok=True)
+    def __init__(self, settings: Mapping[str, str], port: int = 0, *, full: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # One at a time, since a starting server may migrate the database.
-        with FileLock(settings.home / "tokenloom-server.lock"):
-            try:
-                listener = socket.create_server(("127.0.0.1", port))
-            except OSError as error:
-                raise TokenloomError(f"cannot listen on port {port} ({error.strerror}): choose another") from None
-            with listener:
-                self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-                env = settings.to_environment_variables(exclude_unset=True) | SERVER_SETTINGS
-                env |= {"PREFECT_API_URL": self.url, "PREFECT_SERVER_UI_API_URL": "/api"} if full else _EMBEDDED
-                arguments = [str(listener.fileno()), "full" if full else "embedded"]
-                streams = {"pass_fds": [listener.fileno()], "stdout": self._log, "stderr": self._log}
-                self._process = start_python("tokenloom.flows.embedded_main", arguments, env, **streams)
-            atexit.register(self.stop)
-            transport = PatientTransport(verify=False)
-            self.client = httpx.Client(base_url=self.url, trust_env=False, transport=transport, timeout=60)
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise TokenloomError(f"cannot listen on port {port} ({error.strerror}): choose another") from None
+        with listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+            env = {**settings, **SERVER_SETTINGS}
+            env |= {"PREFECT_API_URL": self.url, "PREFECT_SERVER_UI_API_URL": "/api"} if full else _EMBEDDED
+            arguments = [str(listener.fileno()), "full" if full else "embedded"]
+            streams = {"pass_fds": [listener.fileno()], "stdout": self._log, "stderr": self._log}
+            self._process = start_python("tokenloom.flows.embedded_main", arguments, env, **streams)
+        atexit.register(self.stop)
+        transport = PatientTransport(verify=False)
+        self.client = httpx.Client(base_url=self.url, trust_env=False, transport=transport, timeout=60)
+
+    def wait(self, home: Path) -> None:
+        """Until it answers. `home` is Prefect's."""
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(
+            home / "tokenloom-server.lock"
+        ):  # one at a time, since a starting server may migrate the database
             try:  # the socket is listening already, so the request waits for the server, and fails if that exits
                 self.client.get("/health", timeout=_START_SECONDS).raise_for_status()
             except httpx.HTTPError:
                 self.stop()
-            self.check()
+        self.check()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
 
     def check(self) -> None:
-        if self._process.poll() is not None:
+        if not self.running:
             self._log.seek(0)
             last = (self._log.read().decode(errors="replace").strip().splitlines() or ["no answer"])[-1]
             raise TokenloomError(f"the Prefect server has ended ({last}); a build can do without it: --no-server")
@@ -104,6 +114,9 @@ class Server:
             self._process.wait()
 
 
-@cache
-def embedded_server() -> Server:
-    return Server()
+def embedded_server(settings: Mapping[str, str]) -> Server:
+    """This process's, started with these of Prefect's settings unless it runs already."""
+    with _starting:
+        if not _started or not _started[-1].running:
+            _started.append(Server(settings))
+        return _started[-1]

@@ -1,6 +1,7 @@
 """The embedded server's process. It serves the listening socket that it is handed."""
 
 import gc
+import select
 import socket
 import sys
 
@@ -17,7 +18,9 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
-    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([socket.socket(fileno=int(sys.argv[1]))])
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    select.select([listener], [], [])  # the first request says that this server is wanted, and may open the database
+    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
 
 
 if __name__ == "__main__":

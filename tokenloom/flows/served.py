@@ -92,7 +92,9 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
 
 @contextmanager
 def _on_embedded_server() -> Iterator[None]:
-    server = embedded_server()
+    settings = get_current_settings()
+    server = embedded_server(settings.to_environment_variables(exclude_unset=True))
+    server.wait(settings.home)
     expected: dict[str, int] = {}
     token = _expected.set(expected)
     patience = 30.0
