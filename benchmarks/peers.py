@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.build import Bench, gpt2_file, total
+from benchmarks.bench import Bench, gpt2_file, total
 from benchmarks.measure import Measurement, measure
 from benchmarks.peers_pipelines import PEERS
 from benchmarks.quiet import QUIET
@@ -22,7 +22,7 @@ def run_peer(name: str, python: str, bench: Bench, tokenizer: str) -> tuple[Meas
     # The peers' environment is installed without bytecode, which their first import must be free to write.
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     environment |= QUIET | {"HF_HUB_OFFLINE": "1", "TMPDIR": str(out), "HF_HOME": str(out / "hub")}
-    bench.warm()
+    bench.reset()
     os.sync()
     arguments = [name, bench.corpus, tokenizer, out, "--workers", bench.workers]
     result = measure([python, "-m", "benchmarks.peers_pipelines", *arguments], environment)
@@ -58,14 +58,15 @@ def main() -> None:
     tokenizer, differing = gpt2_file(), []
     with tempfile.TemporaryDirectory(prefix="tokenloom-") as work:
         bench = Bench("tokenloom", arguments.corpus.resolve(), Path(work), arguments.workers)
-        expected = total(bench.cold, "tokens")
+        build = sorted((bench.cold() for _ in range(3)), key=lambda run: run.seconds)[1]
+        expected = total(build, "tokens")
         print(f"Workers and cores: {arguments.workers}.\n")
         print("| Pipeline | Time | / Tokenloom | PSS | Tokens | Settings |\n|---|---:|---:|---:|---:|---|")
         ours = ", ".join(f"{name} {version(name)}" for name in ("tokenloom", "tokenizers"))
-        print_row(ours, bench.cold, bench.cold, expected, "build --no-server, the recipe's defaults")
+        print_row(ours, build, build, expected, "build --no-server, the recipe's defaults; the median of three")
         for name in names:
             result, tokens, versions = run_peer(name, arguments.peers_python, bench, tokenizer)
-            print_row(versions, result, bench.cold, tokens, PEERS[name].__doc__)
+            print_row(versions, result, build, tokens, PEERS[name].__doc__)
             if tokens != expected:
                 differing.append(name)
     if differing:
