@@ -22,15 +22,17 @@ def page():
 
 def test_a_run_started_from_the_form_publishes_and_shows_its_card_and_lineage(service, page, project):
     path = project.jsonl("a.jsonl", ["one", "two words"])
+    page.clock.install()
     page.goto(f"{service.ui}deployments/deployment/{service.deployments()['recipe-form']['id']}/run")
     for _ in ("a source", "its path"):
         page.get_by_role("button", name="Add item").first.click()
     for number, name in enumerate(["formed", "bytes", "web"]):
         page.get_by_role("textbox", name="Name", exact=True).nth(number).fill(name)
     page.get_by_text("Files, folders, globs").locator("xpath=following::textarea[1]").fill(path)
-    page.wait_for_timeout(1500)  # the form takes up what is typed after a pause
-    page.get_by_role("button", name="Submit").click()
-    page.wait_for_url(lambda url: not url.endswith("/run"))
+    page.clock.run_for(1500)  # the form takes up what is typed after a pause
+    with page.expect_response(re.compile("create_flow_run")) as submitted:
+        page.get_by_role("button", name="Submit").click()
+    assert submitted.value.ok, submitted.value.text()
     page.goto("about:blank")
 
     [run] = service.runs_of("recipe-form")
