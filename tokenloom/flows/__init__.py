@@ -1,4 +1,4 @@
-"""The Prefect flows, and `build_without_server`, which walks the build's graph and never imports Prefect."""
+"""The Prefect flows, and `build_without_server`, which walks the build's graph and needs no Prefect server."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
