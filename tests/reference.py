@@ -103,16 +103,17 @@ def tiktoken_gpt2():
     return tiktoken.Encoding("reference", pat_str=r50k_pat_str, mergeable_ranks=gpt2_ranks(), special_tokens=specials)
 
 
-def library_encoder(path):
-    """Text to ids by `tokenizers` itself, on either of its lines: nothing added, and special text as characters."""
+def library_encoder(path, special=False):
+    """Text to ids by `tokenizers` itself, on either of its lines, with nothing added. `special` is for special text."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(path))
     if hasattr(tokenizer, "compile"):
         compiled = tokenizer.compile()
-        options = {"add_special_tokens": False, "encode_special_tokens": True, "padding": None, "truncation": None}
+        options = {"add_special_tokens": False, "encode_special_tokens": not special}
+        options |= {"padding": None, "truncation": None}
         return lambda text: list(compiled.encode(text, **options).ids)
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    tokenizer.encode_special_tokens = True
+    tokenizer.encode_special_tokens = not special
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids

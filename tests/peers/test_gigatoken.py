@@ -1,4 +1,4 @@
-"""Beside tokenizers 0.2x, gigatoken encodes for some tokenizers. Its ids must be the library's own."""
+"""gigatoken encodes for some tokenizers. Its ids must be the library's own, on either line: this runs on both."""
 
 import json
 import random
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tokenizers
 
-from tests.reference import hub_file
+from tests.reference import hub_file, library_encoder
 from tokenloom import stream
 from tokenloom.errors import TokenizerError
 from tokenloom.tokenizing.engines import gigatoken_bpe, is_accelerated
@@ -20,11 +20,9 @@ GPT2 = "openai-community/gpt2"
 def assert_same_ids(model, texts, special_text="ordinary"):
     path = hub_file(model, "tokenizer.json")
     assert is_accelerated(Path(path).read_bytes)
-    library = tokenizers.Tokenizer.from_file(path)
-    library.encode_special_tokens = special_text == "ordinary"
     found = stream.encode(texts, {"name": path, "bos": "none", "eos": "none", "special_text": special_text})
-    wanted = library.encode_batch_fast(texts, add_special_tokens=False)
-    assert [text for text, a, b in zip(texts, found, wanted, strict=True) if a.tolist() != b.ids] == []
+    wanted = map(library_encoder(path, special=special_text == "special"), texts)
+    assert [text for text, a, b in zip(texts, found, wanted, strict=True) if a.tolist() != b] == []
 
 
 def test_every_code_point_that_it_is_given():
@@ -70,4 +68,5 @@ def test_a_sample_that_differs_stops_the_work_and_the_cache_is_renewed(monkeypat
 
 def test_a_build_says_what_encoded_it_and_is_not_called_slow(project):
     report = project.build(project.jsonl("a.jsonl", ["some text"]), tokenizer="gpt2")
-    assert (report["tokenizer"]["library"], report["warnings"]) == ("tokenizers 0.x with gigatoken", [])
+    line = tokenizers.__version__.partition(".")[0]
+    assert (report["tokenizer"]["library"], report["warnings"]) == (f"tokenizers {line}.x with gigatoken", [])
