@@ -19,6 +19,7 @@ from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.storage.fates import Fate
 
 BATCH_BYTES = 1 << 20
+ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
 
 
 class Problem(NamedTuple):
@@ -68,7 +69,7 @@ class Documents:
         self.hashes += hash_bytes(data)
         self.contents.append(content)
         self.sizes.append(len(data))
-        self.size += len(data) + 64
+        self.size += len(data) + ROW_BYTES
         return None
 
     def withdraw(self, position: int, fate: Fate) -> None:
@@ -99,7 +100,7 @@ class Documents:
         self.hashes += bytes(8)
         self.contents.append(why if isinstance(why, str) else "")
         self.sizes.append(0)
-        self.size += 64
+        self.size += ROW_BYTES
 
 
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:

@@ -19,9 +19,10 @@ from typing import Any
 
 from tokenloom.errors import OutdatedError, SourceError, UnavailableError
 from tokenloom.sources import compression, formats
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile, WrongBytesError
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import SKIPPED, Cutting, Entry, Slice
+from tokenloom.sources.slices import SKIPPED, Cutting, Slice
 from tokenloom.storage.store import Store
 
 PIECE_BYTES = 16 << 20

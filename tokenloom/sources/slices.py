@@ -1,21 +1,14 @@
 """What a format deals in. It cuts a file into slices, cheaply and in order; workers then parse them in parallel."""
 
-import io
 import marshal
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import xxhash
 
 from tokenloom import limits
-from tokenloom.encoding import as_utf8, encoding_of
 from tokenloom.errors import SourceError, UnavailableError
-from tokenloom.sources import compression
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.fates import Fate
@@ -83,70 +76,6 @@ class Cutting:
         return piece
 
 
-@dataclass
-class Entry:
-    """A file, or a member of an archive, as a format sees it. Nothing is opened until it is asked for."""
-
-    label: str
-    name: str
-    file: InputFile  # for a member, the archive
-    closing: ExitStack
-    member: io.BufferedReader | None = None
-    _raw: io.RawIOBase | None = None
-
-    @cached_property
-    def stream(self) -> io.BufferedReader:
-        """The bytes in order, decompressed."""
-        packed = self._packed
-        stream = compression.decompressed(packed, self.label, self.packed_bytes)
-        if stream is packed and self._named_compressed and not packed.peek(1):
-            raise SourceError(f"{self.label} is empty, which no compressed file is: fetch or copy it again")
-        return stream
-
-    @property
-    def raw_stream(self) -> io.BufferedReader:
-        """`stream` for binary formats, whose first bytes may look like a compressor's by chance."""
-        return self.stream if self._named_compressed else self._packed
-
-    @property
-    def verbatim(self) -> bool:
-        """Whether `stream` is a local file's own bytes, which a worker can read for itself."""
-        return self.member is None and not self.file.remote and self.stream is self._packed
-
-    def text(self, encoding: str) -> io.BufferedReader:
-        """The bytes in order, as UTF-8 with no byte order mark."""
-        return as_utf8(self.stream, encoding_of(self.stream.peek(64), encoding))
-
-    @property
-    def addressable(self) -> bool:
-        """Whether `seekable` is the file itself."""
-        return self.member is None and self.file.random_access and not self._named_compressed
-
-    def seekable(self) -> IO[bytes]:
-        """The bytes in any order: the file itself where it allows that, else a temporary copy."""
-        if self.addressable:
-            return cast(IO[bytes], self.closing.enter_context(self.file.open(sequential=False)))
-        copy = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(self.stream, copy, 1 << 20)
-        copy.seek(0)
-        return copy
-
-    def packed_bytes(self) -> int:
-        """How much of the file has been read."""
-        return self._raw.tell() if self._raw and not self._raw.closed else self.file.size or 0
-
-    @property
-    def _named_compressed(self) -> bool:
-        return compression.is_compressed(self.name)
-
-    @cached_property
-    def _packed(self) -> io.BufferedReader:
-        if self.member is not None:
-            return self.member
-        self._raw = self.closing.enter_context(self.file.open(sequential=True))
-        return io.BufferedReader(self._raw, self.file.read_ahead)
-
-
 def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined: bool = False) -> Iterator[Slice]:
     """Slices for a format that one reader must parse. It gives each row with its number and its size in bytes."""
     batch: list[tuple[int, Any]] = []
@@ -166,9 +95,7 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
                 yield finish()
                 batch, size = [], 0
     except (EOFError, SourceError) as error:
-        if batch and not isinstance(
-            error, UnavailableError
-        ):  # the rows before the fault may be all that the budget needs
+        if batch and not isinstance(error, UnavailableError):  # these rows may be all that the budget needs
             yield finish()
         raise
     if batch:

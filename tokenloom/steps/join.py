@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from tokenloom import limits
-from tokenloom.sources.documents import BATCH_BYTES, Documents
+from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.steps.feed import Feed, Supply, read_documents, without_barred, write_documents
@@ -46,7 +46,7 @@ class _Joiner:
             if self._starts and self._starts(content.partition("\n")[0]):
                 self.finish()
             self.open.add(origin, row, content, keep_surrogates=True)
-            if self.open.size - 64 * len(self.open.rows) > limits.DOCUMENT_BYTES:
+            if self.open.size - ROW_BYTES * len(self.open.rows) > limits.DOCUMENT_BYTES:
                 self.out.add(
                     self.open.origins[0], self.open.rows[0], BadRow(f"starts a join that {TOO_LARGE}", fatal=True)
                 )

@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 from tokenloom.errors import SourceError
 from tokenloom.file_formats import ARCHIVES, FORMATS
 from tokenloom.sources.compression import is_compressed
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import Cutting, Entry, Rows, Slice
+from tokenloom.sources.slices import Cutting, Rows, Slice
 
 # The reader of each kind of slice.
 _READERS = {

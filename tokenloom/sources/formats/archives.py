@@ -23,11 +23,12 @@ from tokenloom.errors import SourceError
 from tokenloom.file_formats import ARCHIVES
 from tokenloom.sources import formats
 from tokenloom.sources.compression import check_expansion, decompressed, is_compressed
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.jsonl import parse_line
 from tokenloom.sources.formats.text import text_row
 from tokenloom.sources.names import is_clutter, is_note
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 
 _BY_NAME = ("auto", "webdataset", *ARCHIVES)  # any other format is that of every member
 _MANY_OBJECTS = re.compile(r"\s*(\[|\{[^\n]*\}\s*\n\s*\{)")

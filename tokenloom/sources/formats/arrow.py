@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import BadRow, Cutting, Entry, Row, Rows, Slice, content_digest
+from tokenloom.sources.slices import BadRow, Cutting, Row, Rows, Slice, content_digest
 
 
 class _UntilMarker:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tokenloom import limits
 from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 from tokenloom.storage.fates import Fate
 
 _LINES_BEFORE_HEADER = 20

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from tokenloom import limits
 from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats import jsonl
-from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINES = re.compile(rb"\s*(<|\{[^\r\n]*(\}[ \t]*[\r\n]|\Z))")  # a page is refused there

@@ -11,10 +11,11 @@ import orjson
 from tokenloom import limits
 from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.lines import cut_lines, lines_of
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_DEEP, BadRow, Cutting, Entry, Row, Rows, Slice
+from tokenloom.sources.slices import TOO_DEEP, BadRow, Cutting, Row, Rows, Slice
 
 _NOT_LINES = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]\s*")')  # an array, or indented objects
 

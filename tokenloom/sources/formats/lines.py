@@ -7,8 +7,9 @@ import numpy as np
 
 from tokenloom import limits
 from tokenloom.errors import SourceError, UnavailableError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.slices import TOO_LARGE, Cutting, Entry, Slice, content_digest, content_digester
+from tokenloom.sources.slices import TOO_LARGE, Cutting, Slice, content_digest, content_digester
 
 _BLOCK_BYTES = 1 << 18  # a block is digested and counted while it is still in the processor's cache
 

@@ -10,10 +10,11 @@ import xxhash
 
 from tokenloom.errors import SourceError
 from tokenloom.hashing import json_digest
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.arrow import batch_rows, needed_columns, slice_batches
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import BadRow, Cutting, Entry, Rows, Slice
+from tokenloom.sources.slices import BadRow, Cutting, Rows, Slice
 
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:

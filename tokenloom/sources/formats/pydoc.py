@@ -4,7 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from tokenloom.errors import SourceError
-from tokenloom.sources.slices import Cutting, Entry, Slice, slice_rows
+from tokenloom.sources.entries import Entry
+from tokenloom.sources.slices import Cutting, Slice, slice_rows
 
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from tokenloom import limits
 from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.lines import cut_lines, lines_of
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Entry, Row, Rows, Slice, slice_rows
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Rows, Slice, slice_rows
 
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tokenloom import limits, llmc_header
 from tokenloom.errors import SourceError
-from tokenloom.sources.slices import TOO_LARGE, Cutting, Entry, Row, Slice, slice_rows
+from tokenloom.sources.entries import Entry
+from tokenloom.sources.slices import TOO_LARGE, Cutting, Row, Slice, slice_rows
 
 _CHUNK_IDS = 1 << 20
 
