@@ -1,6 +1,6 @@
 """A Dask cluster as a run's workers.
 
-Only the steps' work goes there, through prefect-dask's client. Its task runner would run Prefect's tasks on the
+Only the steps' work goes there, through Dask's own client. prefect-dask's task runner would run Prefect's tasks on the
 workers, which cannot reach a server on loopback. Here they need only the store and the sources, and all that they
 send back is a list of the files they stored.
 """
@@ -33,7 +33,7 @@ _RECOUNT_SECONDS = 5
 class Cluster:
     def __init__(self, address: str, store: Store) -> None:
         try:
-            from prefect_dask.client import PrefectDaskClient as Client
+            from distributed import Client
         except ImportError:
             raise UsageError("--dask needs tokenloom's dask extra") from None
         warnings.filterwarnings("ignore", "Sending large graph")  # a piece of a file that cannot be split
