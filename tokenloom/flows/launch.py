@@ -54,6 +54,7 @@ head_start: ContextVar[Launched | None] = ContextVar("head_start", default=None)
 def build_without_server(
     recipe: Recipe | str | os.PathLike[str],
     store: StoreUrl = None,
+    *,
     workers: int | None = None,
     overrides: Sequence[str] | None = None,
     scale: float = 1,
