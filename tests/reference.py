@@ -117,3 +117,10 @@ def library_encoder(path, special=False):
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = not special
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def splitmix(value):
+    """SplitMix64's finaliser, in exact integers."""
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+    return value ^ value >> 31

@@ -2,15 +2,12 @@
 
 import pytest
 
+from tests.reference import splitmix
 from tokenloom.randomness import permutation
 
 
 def splitmix64(state, count):
-    for _ in range(count):
-        state = value = (state + 0x9E3779B97F4A7C15) % 2**64
-        value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
-        yield value ^ value >> 31
+    return (splitmix((state + step * 0x9E3779B97F4A7C15) % 2**64) for step in range(1, count + 1))
 
 
 def test_the_reference_gives_the_generators_known_first_output():

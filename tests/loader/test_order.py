@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tokenloom
 from tests.loader.runs import counting, in_step, indices, ranks
+from tests.reference import splitmix
 from tokenloom.errors import SourceError, UsageError
 from tokenloom.loader import Loader
 from tokenloom.loader.shuffles import SHUFFLES
@@ -43,12 +44,6 @@ def test_every_shuffle_is_a_bijection(shuffle, sizes, seed):
     count = sum(sizes)
     found = SHUFFLES[shuffle](seed, np.cumsum([0, *sizes]), *np.divmod(np.arange(2 * count), count))
     assert (np.sort(found.reshape(2, count)) == np.arange(count)).all()
-
-
-def splitmix(value):
-    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
-    return value ^ value >> 31
 
 
 def plain_feistel(count, seed, epoch, value):

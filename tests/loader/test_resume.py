@@ -4,6 +4,7 @@ from operator import attrgetter
 
 import pytest
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.loader.runs import counting, in_step, indices, ranks
 from tokenloom.errors import ResumeError, UsageError
@@ -116,10 +117,9 @@ def test_a_finished_run_starts_again_with_or_without_workers(split):
 
 @pytest.mark.parametrize("workers", [0, 2, 3])
 def test_stateful_data_loader_resumes_again_and_again(split, workers):
-    stateful = pytest.importorskip("torchdata.stateful_dataloader", reason="torchdata is not installed")
     seen, state = [], None
     for steps in (0, 1, 4, 4, None):
-        batches = stateful.StatefulDataLoader(Loader(split, 4, 5, epochs=2), batch_size=None, num_workers=workers)
+        batches = StatefulDataLoader(Loader(split, 4, 5, epochs=2), batch_size=None, num_workers=workers)
         if state:
             batches.load_state_dict(state)
         seen += indices(islice(batches, steps))

@@ -4,7 +4,6 @@ import gzip
 import json
 import logging
 import random
-import time
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tests.corpus import prose
 from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, hub_file, places, split_source, texts
 from tests.servers.hub import TOKEN, blob_id, card
+from tests.waiting import until
 from tokenloom.errors import SourceError
 from tokenloom.redaction import redact
 from tokenloom.storage.dataset import contents_of
@@ -141,10 +141,7 @@ def test_tokenizing_goes_on_while_a_download_is_under_way(project, hub, push, su
 
     def hold_back(request):
         if request.name.endswith(f"/b.{suffix}") and not seen:
-            deadline = time.monotonic() + 60
-            while not project.stored("**/tokenize/**/*.json") and time.monotonic() < deadline:
-                time.sleep(0.02)
-            seen.append(project.stored("**/tokenize/**/*.json"))
+            seen.append(until(lambda: project.stored("**/tokenize/**/*.json"), pause=0.02))
 
     hub.on_request = hold_back
     assert texts(project.dataset(PATH, workers=2).train) == ["a", "b", "c"]

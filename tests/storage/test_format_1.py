@@ -29,8 +29,7 @@ def test_its_versions_open_whole(old):
     data = old.load("old@best")
     assert data.fingerprint == "42b92cfd0c5635ccc6ce134c021574ff2cfe7c4c514e19447375052203e0447e"
     assert (data.train.num_tokens, data.validation.num_tokens) == (350, 198)
-    held_out = texts(data.validation.source("web"))
-    assert held_out == [text for text in WEB if is_held_out(text, 0.2)][: max(1, len(held_out))]
+    assert texts(data.validation.source("web")) == [text for text in WEB if is_held_out(text, 0.2)]
     with pytest.raises(RefError, match="removed"):
         old.load("old@v1")
 
