@@ -24,7 +24,7 @@ from tokenloom.storage.artifacts import Artifact, all_artifact_ids, manifest_pat
 from tokenloom.storage.store import Record, Store
 
 PIECE_BYTES = (512 << 10, 64 << 10)
-DOCUMENTS = (2_000_000, 6_000_000)
+DOCUMENTS = (6_000_000, 18_000_000)
 
 
 def alone(function: Callable[..., Record], *arguments: Any) -> Record:
@@ -111,7 +111,7 @@ def by_document(scratch: Path) -> None:
         with (path := scratch / f"{count}.jsonl").open("w") as file:
             file.writelines(f'{{"text": "{number:08}"}}\n' for number in range(count))
         url = str(scratch / f"documents-{count}")
-        fields = {"tokenizer": "bytes", "shard_tokens": 1_000_000, "sources": [{"name": "a", "path": str(path)}]}
+        fields = {"tokenizer": "bytes", "shard_tokens": 4_000_000, "sources": [{"name": "a", "path": str(path)}]}
         flows.append(alone(flow, fields, url, 2 << 20))
         mixes.append(alone(mix_again, url) | {"documents": count})
     slopes("flow", "documents", *flows)

@@ -1,4 +1,7 @@
-"""Which documents, in which order, meet each budget exactly. It writes every shard's index, and reads no token."""
+"""Which documents, in which order, meet each budget exactly. It writes every shard's index, and reads no token.
+
+It holds a few numbers for every document of the dataset, so its memory is what limits a build's size.
+"""
 
 from hashlib import sha256
 from itertools import pairwise
@@ -10,13 +13,13 @@ from numpy.typing import NDArray
 from tokenloom.errors import RecipeError
 from tokenloom.steps.holdout import tables_of
 from tokenloom.steps.job import Job, Step
-from tokenloom.steps.order import ORDERS, Lengths
+from tokenloom.steps.order import ORDERS, Lengths, running_totals
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import SPLITS, shard_name
+from tokenloom.storage.spill import Spill, spilling
 from tokenloom.storage.store import Record
-from tokenloom.storage.tables import Columns
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
     from tokenloom.recipe import Recipe
@@ -50,14 +53,36 @@ def job(recipe: "Recipe", contributions: "list[Contribution]") -> Job:
 
 
 def _work(draft: Draft, params: Record, holdouts: list[Artifact]) -> Record:
-    return {split: _mix_split(draft, params, holdouts, split) for split in SPLITS}
+    splits = {}
+    for split in SPLITS:
+        with spilling(draft.store.files) as table:
+            mixed, sources = _mix(params, _streams(draft.store.files, params, holdouts, split, table), split)
+            pieces = [path for holdout in holdouts for path in holdout.meta["pieces"]]
+            splits[split] = _write_indexes(draft, split, params["shard_tokens"], mixed, table, pieces)
+            splits[split]["sources"] = sources
+    return splits
 
 
-def _mix_split(draft: Draft, params: Record, holdouts: list[Artifact], split: str) -> Record:
-    table, ends = _table(draft.store.files, params, holdouts, split)
-    whole = table.get("length", np.empty(0, np.uint32))
-    narrow = np.uint32 if len(whole) < 2**32 else np.int64  # this step's memory is what limits a build's size
-    streams = [_Stream(np.arange(start, end, dtype=narrow), whole[start:end]) for start, end in pairwise([0, *ends])]
+def _streams(files: Files, params: Record, holdouts: list[Artifact], split: str, table: Spill) -> list[_Stream]:
+    """Only rows and lengths stay in memory. The rest goes to `table`, with origins and pieces numbered throughout."""
+    total = sum(holdout.meta[split]["documents"] for holdout in holdouts)
+    lengths, narrow = np.empty(total, np.uint32), np.uint32 if total < 2**32 else np.int64
+    remaining, ends = iter(holdouts), []
+    row = origin = piece = 0
+    for source in params["sources"]:
+        for origins, holdout in zip(source["origins"], remaining, strict=False):
+            for file in tables_of(holdout, (split,)):
+                for part in tables.read_groups(files, file):
+                    table.append(part | {"origin": part["origin"] + origin, "piece": part["piece"] + piece})
+                    lengths[row : row + len(part["length"])] = part["length"]
+                    row += len(part["length"])
+            origin, piece = origin + origins, piece + len(holdout.meta["pieces"])
+        ends.append(row)
+    return [_Stream(np.arange(start, end, dtype=narrow), lengths[start:end]) for start, end in pairwise([0, *ends])]
+
+
+def _mix(params: Record, streams: list[_Stream], split: str) -> tuple[_Stream, list[Record]]:
+    """All sources' documents in their final order, and what each source gives."""
     if split == "train" and params["restart"]:
         streams = _restarted(streams)
     elif split == "train":
@@ -66,16 +91,20 @@ def _mix_split(draft: Draft, params: Record, holdouts: list[Artifact], split: st
         ]
     sources = [{"tokens": int(lengths.sum(dtype=np.int64)), "documents": len(lengths)} for _, lengths in streams]
     order = ORDERS[params["order"] if split == "train" else "concat"]([s.lengths for s in streams], params["seed"])
-    rows, lengths = (np.concatenate(column)[order] for column in zip(*streams, strict=True))
-    del streams, order
-    pieces = [path for holdout in holdouts for path in holdout.meta["pieces"]]
-    stops = np.cumsum(lengths, dtype=np.int64)
-    total = sum(source["tokens"] for source in sources)
+    return _Stream(*(np.concatenate(column)[order] for column in zip(*streams, strict=True))), sources
+
+
+def _write_indexes(
+    draft: Draft, split: str, shard_tokens: int, mixed: _Stream, table: Spill, pieces: list[str]
+) -> Record:
+    rows, lengths = mixed
+    stops = running_totals(lengths)
+    total = int(stops[-1]) if len(stops) else 0
     shards, hashes = [], sha256()
-    for number, start in enumerate(range(0, total, params["shard_tokens"])):
-        end = min(total, start + params["shard_tokens"])
+    for number, start in enumerate(range(0, total, shard_tokens)):
+        end = min(total, start + shard_tokens)
         first, last = int(stops.searchsorted(start, "right")), int(stops.searchsorted(end)) + 1
-        index = {name: column[rows[first:last]] for name, column in table.items()}
+        index = table.take(rows[first:last])
         index |= {"whole": index["length"], "length": lengths[first:last]}
         skip = start - int(stops[first]) + int(lengths[first])
         hashes.update(index["hash"][1 if skip else 0 :].tobytes())
@@ -87,36 +116,15 @@ def _mix_split(draft: Draft, params: Record, holdouts: list[Artifact], split: st
         "documents": len(lengths),
         "hashes_sha256": hashes.hexdigest(),
         "lengths_sha256": sha256(lengths.data).hexdigest(),
-        "sources": sources,
         "shards": shards,
     }
-
-
-def _table(files: Files, params: Record, holdouts: list[Artifact], split: str) -> tuple[Columns, list[int]]:
-    """All sources' documents, with origins and pieces numbered across them, and the row at which each source ends."""
-    table: Columns = {}
-    total = sum(holdout.meta[split]["documents"] for holdout in holdouts)
-    remaining, ends = iter(holdouts), []
-    row = origin = piece = 0
-    for source in params["sources"]:
-        for origins, holdout in zip(source["origins"], remaining, strict=False):
-            for file in tables_of(holdout, (split,)):
-                for part in tables.read_groups(files, file):
-                    part |= {"origin": part["origin"] + origin, "piece": part["piece"] + piece}
-                    table = table or {name: np.empty(total, column.dtype) for name, column in part.items()}
-                    for name, column in part.items():
-                        table[name][row : row + len(column)] = column
-                    row += len(part["hash"])
-            origin, piece = origin + origins, piece + len(holdout.meta["pieces"])
-        ends.append(row)
-    return table, ends
 
 
 def _to_budget(stream: _Stream, budget: int) -> _Stream:
     """Repeat the documents if they are too few, and cut the last one to fit."""
     if not budget:
         return stream
-    ends = np.cumsum(stream.lengths, dtype=np.int64)
+    ends = running_totals(stream.lengths)
     passes, rest = divmod(budget - 1, int(ends[-1]))
     last = int(ends.searchsorted(rest, "right"))
     if not passes and budget == ends[-1]:

@@ -18,6 +18,11 @@ Lengths = NDArray[Any]
 Order = NDArray[np.int64]
 
 
+def running_totals(lengths: Lengths) -> NDArray[np.int64]:
+    totals = lengths.astype(np.int64)
+    return np.cumsum(totals, out=totals)  # with `dtype`, cumsum would hold a widened copy too
+
+
 def concat(sources: list[Lengths], seed: int) -> Order:
     return np.arange(sum(map(len, sources)))
 
@@ -34,12 +39,10 @@ def shuffle(sources: list[Lengths], seed: int) -> Order:
     blocks, base = [], 0
     for number, lengths in enumerate(sources):
         if len(lengths):
-            starts = np.cumsum(lengths, dtype=np.int64) - lengths
-            firsts = np.flatnonzero(np.diff(starts // BLOCK_TOKENS, prepend=-1))
-            total = int(starts[-1]) + int(lengths[-1])
+            firsts, tokens = _blocks(lengths)
             dealt = permutation(len(firsts), derive_key("blocks", seed, number))
-            tokens = np.diff(starts[firsts], append=total)[dealt]
-            progress = (np.cumsum(tokens) - tokens / 2) / total
+            tokens = tokens[dealt]
+            progress = (np.cumsum(tokens) - tokens / 2) / tokens.sum()
             blocks.append((progress, base + firsts[dealt], np.diff(firsts, append=len(lengths))[dealt], tokens))
         base += len(lengths)
     progress, firsts, counts, tokens = (np.concatenate(column) for column in zip(*blocks, strict=True))
@@ -53,6 +56,15 @@ def shuffle(sources: list[Lengths], seed: int) -> Order:
         moved = start + permutation(end - start, derive_key("window", seed, number))
         order[start:end] = order[moved] + moved
     return order
+
+
+def _blocks(lengths: Lengths) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each block's first document and its tokens. A block's documents start within the same BLOCK_TOKENS."""
+    starts = running_totals(lengths)
+    total = int(starts[-1])
+    starts -= lengths
+    firsts = np.unique(starts.searchsorted(np.arange(0, starts[-1] + 1, BLOCK_TOKENS)))
+    return firsts, np.diff(starts[firsts], append=total)
 
 
 ORDERS = {"shuffle": shuffle, "concat": concat, "round_robin": round_robin}
