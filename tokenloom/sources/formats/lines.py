@@ -22,7 +22,7 @@ def cut_lines(
     offset = line = 0
     while True:
         left = (entry.file.size or 0) - offset
-        wanted = left if verbatim and left < cutting.target * 1.25 else cutting.target  # a short tail joins the last
+        wanted = left if verbatim and 0 < left < cutting.target * 1.25 else cutting.target  # a short tail is taken too
         digest, kept, first, size, rows, fault = content_digester(), [], line, 0, 0, None
         try:
             for block in _blocks(stream, wanted):
