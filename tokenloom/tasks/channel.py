@@ -5,6 +5,7 @@ They are pickled straight into a socket. `multiprocessing` would copy a piece's 
 
 import pickle
 import socket
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,9 +21,11 @@ class Channel:
         """EOFError if the other process has ended."""
         try:
             return pickle.load(self._incoming)
-        except pickle.UnpicklingError as error:  # it ended within a message
+        except (pickle.UnpicklingError, ValueError) as error:  # it ended within a message, or this end was closed
             raise EOFError from error
 
     def close(self) -> None:
+        with suppress(OSError):
+            self._end.shutdown(socket.SHUT_RDWR)  # wakes a thread that waits in `receive`, and holds the buffer's lock
         self._incoming.close()
         self._end.close()
