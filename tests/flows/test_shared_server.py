@@ -71,3 +71,12 @@ def test_a_failure_is_recorded_and_is_still_one_message(project, server):
     run = server.latest_run()
     assert run["state_type"] == "FAILED" and "a.jsonl line 2" in run["state"]["message"]
     assert project.refs() == []
+
+
+def test_a_profile_that_names_the_server_leaves_the_local_database_alone(project, recipe, server, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "profiles.toml").write_text(f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{server.url}"\n')
+    before = len(server.find("flow_runs"))
+    assert project.run("build", recipe, "--json", PREFECT_HOME=home).json()["published"]
+    assert len(server.find("flow_runs")) == before + 1 and server.latest_run()["state_type"] == "COMPLETED"
+    assert not list(home.glob("prefect.db*"))
