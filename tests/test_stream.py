@@ -1,4 +1,5 @@
 import itertools
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -95,6 +96,17 @@ def test_bad_rows_fail_with_their_line_or_are_counted(project):
 def test_wrong_arguments_are_refused_when_called(call):
     with pytest.raises(UsageError):
         call()
+
+
+def test_files_and_members_that_are_passed_over_are_warned_of(project):
+    project.write("data/notes.docx", "not data")
+    with zipfile.ZipFile(project.folder / "data" / "texts.zip", "w") as archive:
+        archive.writestr("a.txt", "a text")
+        archive.writestr("b.docx", "not data")
+    with pytest.warns(UserWarning, match="passed over 1 file.*notes.docx"):
+        rows = stream.rows(project.folder / "data")
+    with pytest.warns(UserWarning, match="texts.zip, passed over 1 file.*b.docx"):
+        assert [row["text"] for row in rows] == ["a text"]
 
 
 def test_shortfalls_are_warned_of():

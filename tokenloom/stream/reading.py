@@ -15,6 +15,7 @@ from tokenloom.recipe_file import checked_source
 from tokenloom.sources.documents import Problem, read_piece
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
+from tokenloom.sources.names import passed_over
 from tokenloom.sources.options import all_text, check_options
 from tokenloom.sources.pieces import Piece, cut_files
 from tokenloom.sources.reading import Reading
@@ -42,6 +43,8 @@ class Rows:
                 if skipped := sum(part.skip for part in slices):
                     self.dropped["skipped"] += skipped
                     skip -= skipped
+                if members := {part.member: part.passed_over for part in slices if part.passed_over}:
+                    warnings.warn(f"in {file.label}, {passed_over(sum(members.values()), [*members])}", stacklevel=2)
                 for part in Piece([file], slices).wanted:
                     for document in self._documents(file, part):
                         found = True
@@ -86,7 +89,11 @@ def rows(source: Source | str | os.PathLike[str] | list[str], **options: Any) ->
     if unusable := [key for key in _NEED_A_BUILD if getattr(checked, key) != Source.model_fields[key].default]:
         raise UsageError(f"a stream has no {unusable[0]}: that needs a build")
     nowhere = Store(f"memory://tokenloom-stream/{uuid.uuid4().hex}")  # for the hub's listing
-    files = [file for config in checked.config or [None] for file in list_files(checked, config, folder, nowhere).files]  # type: ignore[list-item]
+    configs: list[str | None] = [*checked.config] or [None]
+    listings = [list_files(checked, config, folder, nowhere) for config in configs]
+    if ignored := [path for listing in listings for path in listing.ignored]:
+        warnings.warn(passed_over(len(ignored), ignored), stacklevel=2)
+    files = [file for listing in listings for file in listing.files]
     check_options(checked, files)
     if checked.document_start and not all_text(checked, files):
         raise UsageError("a stream takes document_start for text files alone: joining rows needs a build")

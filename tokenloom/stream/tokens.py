@@ -14,7 +14,7 @@ from tokenloom.eval_batches import EvalBatches
 from tokenloom.hashing import without_surrogates
 from tokenloom.recipe import Tokenizer
 from tokenloom.recipe_file import checked_tokenizer
-from tokenloom.sources.documents import BATCH_BYTES
+from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES
 from tokenloom.storage.fates import Fate
 from tokenloom.stream.contents import Document, Ids, content_of
 from tokenloom.tokenizing.encoder import Encoder, specify
@@ -68,7 +68,7 @@ def _gathered(contents: Iterator[str | Ids]) -> Iterator[list[str | Ids]]:
     try:
         for content in contents:
             batch.append(content)
-            if (size := size + len(content) + 64) >= limit:
+            if (size := size + len(content) + ROW_BYTES) >= limit:
                 yield batch
                 batch, size, limit = [], 0, min(2 * limit, BATCH_BYTES)
     except Exception:  # what came before a fault may be all that the caller needs
