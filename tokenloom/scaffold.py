@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from tokenloom.storage.store import Store
 Options = dict[str, tuple[Any, str]]  # a source's keys, each with its value and the reason for it
 
 _FILES_OPENED = 200
+_FILES_LISTED = 3
 _ROWS_READ = 2000
 _LONG_TEXT_BYTES = 1 << 20
 _TOP = """\
@@ -42,7 +43,7 @@ sources:
 
 
 def scaffold(paths: list[str], output: Path, name: str | None, tokenizer: str, store: Store) -> tuple[str, list[str]]:
-    """The recipe's text, and the files that it passes over."""
+    """The recipe's text, and a sentence on each file that it passes over."""
     folder = output.absolute().parent
     sources: dict[str, tuple[list[str], Options]] = {}
     ignored: list[str] = []
@@ -54,16 +55,45 @@ def scaffold(paths: list[str], output: Path, name: str | None, tokenizer: str, s
         groups, unusable = _groups(new[:1] if path.startswith("hf://") else new)
         if new and not groups:
             raise SourceError(f"{redact(path)} holds no documents: {unusable[0]}")
-        ignored = unusable + ignored + listing.ignored
+        ignored = unusable + ignored + [f"{file} is not named as data" for file in listing.ignored]
         for files, options in groups:
             whole = len(files) == len(listing.files) or path.startswith("hf://")
-            places = [path] if whole else [file.url for file in files]
-            stem = _name(path) if whole else _name(f"{_name(path)}-{files[0].name.partition('.')[2]}", whole=True)
+            places = [path] if whole else _places(files, store)
+            stem = _name(path) if whole else _name(f"{_name(path)}-{_trait(files)}", whole=True)
             label = next(n for n in (stem, *(f"{stem}-{i}" for i in range(2, len(sources) + 3))) if n not in sources)
             sources[label] = [_relative(place, folder) for place in places], options
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
-    text = _TOP.format(file=output.name, name=_quoted(name or _name(paths[0])), tokenizer=_quoted(tokenizer))
+    name = name or _name(paths[0] if output.stem == "recipe" else str(output))
+    text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer))
     return text + "".join(_source_text(label, *source) for label, source in sources.items()), ignored
+
+
+def _trait(files: list[InputFile]) -> str:
+    """What tells these files from the rest of their folder: the name of one, or the suffix of several."""
+    suffixes = {file.name.partition(".")[2] for file in files}
+    return _name(files[0].name, whole=True) if len(files) == 1 else suffixes.pop() if len(suffixes) == 1 else ""
+
+
+def _places(files: list[InputFile], store: Store) -> list[str]:
+    """The files' URLs, with a glob for all of one suffix wherever it gives just those."""
+    by_suffix: dict[str, list[str]] = {}
+    for file in files:
+        by_suffix.setdefault(os.path.splitext(file.name)[1], []).append(file.url)
+    return [place for suffix, urls in by_suffix.items() for place in _glob(urls, suffix, store) or urls]
+
+
+def _glob(urls: list[str], suffix: str, store: Store) -> list[str]:
+    if len(urls) <= _FILES_LISTED or "://" in urls[0]:
+        return []
+    folders = {os.path.dirname(url) for url in urls}
+    base = os.path.commonpath(folders) + "/**" * (len(folders) > 1)
+    shared = os.path.commonprefix([os.path.basename(url) for url in urls])  # noqa: RUF071 (of names, not of folders)
+    for start in ("", shared):
+        pattern = f"{base}/{start}*{suffix}"
+        with suppress(SourceError):  # the names may hold a glob's own characters
+            if [file.url for file in list_files(Source(name="new", path=[pattern]), None, "/", store).files] == urls:
+                return [pattern]
+    return []
 
 
 def _source_text(name: str, paths: list[str], options: Options) -> str:
@@ -111,10 +141,11 @@ def _options(file: InputFile) -> Options:
     if faults := len(rows) - holders[best] if texts else len(bad):
         options["on_bad_row"] = "skip", f"{faults} of the first {len(rows)} rows give no text; builds report them"
     if best != "text":
-        options["text_field"] = best, f"it holds the most text of {json.dumps(list(texts)[:8])}"
+        why = f"it holds the most text of {json.dumps(list(texts)[:8])}" if len(texts) > 1 else "no other holds text"
+        options["text_field"] = best, why
     elif not texts and ids:
         options["ids_field"] = ids.most_common(1)[0][0], "the rows are token ids: name the tokenizer that made them"
-    elif not rows:
+    elif not rows or file.size == 0:
         raise SourceError(f"{file.label} is empty")
     elif not texts:
         raise SourceError(f"{file.label} has no field that holds text" + (f": a row {bad[0].reason}" if bad else ""))

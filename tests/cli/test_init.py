@@ -4,6 +4,7 @@ import gzip
 
 import fsspec
 import pytest
+import yaml
 
 from tests.corpus import prose
 from tests.project import jsonl_bytes
@@ -32,6 +33,30 @@ def test_a_messy_folder_builds(project):
     others = ["très bon café", "déjà vu, naïve", "a plain note", "with a body", "another"]
     assert found == sorted([*(text for label in "abcf" for text in prose(5, label)), *others])
     assert [name for name in [*useless, "README.md", "logo.png"] if name not in " ".join(passed_over)] == []
+
+
+def test_many_files_become_globs_that_take_nothing_else(project):
+    names = [
+        f"{stem}{n}{suffix}" for stem, suffix in [("ch", ".md"), ("a/x", ".rst"), ("[b]", ".txt")] for n in range(4)
+    ]
+    for name in [*names, "y.rst", "README.md"]:
+        project.write(f"data/{name}", name)
+    project.write("data/old.txt", "café".encode("cp1252"))
+    assert built_texts(project, project.folder / "data")[0] == sorted([*names, "y.rst", "café"])
+    sources = yaml.safe_load((project.folder / "recipe.yaml").read_text())["sources"]
+    assert {source["name"]: source["path"] for source in sources} == {
+        "data": [*(f"data/[b]{n}.txt" for n in range(4)), "data/**/*.rst", "data/ch*.md"],
+        "data-old": "data/old.txt",
+    }
+
+
+@pytest.mark.parametrize(
+    ("output", "more", "name"),
+    [("recipe.yaml", [], "web"), ("web-mix.yaml", [], "web-mix"), ("web-mix.yaml", ["--name", "mine"], "mine")],
+)
+def test_the_dataset_is_named_after_its_recipe_file(project, output, more, name):
+    project.cli("init", project.jsonl("web.jsonl", ["one"]), "-o", project.folder / output, *more)
+    assert yaml.safe_load((project.folder / output).read_text())["name"] == name
 
 
 def test_paths_that_overlap_give_each_file_once(project):

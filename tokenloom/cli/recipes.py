@@ -16,9 +16,9 @@ _REASONS_SHOWN = 10
 
 
 def init(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Files, folders, globs or URLs.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the recipe.")] = Path("recipe.yaml"),
-    name: Annotated[str | None, typer.Option(help="The dataset's name. Default: from the first path.")] = None,
+    name: Annotated[str | None, typer.Option(help="The dataset's name. Default: from --output, or a path.")] = None,
     tokenizer: Annotated[str, typer.Option(help="The tokenizer to name in the recipe.")] = "gpt2",
     store: StoreOption = None,
     as_json: Json = False,
@@ -28,7 +28,7 @@ def init(
     from tokenloom.storage.store import Store
 
     if output.exists():
-        raise UsageError(f"{output} exists already: choose another with --output")
+        raise UsageError(f"{output} exists already: delete it, or choose another with --output")
     if not output.absolute().parent.is_dir():
         raise UsageError(f"there is no folder {output.parent} to write {output.name} in")
     text, ignored = scaffold(paths, output, name, tokenizer, Store.open(store))
@@ -36,8 +36,8 @@ def init(
         file.write(text)
     if as_json:
         return print_json({"recipe": str(output), "passed_over": ignored})
-    for path in ignored[:_REASONS_SHOWN]:
-        print(f"passed over {visible(path)}", file=sys.stderr)
+    for reason in ignored[:_REASONS_SHOWN]:
+        print(f"passed over: {visible(reason)}", file=sys.stderr)
     if (more := len(ignored) - _REASONS_SHOWN) > 0:
         print(f"passed over {more:,} more (--json lists them)", file=sys.stderr)
     return say(f"Wrote {output}. Build it with: tokenloom build {output}")
@@ -66,11 +66,14 @@ def plan(
     ]
     print_table(["source", "tokens", "cached pieces", "new pieces", "to tokenize", "to download"], rows)
     say("Figures for what is not cached are estimates.\n")
+    alike: dict[tuple[str, ...], list[str]] = {}
     for source in planned["sources"]:
-        for reason in source["reasons"][:_REASONS_SHOWN]:
-            say(f"{source['name']}: {reason}")
-        if (more := len(source["reasons"]) - _REASONS_SHOWN) > 0:
-            say(f"{source['name']}: and {more:,} more")
+        alike.setdefault(tuple(source["reasons"]), []).append(source["name"])
+    for reasons, names in alike.items():
+        for reason in reasons[:_REASONS_SHOWN]:
+            say(f"{', '.join(names)}: {reason}")
+        if (more := len(reasons) - _REASONS_SHOWN) > 0:
+            say(f"{', '.join(names)}: and {more:,} more")
     for warning in planned["warnings"]:
         say(f"warning: {warning}")
     if planned["changed_keys"]:
