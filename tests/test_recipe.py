@@ -66,6 +66,10 @@ def test_a_tab_is_read_as_people_write_it(project, written):
         ("  - {name: web, path: b.jsonl}", ['two sources are named "web"']),
         ("  - {name: ../up, path: b.jsonl}", ["../up"]),
         ("  - {name: more}", ['source "more"', "path", "missing"]),
+        ("  - data/books", ["source 2", "{name: web, path: data/web}"]),
+        ("  - {name: b, path: b, tokens: 1,000,000}", ["line 6", "a comma ends the value"]),
+        ("  - {name: b, path: b, tokens: 1,500}", ["line 6", "a comma ends the value"]),
+        ("    text_field: [title, body]", ["text_field", "a list"]),
         ("\tseed: 1", ["line 6", "tabs"]),
     ],
 )
@@ -89,6 +93,28 @@ def test_broken_json_is_named_with_its_line(project):
 def test_an_unknown_built_in_name_suggests_the_nearest():
     with pytest.raises(RecipeError, match='did you mean "demo"'):
         read_recipe("demos")
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [("data", "tokenloom init"), ("data/a.jsonl.gz", "tokenloom init"), ("mix", r"mix\.yaml")]
+)
+def test_what_is_given_in_place_of_a_recipe_leads_to_one(project, given, words):
+    project.jsonl("data/a.jsonl.gz", ["one", "two"])
+    project.write("mix.yaml", PLAIN)
+    with pytest.raises(RecipeError, match=words):
+        read_recipe(project.folder / given)
+
+
+def test_a_list_set_twice_is_refused_and_its_remedy_works(project):
+    path = project.write("r.yaml", PLAIN)
+    with pytest.raises(RecipeError, match=r"fresh_from=\[a, b\]"):
+        read_recipe(path, ["fresh_from=a@v1", "fresh_from=b@v1"])
+    assert read_recipe(path, ["fresh_from=[a@v1, b@v1]"]).fresh_from == ["a@v1", "b@v1"]
+
+
+def test_a_sources_key_set_without_sources_is_told_its_form(project):
+    with pytest.raises(RecipeError, match=r"sources\.NAME\.tokens"):
+        read_recipe(project.write("r.yaml", PLAIN), ["web.tokens=5k"])
 
 
 def test_every_built_in_recipe_is_valid():

@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from tokenloom.errors import RecipeError, suggestion
+from tokenloom.file_formats import FORMATS
 from tokenloom.recipe import Recipe, Source, Tokenizer
 from tokenloom.recipe_text import parse_file, parse_yaml
 from tokenloom.redaction import redact
@@ -19,8 +20,11 @@ Model = TypeVar("Model", bound=BaseModel)
 _BUILT_IN = Path(__file__).parent / "recipes"
 _PLAINER = {
     "Field required": "is missing",
-    "Input should be a valid string": "should be text, not empty (in YAML, put no, on or {braces} in quotes)",
+    "Input should be a valid string": "should be one text, not empty or a list (put no, on or {braces} in quotes)",
+    "Input should be a valid dictionary or instance of Source": "should have keys, as in {name: web, path: data/web}",
 }
+_LISTS = ("fresh_from", "path", "config", "data_files")
+_DATA_SUFFIXES = {suffix for known in FORMATS.values() for suffix in known.suffixes.split()} - {".json"}
 
 
 def built_in_recipes() -> dict[str, Path]:
@@ -38,14 +42,21 @@ def read_recipe(recipe: Recipe | str | os.PathLike[str], overrides: Sequence[str
             folder = path.absolute().parent
         elif label in built_in_recipes():
             path = built_in_recipes()[label]
+        elif os.path.isfile(f"{path}.yaml"):
+            raise RecipeError(f'"{label}" is no recipe file (did you mean "{label}.yaml"?)')
+        elif path.is_dir():
+            raise RecipeError(f'"{label}" is a folder, not a recipe; `tokenloom init` writes one for its files')
         else:
             names = built_in_recipes()
             raise RecipeError(
                 f'"{label}" is no recipe file and no built-in recipe{suggestion(label, names)}; '
                 f"the built-in ones are {', '.join(names)}"
             )
-        fields = parse_file(path, label)
-    for override in overrides:
+        fields = _fields(path, label)
+    keys = [override.partition("=")[0] for override in overrides]
+    for key, override in zip(keys, overrides, strict=True):
+        if key.rpartition(".")[2] in _LISTS and keys.count(key) > 1:  # the last would win, where all seem to count
+            raise RecipeError(f"--set {key} is given twice; for several values, write --set '{key}=[a, b]'")
         _override(fields, override)
     checked = _validate(Recipe, fields, label)
     if scale != 1:
@@ -53,11 +64,22 @@ def read_recipe(recipe: Recipe | str | os.PathLike[str], overrides: Sequence[str
     return checked.model_copy(update={"folder": os.path.abspath(folder / os.path.expanduser(checked.folder or ""))})
 
 
+def _fields(path: Path, label: str) -> dict[str, Any]:
+    try:
+        return parse_file(path, label)
+    except RecipeError as error:
+        if _DATA_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes):
+            raise
+        raise RecipeError(f"{error}; if it is data, `tokenloom init` writes a recipe for it") from None
+
+
 def _override(fields: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise RecipeError(f"--set {redact(override)} should be key=value, such as seed=1 or sources.web.tokens=5M")
     *parents, last = key.split(".")
+    if parents and parents[0] not in Recipe.model_fields and last in Source.model_fields:
+        raise RecipeError(f"--set {key}: a source's key is written as sources.NAME.{last}")
     place: Any = fields
     for part in parents:
         if isinstance(place, list):

@@ -1,6 +1,7 @@
 """From the YAML or JSON of a recipe to plain values, within the limits."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if node.flow_style and re.fullmatch(r"\d+[kMB]?", key.value):  # as from {tokens: 1,500,000}
+                    problem = "inside {braces} a comma ends the value; write a count as 1500000 or 1.5M"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
                 seen.add(key.value)
