@@ -257,7 +257,7 @@ def test_a_loader_refuses_another_loaders_batch(mixed):
         ("corpus --token -1", "token"),
         ("corpus --token 0 --split trian", "train"),
         ("corpus --token 0 --split validation/wbe", "web"),
-        ("corpus --step 1", "seq_len"),
+        ("corpus --step 1", "--seq-len"),
         ("corpus --step -1 --seq-len 8 --batch-size 2", "step"),
         ("corpus --step 99999999999999999999 --seq-len 8 --batch-size 2", "outside the run"),
         ("corpus --step 1 --seq-len 8 --batch-size 2 --rank 1", "rank"),

@@ -24,9 +24,9 @@ def _tokenloom(
 
 
 for _command in (
-    building.build,
     recipes.init,
     recipes.plan,
+    building.build,
     recipes.recipes,
     versions.ls,
     versions.show,
@@ -40,8 +40,8 @@ for _command in (
     tracing.diff,
     tracing.forget,
     nodes.pull,
+    exporting.export,
     evaluating.evaluate,
     serving.serve,
-    exporting.export,
 ):
     app.command()(_command)

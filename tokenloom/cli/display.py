@@ -44,8 +44,9 @@ def _follow(progress: Progress, ended: threading.Event) -> None:
 
 def _status(progress: Progress) -> str:
     left = progress.seconds_left
-    clock = "?" if left is None else f"{int(left // 60)}:{int(left % 60):02}"
-    return f"{progress.share:4.0%}  {short_count(progress.rate)} tokens/s  {clock} left  {visible(progress.doing)}"
+    rate = f"{short_count(progress.rate)} tokens/s  " if progress.tokens else ""
+    clock = "" if left is None else f"{int(left // 60)}:{int(left % 60):02} left  "
+    return f"{progress.share:4.0%}  {rate}{clock}{visible(progress.doing)}"
 
 
 def _log(progress: Progress) -> Callable[[], None]:

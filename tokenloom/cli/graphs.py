@@ -39,7 +39,7 @@ def lineage(
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
-    """Show what a version was made from, or which versions depend on something."""
+    """Show what a version was made from, or what depends on an input."""
     from tokenloom.lineage.mermaid import mermaid
     from tokenloom.lineage.openlineage import run_events
     from tokenloom.storage.store import Store

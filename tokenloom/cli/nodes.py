@@ -15,7 +15,7 @@ def pull(
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
-    """Copy a version into this node's cache, so that it loads without the store."""
+    """Copy a version to this node, so that it loads without the store."""
     from tokenloom.storage import pulled
     from tokenloom.storage.store import Store
 

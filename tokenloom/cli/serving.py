@@ -22,7 +22,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1. 0 takes a free one.")] = 4200,
     store: StoreOption = None,
 ) -> None:
-    """Run a Prefect server and a worker, with scheduled builds and a UI."""
+    """Run scheduled builds, with a Prefect server, worker and UI."""
 
     def ready(address: str) -> None:
         say("Deployments: " + ", ".join(entry["name"] for entry in config["deployments"]))

@@ -41,8 +41,9 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Trace a token, or a training step's batch, to its documents."""
-    if (token is None) == (step is None and state is None):
-        raise UsageError("give --token N, or --step K with the loader's settings or --state")
+    unsettled = token is None and state is None and None in (seq_len, batch_size)
+    if unsettled or (token is None) == (step is None and state is None):
+        raise UsageError("give --token N, or --step K with either --state FILE or --seq-len and --batch-size")
     if token is not None:
         document = lineage.explain(ref, token, split=split, store=store)
         if as_json:
@@ -79,7 +80,7 @@ def explain(
         for row in explained["rows"]
         for d in row["documents"]
     ]
-    return print_table(["rank", "sequence", "tokens", "source", "place", "hash", "text"], rows)
+    return print_table(["rank", "sequence", "tokens", "source", "place", "hash", "start of the document"], rows)
 
 
 def find(

@@ -55,7 +55,7 @@ def show(
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
-    """Show a version's data card: its mixture, drops, duplicates, document lengths and samples."""
+    """Show a version's data card: mixture, drops, lengths, samples."""
     from tokenloom.lineage.card_markdown import card_markdown
     from tokenloom.lineage.card_page import card_page
 
@@ -104,7 +104,7 @@ def _print_card(card: Card) -> None:
 
 
 def verify(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
-    """Read every byte of a version, and prove that its splits share no document and that fresh_from held."""
+    """Check a version's every byte, its holdout and its freshness."""
     from tokenloom.quantities import short_bytes
 
     report = lineage.verify(ref, store=store)

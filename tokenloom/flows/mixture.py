@@ -46,7 +46,8 @@ def gather(run: Run, recipe: Recipe, resolved: Resolved, reader: type[PartReader
     if empty:
         dropped = sum((Counter(given.dropped) for given in contributions), Counter[str]())
         counts = "".join(f"; {count:,} {reason}" for reason, count in dropped.items())
-        causes = "; ".join(errors) or f"every row was held out or dropped{counts}"
+        hint = " (fresh_from needs new data, or an earlier budget that left some)" * ("not_fresh" in dropped)
+        causes = "; ".join(errors) or f"every row was held out or dropped{counts}{hint}"
         raise SourceError(f"there are no training documents, so nothing to publish: {causes}")
     return contributions
 
@@ -120,6 +121,8 @@ def _settle_shortfall(run: Run, group: list[Contribution]) -> None:
     short = (
         f'source "{source.name}"{" with its fallback" if len(group) > 1 else ""} has {got:,} training tokens, '
         f"{first.budget - got:,} short of its budget of {first.budget:,}"
+        + ", after what fresh_from leaves out"
+        * any("not_fresh" in given.dropped for given in group)
     )
     if source.on_short == "keep" or (source.on_error == "skip" and first.errors and not got):
         run.notice(short)
