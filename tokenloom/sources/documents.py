@@ -18,7 +18,7 @@ from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.storage.fates import Fate
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
 ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,10 +15,11 @@ from tokenloom.hashing import json_digest
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import Record, Store
+from tokenloom.threads import spawn
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "pyarrow", "numpy")
 _READ_BYTES = 16 << 20
-_WRITE_BACK_BYTES = 32 << 20
+_WRITE_BACK_BYTES = 16 << 20
 
 
 class File(NamedTuple):
@@ -125,14 +126,23 @@ class Writer:
         written = self._file.write(data)
         self.size += written
         if self.size - self._on_its_way >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the new pages on their way to the disk, so the commit's sync has little left. It frees those
-            # that have arrived, so a shard does not push the pieces that are still to be packed out of memory.
-            os.posix_fadvise(self._file.fileno(), 0, self.size, os.POSIX_FADV_DONTNEED)
+            spawn(partial(_write_back, os.dup(self._file.fileno()), self.size))  # it waits while the disk is busy
             self._on_its_way = self.size
         return written
 
     def close(self) -> None:
         self._file.close()
+
+
+def _write_back(descriptor: int, size: int) -> None:
+    """Start the new pages on their way to the disk, so that the commit's sync has little left.
+
+    Those that have arrived are freed, so a shard does not push the pieces that are yet to be packed out of memory.
+    """
+    try:
+        os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(descriptor)
 
 
 @dataclass

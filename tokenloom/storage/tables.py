@@ -49,7 +49,8 @@ def to_table(columns: Mapping[str, Any]) -> pa.Table:
 
 def table_writer(writer: Writer, schema: pa.Schema) -> pq.ParquetWriter:
     dictionaries = [column.name for column in schema if pa.types.is_dictionary(column.type)]
-    return pq.ParquetWriter(writer, schema, compression="zstd", use_dictionary=dictionaries, write_statistics=False)
+    codecs = {name: "none" if name in ("hash", "check") else "zstd" for name in schema.names}  # those two are noise
+    return pq.ParquetWriter(writer, schema, compression=codecs, use_dictionary=dictionaries, write_statistics=False)
 
 
 def write_table(writer: Writer, columns: Mapping[str, Any]) -> None:

@@ -64,7 +64,7 @@ def _encodable(document: Document, text_field: str) -> str | Ids:
 def _gathered(contents: Iterator[str | Ids]) -> Iterator[list[str | Ids]]:
     """Batches start small, so that a short experiment reads little."""
     batch: list[str | Ids] = []
-    size, limit = 0, BATCH_BYTES >> 6
+    size, limit = 0, 1 << 14
     try:
         for content in contents:
             batch.append(content)
