@@ -60,6 +60,13 @@ def test_a_new_version_of_the_other_dataset_is_noticed(project):
     assert work(project.build(path, fresh_from="old@*")) == []
 
 
+def test_a_source_that_has_nothing_fresh_left_is_warned_of(project):
+    old, new = project.jsonl("old.jsonl", ["used"]), project.jsonl("new.jsonl", ["unused"])
+    project.build(old, name="earlier")
+    (warning,) = project.build(old, new, fresh_from="earlier")["warnings"]
+    assert warning.startswith('source "web" gives no training tokens') and "1 not_fresh" in warning
+
+
 def test_a_ref_that_names_nothing_is_refused(project):
     assert "old" in project.refusal(RefError, project.jsonl("a.jsonl", ROWS), fresh_from="old@v1")
 

@@ -44,12 +44,19 @@ def gather(run: Run, recipe: Recipe, resolved: Resolved, reader: type[PartReader
             if not any(given.tokens for given in group):
                 _settle_shortfall(run, group)
     if empty:
-        dropped = sum((Counter(given.dropped) for given in contributions), Counter[str]())
-        counts = "".join(f"; {count:,} {reason}" for reason, count in dropped.items())
-        hint = " (fresh_from needs new data, or an earlier budget that left some)" * ("not_fresh" in dropped)
-        causes = "; ".join(errors) or f"every row was held out or dropped{counts}{hint}"
+        causes = "; ".join(errors) or _why_empty(contributions)
         raise SourceError(f"there are no training documents, so nothing to publish: {causes}")
+    for given in contributions:  # a source with a budget has been reported as short
+        if not (given.tokens or given.budget or given.errors or given.source.validation_only):
+            run.notice(f'source "{given.source.name}" gives no training tokens: {_why_empty([given])}')
     return contributions
+
+
+def _why_empty(contributions: list[Contribution]) -> str:
+    dropped = sum((Counter(given.dropped) for given in contributions), Counter[str]())
+    counts = "".join(f"; {count:,} {reason}" for reason, count in dropped.items())
+    hint = " (fresh_from needs new data, or an earlier budget that left some)" * ("not_fresh" in dropped)
+    return f"every row was held out or dropped{counts}{hint}"
 
 
 class Mixture:
@@ -121,9 +128,9 @@ def _settle_shortfall(run: Run, group: list[Contribution]) -> None:
     short = (
         f'source "{source.name}"{" with its fallback" if len(group) > 1 else ""} has {got:,} training tokens, '
         f"{first.budget - got:,} short of its budget of {first.budget:,}"
-        + ", after what fresh_from leaves out"
-        * any("not_fresh" in given.dropped for given in group)
     )
+    if any("not_fresh" in given.dropped for given in group):
+        short += ", after what fresh_from leaves out"
     if source.on_short == "keep" or (source.on_error == "skip" and first.errors and not got):
         run.notice(short)
     elif source.on_short == "repeat" and got * (source.max_repeats or 1) >= first.budget:

@@ -81,7 +81,7 @@ class Ledger:
                 if problem.kind == "fatal":
                     raise SourceError(self._message(problem))
                 if self._source.on_bad_row == "fail":
-                    raise SourceError(f"{self._message(problem)} (set on_bad_row: skip to count and pass such rows)")
+                    raise SourceError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
                 self.bad_rows.append(self._report(problem))
 
     def close(self, holdout: Artifact) -> list[str]:
