@@ -19,6 +19,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    for name, text in facts:
+        print(f"{name:<13} {one_line(text)}")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns that are never cut, so that a ref or a path can be copied. Those of numbers align on the right."""
     cells = [[_cell(value) for value in row] for row in rows]

@@ -1,12 +1,13 @@
-"""A version's summary, as `build` and `show` print it."""
+"""A version's summary, as `build` prints it."""
 
 from typing import Any
 
-from tokenloom.cli.output import print_table, say
+from tokenloom.cli.output import print_facts, print_table, say
+from tokenloom.lineage.wording import build_facts
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    splits, tokenizer = summary["splits"], summary["tokenizer"]
+    splits = summary["splits"]
     total = splits["train"]["tokens"]
     rows = [
         [
@@ -22,14 +23,4 @@ def print_summary(summary: dict[str, Any]) -> None:
     rows.append(["total", total, "", splits["train"]["documents"], splits["validation"]["tokens"], ""])
     print_table(["source", "train tokens", "share", "documents", "validation tokens", "dropped"], rows)
     say()
-    for source in summary["sources"]:
-        if source["reason"]:
-            say(f"{source['name']} is the {source['used_as'].replace('_', '-')}: {source['reason']}")
-        if len(source["parts"]) > 1:
-            say(f"{source['name']}: " + ", ".join(f"{p['tokens']:,} from {p['config']}" for p in source["parts"]))
-        for error in source["errors"]:
-            say(f"passed over: {error}")
-    if summary["skipped_rows"]:
-        say(f"skipped rows  {summary['skipped_rows']}")
-    say(f"tokenizer     {tokenizer['name']} ({tokenizer['vocab_size']:,} ids, {summary['dtype']})")
-    say(f"fingerprint   {summary['fingerprint']}")
+    print_facts(build_facts(summary))

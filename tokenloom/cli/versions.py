@@ -7,7 +7,7 @@ import typer
 
 from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
-from tokenloom.cli.output import print_json, print_table, say
+from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.errors import UsageError
 from tokenloom.escapes import one_line
 from tokenloom.lineage import wording
@@ -84,8 +84,7 @@ def _print_card(card: Card) -> None:
     say(f"{card['ref']}\n")
     print_table(*wording.mixture_table(card))
     say()
-    for name, text in wording.facts(card):
-        say(f"{name:<13} {one_line(text)}")
+    print_facts(wording.facts(card))
     if card["dropped"]:
         say("\nDropped rows")
         print_table(*wording.dropped_table(card))

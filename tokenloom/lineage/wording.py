@@ -1,5 +1,8 @@
 """What the terminal, Markdown and HTML forms of a card all say, as plain text for each to escape."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from tokenloom.escapes import visible
 from tokenloom.lineage.answers import Card, Sample
 
@@ -54,23 +57,31 @@ def lengths_table(card: Card) -> Table:
 
 
 def facts(card: Card) -> list[tuple[str, str]]:
-    tokenizer, duplicates = card["tokenizer"], card["duplicates"]
-    revision = f" at {tokenizer['revision']}" if tokenizer["revision"] else ""
+    duplicates = card["duplicates"]
     copies = f"{duplicates['copies']:,} in train, beside {counted(duplicates['distinct'], 'distinct text')}"
-    found = [
-        ("tokenizer", f"{tokenizer['name']}{revision} ({tokenizer['vocab_size']:,} ids, {card['dtype']})"),
-        ("fingerprint", card["fingerprint"]),
+    return [
+        *build_facts(card),
         ("created", card["created"][:16].replace("T", " ") + " UTC"),
         ("duplicates", f"{copies}; {duplicates['dropped']:,} dropped"),
     ]
-    for source in card["sources"]:
+
+
+def build_facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Those that a build's summary holds too."""
+    tokenizer = summary["tokenizer"]
+    revision = f" at {tokenizer['revision']}" if tokenizer["revision"] else ""
+    found = [
+        ("tokenizer", f"{tokenizer['name']}{revision} ({tokenizer['vocab_size']:,} ids, {summary['dtype']})"),
+        ("fingerprint", summary["fingerprint"]),
+    ]
+    for source in summary["sources"]:
         if source["reason"]:
             found.append((source["used_as"].replace("_", "-"), f"{source['name']}: {source['reason']}"))
         if len(source["parts"]) > 1:
             parts = ", ".join(f"{part['tokens']:,} from {part['config']}" for part in source["parts"])
             found.append(("configs", f"{source['name']}: {parts}"))
         found += [("passed over", error) for error in source["errors"]]
-    return found + ([("skipped rows", card["skipped_rows"])] if card["skipped_rows"] else [])
+    return found + ([("skipped rows", summary["skipped_rows"])] if summary["skipped_rows"] else [])
 
 
 def caption(sample: Sample) -> str:
