@@ -8,7 +8,7 @@ from tokenloom.flows.chain import assemble
 from tokenloom.flows.changes import Changes
 from tokenloom.flows.dry_run import DryReader, DryRun, UnmadeError
 from tokenloom.flows.mixture import Mixture
-from tokenloom.flows.reader import PartReader
+from tokenloom.flows.reader import TOKENS_PER_BYTE, PartReader
 from tokenloom.flows.resolved import blamed, locate, may_fail, resolve
 from tokenloom.recipe import Recipe, Source
 from tokenloom.sources.compression import is_compressed
@@ -112,7 +112,7 @@ class _Planner:
 
     def _forecast(self, source: Source, budget: int | None, used_as: str) -> _Forecast:
         forecast = _Forecast(source.name, budget, used_as)
-        per_byte = 1 if self.recipe.tokenizer.name == "bytes" else 0.25
+        per_byte = 1 if self.recipe.tokenizer.name == "bytes" else TOKENS_PER_BYTE
         for located in self.resolved.sources.get(source.name) or locate(self.run, self.recipe, source):
             if located.error:
                 forecast.reasons.append(str(located.error))

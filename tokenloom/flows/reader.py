@@ -23,11 +23,11 @@ from tokenloom.storage.tables import read_columns
 from tokenloom.tasks.run import Run
 from tokenloom.threads import ahead, settle, spawn
 
-_TOKENS_PER_BYTE = 0.3  # for the progress display alone
+TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
 
 
 def expected_tokens(parts: list[Located], budget: int | None) -> float:
-    return budget or _TOKENS_PER_BYTE * sum(file.size or 0 for part in parts for file in part.listing.files)
+    return budget or TOKENS_PER_BYTE * sum(file.size or 0 for part in parts for file in part.listing.files)
 
 
 @dataclass
