@@ -26,6 +26,10 @@ def build(
     """Build a recipe, and publish it if the result is new."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # --workers 1 means one core
     with stoppable(), redirect_stdout(sys.stderr):
+        from tokenloom.tasks.workers import start_spare
+
+        if workers != 1 and not dask and "tokenloom.flows.launch" not in sys.modules:
+            start_spare()
         from tokenloom.cli.display import showing
         from tokenloom.flows.command import finish
         from tokenloom.flows.launch import launch_build

@@ -84,6 +84,15 @@ class _Process:
         return self.process.wait()
 
 
+_spares: list[_Process] = []
+
+
+def start_spare() -> None:
+    """A worker for the next pool, which imports on another core while this process does. Unused, it ends with it."""
+    if usable_cores() > 1:
+        _spares.append(_Process())
+
+
 class ProcessPool:
     def __init__(self, count: int) -> None:
         self.count = count
@@ -96,7 +105,8 @@ class ProcessPool:
     def start(self) -> None:
         with self._lock:
             if not self._all and not self._closed:
-                self._all = [_Process() for _ in range(min(self.count, _STARTED_AT_ONCE))]
+                ready = [_spares.pop()] if _spares else []
+                self._all = [_Process() for _ in range(min(self.count, _STARTED_AT_ONCE) - len(ready))] + ready
                 self._idle = list(self._all)
 
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
