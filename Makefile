@@ -4,7 +4,6 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 PEERS ?= .venv-peers
-GIGATOKEN := .tools/gigatoken
 PEERS_INSTALL := $(PEERS)/bin/python -m pip install --quiet --no-compile --constraint constraints-peers.txt
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes, and each would compile its imports
@@ -21,9 +20,8 @@ test-all: setup
 	$(PYTEST)
 
 # Other projects' readers need tokenizers 0.2x, so they have an environment of their own.
-test-peers: setup-peers $(GIGATOKEN)/.installed
+test-peers: setup-peers
 	$(PEERS)/bin/pytest tests/peers tests/tokenizing
-	PYTHONPATH=$(abspath $(GIGATOKEN)) $(BIN)/pytest tests/peers/test_gigatoken.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -49,11 +47,6 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Tokenloom and its development tools into $(VENV). The first time takes a few minutes."
 	$(INSTALL) ".[dev]"
 	@touch $(VENV)/.installed $@
-
-# Beside the environment, not in it: the other tests and the benchmarks must see a plain installation.
-$(GIGATOKEN)/.installed: constraints-peers.txt | $(VENV)/.installed-dev
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(GIGATOKEN) --constraint $< gigatoken
-	@touch $@
 
 $(PEERS)/bin/python:
 	$(PYTHON) -m venv $(PEERS)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -152,8 +151,7 @@ CASES: dict[str, Callable[[Suite], Iterator[Row]]] = {
 
 
 def report(suite: Suite, names: list[str]) -> None:
-    installed = filter(find_spec, ("tokenizers", "gigatoken", "prefect", "pyarrow"))
-    libraries = ", ".join(f"{name} {version(name)}" for name in installed)
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("tokenizers", "prefect", "pyarrow"))
     print(f"Workers: {suite.large.workers}. Runs: {suite.runs}. {libraries}.\n")
     print("| Case | Corpus | Time | RSS | PSS | Comparison |\n|---|---|---:|---:|---:|---|", flush=True)
     for name in names:

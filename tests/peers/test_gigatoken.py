@@ -1,4 +1,4 @@
-"""gigatoken encodes for some tokenizers. Its ids must be the library's own, on either line: this runs on both."""
+"""Beside tokenizers 0.2x, gigatoken encodes for some tokenizers. Its ids must be the library's own."""
 
 import json
 import random
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tokenizers
 
 from tests.reference import hub_file, library_encoder
 from tokenloom import stream
@@ -68,5 +67,4 @@ def test_a_sample_that_differs_stops_the_work_and_the_cache_is_renewed(monkeypat
 
 def test_a_build_says_what_encoded_it_and_is_not_called_slow(project):
     report = project.build(project.jsonl("a.jsonl", ["some text"]), tokenizer="gpt2")
-    line = tokenizers.__version__.partition(".")[0]
-    assert (report["tokenizer"]["library"], report["warnings"]) == (f"tokenizers {line}.x with gigatoken", [])
+    assert (report["tokenizer"]["library"], report["warnings"]) == ("tokenizers 0.x with gigatoken", [])

@@ -40,7 +40,7 @@ def library_line(name: str) -> str:
     import tokenizers
 
     line = f"tokenizers {tokenizers.__version__.partition('.')[0]}.x"
-    return f"{line} with gigatoken" if find_spec("gigatoken") else line
+    return f"{line} with gigatoken" if line == _OLD_LINE and find_spec("gigatoken") else line
 
 
 def is_accelerated(definition: Callable[[], bytes]) -> bool:

@@ -1,4 +1,4 @@
-"""gigatoken as an accelerator for GPT-2's BPE. The tokenizers library stays the reference.
+"""gigatoken as an accelerator for GPT-2's BPE on tokenizers 0.2x, which stays the reference.
 
 gigatoken turns special tokens' text into ids, splits recent Unicode differently, and is wrong for other
 pre-tokenizers. So it gets only the tokenizers and texts for which the tests show equal ids; the rest go to the
