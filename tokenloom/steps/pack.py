@@ -1,13 +1,13 @@
 """One shard: the ids of the documents in its index, in order, gathered a window at a time from the pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tokenloom.errors import DamagedError
 from tokenloom.steps import order
 from tokenloom.steps.job import Job, Step
-from tokenloom.steps.tokenize import checksums
+from tokenloom.steps.tokenize import Ids, checksums
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File, damage
 from tokenloom.storage.files import Files
@@ -19,6 +19,7 @@ from tokenloom.tokenizing.encoder import Spec
 SHARD = "shard.bin"
 _GAP_BYTES = 1 << 14  # two ranges this near are read as one
 _SPARE_BYTES = 8 << 20  # but a window reads no more than this in gaps
+_VIEW_BYTES = 512  # a shorter document is copied faster than a view of it is made
 _WINDOW_DOCUMENTS = 1 << 17
 
 
@@ -46,7 +47,7 @@ def _work(draft: Draft, params: Record, index_file: File) -> Record:
             documents = _read(draft.store.files, paths, window, dtype.itemsize)
             for cut in np.flatnonzero(window["length"] < window["whole"]):
                 kept = int(window["length"][cut]) * dtype.itemsize - len(end_id)
-                documents[cut] = memoryview(bytes(documents[cut][:kept]) + end_id)
+                documents[cut] = bytes(documents[cut][:kept]) + end_id
             for start in range(0, len(documents), 512):
                 data = memoryview(b"".join(documents[start : start + 512]))[skip : skip + left]
                 skip, left = 0, left - writer.write(data)
@@ -65,9 +66,9 @@ def _windows(index: Columns) -> Iterator[Columns]:
         start = end
 
 
-def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[memoryview]:
+def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[Ids]:
     """Each document's uncut ids, checked, from as few reads as the gaps allow."""
-    stored = np.lexsort((window["offset"], window["piece"]))
+    stored = np.argsort(window["piece"].astype(np.int64) << 40 | window["offset"])
     piece, starts = window["piece"][stored], window["offset"][stored] * width
     ends = starts + window["whole"][stored].astype(np.int64) * width
     gaps = np.where(piece[1:] == piece[:-1], np.maximum(starts[1:] - ends[:-1], 0), 2**40)
@@ -79,16 +80,19 @@ def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[m
     names = [paths[number] for number in piece[firsts].tolist()]
     ranges = list(zip(names, starts[firsts].tolist(), ends[lasts].tolist(), strict=True))
     try:
-        buffers = [memoryview(data) for data in files.read_ranges(ranges)]
+        read = files.read_ranges(ranges)
     except FileNotFoundError:
         raise DamagedError("a tokenized piece vanished while it was being packed") from None
+    short = (ends - starts).mean() < _VIEW_BYTES
+    buffers: Sequence[Ids] = read if short else [memoryview(data) for data in read]
     run = np.cumsum(opens) - 1
-    places = np.empty((3, len(stored)), np.int64)
-    places[:, stored] = run, starts - starts[firsts][run], ends - starts[firsts][run]
-    documents = [buffers[number][start:end] for number, start, end in zip(*places.tolist(), strict=True)]
-    if len(wrong := np.flatnonzero(checksums(documents) != window["check"])):
-        raise damage(files, paths[window["piece"][wrong[0]]], "is damaged: a document does not match its checksum")
-    return documents
+    places = (column.tolist() for column in (run, starts - starts[firsts][run], ends - starts[firsts][run]))
+    found = [buffers[number][start:end] for number, start, end in zip(*places, strict=True)]
+    if len(wrong := np.flatnonzero(checksums(found) != window["check"][stored])):
+        raise damage(files, paths[piece[wrong[0]]], "is damaged: a document does not match its checksum")
+    documents = np.empty(len(found), object)
+    documents[stored] = np.fromiter(found, object, len(found))
+    return list(documents.tolist())
 
 
 STEP = Step("pack", 1, _work)

@@ -1,5 +1,6 @@
 """A piece's token ids, and an index row for each of its rows. Bad rows are recorded here and raised later."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from tokenloom.storage.tables import Columns, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec
 from tokenloom.tokenizing.engines import library_line
 
+Ids = bytes | memoryview  # a document's, as they are stored
+
 _encoders: dict[str, Encoder] = {}
 
 
@@ -27,7 +30,7 @@ def job(feed: Feed, tokenizer: Artifact, barred: list[int]) -> Job:
     return Job(STEP, params, [tokenizer, *feed.inputs], lambda: (feed.supply(), tokenizer, barred))
 
 
-def checksums(documents: list[memoryview]) -> NDArray[np.uint32]:
+def checksums(documents: Sequence[Ids]) -> NDArray[np.uint32]:
     """One for each document's ids, so that pack can tell a damaged piece from the ranges that it reads."""
     return np.fromiter(map(xxh3_64_intdigest, documents), np.uint64, len(documents)).astype(np.uint32)
 

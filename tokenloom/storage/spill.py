@@ -28,14 +28,15 @@ class Spill:
 
     def take(self, rows: NDArray[Any]) -> Columns:
         self._file.flush()
-        found, size = np.empty(len(rows), self._type), _PAGE_ROWS * self._type.itemsize
+        opaque = np.dtype((np.void, self._type.itemsize))  # numpy would copy a record field by field
+        found, size = np.empty(len(rows), opaque), _PAGE_ROWS * opaque.itemsize
         stored = np.argsort(rows)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             places = stored[start : start + _ROWS_AT_ONCE]
             pages, numbers = np.unique(rows[places] // _PAGE_ROWS, return_inverse=True)
             data = b"".join([os.pread(self._file.fileno(), size, page * size) for page in pages.tolist()])
-            found[places] = np.frombuffer(data, self._type)[numbers * _PAGE_ROWS + rows[places] % _PAGE_ROWS]
-        return {name: found[name] for name in self._type.names or ()}
+            found[places] = np.frombuffer(data, opaque).take(numbers * _PAGE_ROWS + rows[places] % _PAGE_ROWS)
+        return {name: found.view(self._type)[name] for name in self._type.names or ()}
 
 
 @contextmanager
