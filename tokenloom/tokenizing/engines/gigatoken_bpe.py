@@ -21,7 +21,7 @@ from tokenloom.hashing import json_digest
 Reference = Callable[[list[str]], list[NDArray[Any]]]
 
 _MERGES = "e707935c815087d8103fec742a07d7e8b50d1acf997ddcde53c73213db1141a4"  # GPT-2's, and so RoBERTa's
-_SAMPLE_CHARACTERS = 1000  # of each batch, which is about a thousandth
+_SAMPLE_CHARACTERS = 4000  # of each batch, which is about a thousandth
 _RENEW_CHARACTERS = 128 << 20  # its cache of words has no bound, so it is dropped this often
 _EMOJI = slice(0x1F300, 0x1FB00)  # symbols in every version of Unicode
 
