@@ -71,9 +71,8 @@ class Server:
     def wait(self, home: Path) -> None:
         """Until it answers. `home` is Prefect's."""
         home.mkdir(parents=True, exist_ok=True)
-        with FileLock(
-            home / "tokenloom-server.lock"
-        ):  # one at a time, since a starting server may migrate the database
+        # One at a time, since a starting server may migrate the database.
+        with FileLock(home / "tokenloom-server.lock"):
             try:  # the socket is listening already, so the request waits for the server, and fails if that exits
                 self.client.get("/health", timeout=_START_SECONDS).raise_for_status()
             except httpx.HTTPError:

@@ -53,11 +53,10 @@ def job(recipe: "Recipe", contributions: "list[Contribution]") -> Job:
 
 
 def _work(draft: Draft, params: Record, holdouts: list[Artifact]) -> Record:
-    splits = {}
+    splits, pieces = {}, [path for holdout in holdouts for path in holdout.meta["pieces"]]
     for split in SPLITS:
         with spilling(draft.store.files) as table:
             mixed, sources = _mix(params, _streams(draft.store.files, params, holdouts, split, table), split)
-            pieces = [path for holdout in holdouts for path in holdout.meta["pieces"]]
             splits[split] = _write_indexes(draft, split, params["shard_tokens"], mixed, table, pieces)
             splits[split]["sources"] = sources
     return splits

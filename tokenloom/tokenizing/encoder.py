@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tokenloom.encoding import decode_file
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import TOKENIZER
 from tokenloom.tokenizing.engines import Engine, open_engine
 from tokenloom.tokenizing.resolve import Definition
+
+if TYPE_CHECKING:  # a worker needs nothing that reads a version
+    from tokenloom.storage.contents import Contents
 
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>", "<|eos|>", "[SEP]")
 
@@ -106,7 +108,7 @@ class Encoder:
         return ids
 
 
-def stored_encoder(data: Contents) -> Encoder:
+def stored_encoder(data: "Contents") -> Encoder:
     """The encoder that built a version."""
     described = data.tokenizer
     spec = Spec(**{option.name: described[option.name] for option in fields(Spec)})
