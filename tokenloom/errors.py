@@ -43,6 +43,10 @@ class UnavailableError(SourceError):
     """A source that could not be read this time. Unlike a fault in its content, this says nothing about the next."""
 
 
+class BadRowError(SourceError):
+    """Bad rows that the recipe does not allow for. They are a mistake to mend, so no fallback stands in for them."""
+
+
 class TokenizerError(TokenloomError):
     """A tokenizer that cannot be found or used."""
 

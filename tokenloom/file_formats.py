@@ -11,16 +11,18 @@ class FileFormat(NamedTuple):
 
 _ROWS = "text_field template transform ids_field document_start join_rows"
 _TEXT = f"{_ROWS} encoding"
-_TABLE = f"{_TEXT} delimiter quoting"
+_TABLE = f"{_TEXT} delimiter quoting escape"
+_JSON = f"{_TEXT} records_field"
 
 FORMATS = {
-    "jsonl": FileFormat("jsonl:cut", ".jsonl .ndjson .jsonlines .jl", _TEXT),
-    "json": FileFormat("json_values:cut", ".json", _TEXT),
+    "jsonl": FileFormat("jsonl:cut", ".jsonl .ndjson .jsonlines .jl", _JSON),
+    "json": FileFormat("json_values:cut", ".json", _JSON),
     "csv": FileFormat("delimited:cut_csv", ".csv", _TABLE),
     "tsv": FileFormat("delimited:cut_tsv", ".tsv .tab", _TABLE),
     "text": FileFormat("text:cut", ".txt .text .md .markdown .rst .tex .tokens .raw", f"{_TEXT} split_on"),
     "parquet": FileFormat("parquet:cut", ".parquet .pq .parq", _ROWS),
     "arrow": FileFormat("arrow:cut", ".arrow .feather .ipc", _ROWS),
+    "wet": FileFormat("wet:cut", ".wet", _ROWS),
     "tar": FileFormat("archives:cut_tar", ".tar .tgz .tbz2 .txz .tzst", ""),
     "zip": FileFormat("archives:cut_zip", ".zip", ""),
     "webdataset": FileFormat("archives:cut_tar", "", _TEXT),

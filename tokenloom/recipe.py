@@ -154,6 +154,10 @@ class Source(_Model):
     """What separates the columns of a CSV file. Empty finds it from the header."""
     quoting: bool = True
     """Whether double quotes wrap CSV and TSV values. Turn it off if they are plain text."""
+    escape: str | None = Field(default=None, min_length=1, max_length=1)
+    """What stands before a quote within a quoted CSV value, such as Spark's backslash. Empty means a second quote."""
+    records_field: str | None = Field(default=None, min_length=1)
+    """The field that holds the list of rows, in a JSON file that wraps them in one object."""
     split_on: Literal["file", "line", "blank_line"] = "file"
     """What one document is in a text file: the file, a line, or the lines between blank ones."""
     document_start: str | None = None
@@ -219,8 +223,8 @@ class Source(_Model):
             "on_short: repeat needs max_repeats, the most times that a document may appear":
                 self.on_short == "repeat" and not self.max_repeats,
             "max_repeats needs on_short: repeat": self.max_repeats and self.on_short != "repeat",
-            "on_short: repeat and fallback need tokens or weight":
-                (self.on_short == "repeat" or self.fallback) and not budgeted,
+            "a fallback needs tokens or weight": self.fallback and not budgeted,
+            "escape needs quoting": self.escape and not self.quoting,
             "takes on_short: repeat or a fallback, not both": self.on_short == "repeat" and self.fallback,
             "fallback_below needs a fallback": self.fallback_below and not self.fallback,
             "is validation_only, so it takes no budget, which would move documents between the splits":
@@ -286,6 +290,10 @@ class Recipe(_Model):
         unknown = next((name for name in called if name not in reserves), "")
         training = [source for source in self.sources if not source.validation_only]
         weighted = [source for source in training if source.weight]
+        # Only the top-up's reserve has a budget of its own. A fallback comes under its source's on_short.
+        unbudgeted = [source for source in [*self.sources, *self.reserves] if not (source.tokens or source.weight)]
+        top_up = self.top_up and self.top_up.source
+        endless = next((s.name for s in unbudgeted if s.on_short == "repeat" and s.name != top_up), "")
         _refuse({
             f'two sources are named "{names.most_common(1)[0][0]}"': max(names.values()) > 1,
             "every source is validation_only, so there is nothing to train on": not training,
@@ -295,6 +303,7 @@ class Recipe(_Model):
             "each reserve must be named once, by a fallback or by top_up": sorted(called) != sorted(reserves),
             "a reserve fills what is missing, so it takes no tokens, weight or validation_only":
                 any(source.tokens or source.weight or source.validation_only for source in self.reserves),
+            f'source "{endless}": on_short: repeat needs tokens or weight, or to be the top-up': endless,
             "restart_short_sources needs order: round_robin":
                 self.restart_short_sources and self.order != "round_robin",
             "restart_short_sources would overrun the budgets: remove it, or them":

@@ -12,7 +12,7 @@ from tokenloom.encoding import decode_file
 from tokenloom.errors import RecipeError
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """YAML without its surprises: a repeated key is an error, and `010`, `1.10` and dates stay as written."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -60,7 +60,7 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
 
 def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     """The causes that an editor does not show."""
-    if "\\t" in str(error.problem):
+    if error.problem_mark and "\t" in [*text.splitlines(), "", ""][error.problem_mark.line]:
         return " (indent with spaces, not tabs)"
     if (at := text.find("\xa0")) >= 0:
         return f" (line {len(text[: at + 1].splitlines())} has a no-break space: type a plain one)"

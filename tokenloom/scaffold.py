@@ -12,10 +12,12 @@ from typing import Any
 import yaml
 
 from tokenloom.encoding import NOT_UTF8
-from tokenloom.errors import SourceError, UnavailableError
+from tokenloom.errors import BadRowError, SourceError, UnavailableError
 from tokenloom.recipe import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
+from tokenloom.sources.fields import records_in
+from tokenloom.sources.formats.delimited import ESCAPE_HINT
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
 from tokenloom.sources.pieces import cut_files, reading_errors
@@ -128,7 +130,19 @@ def _options(file: InputFile) -> Options:
     options: Options = {}
     if formats.format_by_name(file.name) == "text" and (file.size or 0) > _LONG_TEXT_BYTES:
         options["split_on"] = "blank_line", "the file is long; file or line are the other choices"
-    rows = _rows(file, options)
+    try:
+        rows = _rows(file, options)
+    except BadRowError as error:
+        if ESCAPE_HINT not in str(error):
+            raise
+        rows = [BadRow(str(error))]
+    if any(isinstance(row, BadRow) and ESCAPE_HINT in row.reason for row in rows):
+        options["escape"] = "\\", "a backslash stands before its inner quotes, as Spark writes them"
+        rows = _rows(file, options)
+    wrapper = rows[0] if len(rows) == 1 and formats.format_by_name(file.name) == "json" else None
+    if isinstance(wrapper, dict) and "text" not in wrapper and (records := records_in(wrapper)):
+        options["records_field"] = records, "the file is one object, and this list holds its rows"
+        rows = _rows(file, options)
     if any(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows):
         options["encoding"] = "cp1252", "a guess, since it is not UTF-8: check the sample documents that show prints"
         rows = _rows(file, options)

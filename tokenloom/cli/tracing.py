@@ -109,14 +109,19 @@ def forget(
     file: _File = None,
     row: _Row = None,
     reason: Annotated[str, typer.Option(help="A note to keep with the record.")] = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what holds it, and bar nothing.")] = False,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """Bar a document from all later builds, for good."""
-    result = lineage.forget(text=text, hash=digest, file=file, row=row, reason=reason, store=store)
+    result = lineage.forget(text=text, hash=digest, file=file, row=row, reason=reason, dry_run=dry_run, store=store)
     if as_json:
         return print_json(result)
-    say(f"Barred {result['hash']}. Later builds leave it out.")
+    say(
+        f"Would bar {result['hash']}. This was a dry run."
+        if dry_run
+        else f"Barred {result['hash']}. Later builds leave it out."
+    )
     if not result["to_remove"]:
         return say("Nothing in the store holds it.")
     say("\nThese still hold it:\n  " + "\n  ".join([*result["versions"], *result["intermediates"]]))

@@ -7,10 +7,12 @@ one step and in the order in which they were opened. A failure takes everything 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from tokenloom.errors import StoreError, TokenloomError, UsageError
+from tokenloom.retrying import patiently
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 from tokenloom.storage.store import open_files
@@ -34,7 +36,8 @@ class Destination:
 
     def __enter__(self) -> Self:
         # The claim is unique, so that of two exports to one place only one goes on.
-        if self._is_taken() or not self._files.create(UNFINISHED, _NOTICE + uuid.uuid4().hex.encode()):
+        claim = _NOTICE + uuid.uuid4().hex.encode()
+        if patiently(self._is_taken) or not patiently(lambda: self._files.create(UNFINISHED, claim)):
             raise UsageError(f"{self.place} is not an empty folder: export to a new one, or delete what is there")
         return self
 
@@ -79,11 +82,11 @@ class Destination:
     def _publish(self) -> None:
         for name in self._guarded:
             self._placed.append(name)
-            self._files.write(name, _NOTICE)
+            patiently(partial(self._files.write, name, _NOTICE))
         for name, path in zip(self.names, self._staged, strict=True):
             self._placed.append(name)
-            self._place(path, name)
-        self._files.delete(UNFINISHED)
+            patiently(partial(self._place, path, name))
+        patiently(lambda: self._files.delete(UNFINISHED))
         self._placed = []
 
     def _place(self, path: Path, name: str) -> None:

@@ -8,6 +8,7 @@ from tokenloom.flows.reader import PartReader
 from tokenloom.flows.resolved import Resolved, resolve
 from tokenloom.recipe import Recipe
 from tokenloom.steps import fingerprint, mix, pack
+from tokenloom.steps.fresh import refuse_retraining
 from tokenloom.steps.job import Job
 from tokenloom.steps.publish import publish
 from tokenloom.storage.artifacts import Artifact
@@ -34,11 +35,13 @@ def _chain(run: Run, recipe: Recipe) -> Record:
     if not (dataset := assemble(run, recipe, resolved)):
         return {"ref": None, "published": False, "message": f"{recipe.name} has no fresh documents: nothing to publish"}
 
+    refuse_retraining(run.store, recipe.name, resolved.fresh, dataset)
+
     def give_version() -> tuple[Record, bool]:
         # A cached manifest may be the last thing that a killed build wrote, and not be on the disk yet.
         run.store.files.secure(f"artifacts/{step}" for step in _STEPS)
         version, standing, new = publish(
-            run.store, run.lease, recipe.name, dataset, resolved.fresh.follows, resolved.barred
+            run.store, run.lease, recipe.name, dataset, resolved.fresh.follows, resolved.barred, run.notice
         )
         # If the store's answer to an earlier try was lost, the version is there already, and still this run's.
         if new := new or version.run == run.lease.id:
@@ -75,7 +78,7 @@ def build_dataset(run: Run, recipe: Recipe) -> Record:
             if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and faults.count(str(error)) > 3):
                 raise
             if isinstance(error, DamagedError) and error.path and faults.count(str(error)) > 1:  # not just a bad read
-                run.store.files.delete(error.path)
+                run.store.damaged.add(error.path)
             run.notice(f"starting over: {error}")
     steps = sorted(run.units.values(), key=lambda unit: (_STEPS.index(unit["step"]), unit["source"] or ""))
     return result | {"steps": steps, "warnings": list(run.progress.notices)}

@@ -106,7 +106,7 @@ class Mixture:
         except SourceError as failure:
             part, error = None, blamed(source, failure)
         if not part:
-            if error and not may_fail(source):
+            if error and not may_fail(source, error):
                 raise error
             given.errors.append(str(error))
             self._run.notice(f"{error}; going on without it, as the recipe allows")

@@ -121,7 +121,7 @@ class _Planner:
                 try:
                     survey.add_to(forecast, self.changes, per_byte)
                 except SourceError as error:
-                    if not may_fail(source):
+                    if not may_fail(source, error):
                         raise blamed(source, error) from None
                     forecast.reasons.append(str(blamed(source, error)))
         forecast.reasons = list(dict.fromkeys(forecast.reasons))

@@ -12,7 +12,7 @@ from tokenloom.sources.options import all_text
 from tokenloom.sources.pieces import Cutter, Piece, bundles
 from tokenloom.steps import download, holdout, join, tokenize
 from tokenloom.steps.contribution import Part
-from tokenloom.steps.feed import Feed
+from tokenloom.steps.feed import RULES, Feed
 from tokenloom.steps.job import Job
 from tokenloom.steps.ledger import Ledger
 from tokenloom.steps.sieve import Rules, Sieve
@@ -143,6 +143,8 @@ class PartReader:
         run, located = self._run, self._located
         make = partial(run.make, title=unit.title, source=located.source.name, after=[f"resolve/{located.title}"])
         artifact = make(job)
+        if artifact.meta["problems"] and "rules" not in artifact.meta:  # they may have been passing, or no faults
+            artifact = make(job := replace(job, params=job.params | {"rules": RULES}))
         if held := held_in(run.store, artifact, barred):
             return make(replace(job, params=job.params | {"without": [f"{value:016x}" for value in held]}))
         return artifact

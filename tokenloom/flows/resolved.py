@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tokenloom.errors import SourceError
+from tokenloom.errors import BadRowError, SourceError
 from tokenloom.recipe import Recipe, Source
 from tokenloom.sources.locations import Listing, list_files
-from tokenloom.sources.names import passed_over
 from tokenloom.sources.options import check_options
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import tokenizer
@@ -72,18 +71,20 @@ def locate(run: Run, recipe: Recipe, source: Source) -> list[Located]:
         try:
             part.listing = run.task("resolve", f"resolve {part.title}", partial(find, part), f"resolve/{part.title}")
         except SourceError as error:
-            if not may_fail(source):
+            if not may_fail(source, error):
                 raise
             part.error = error
-        if ignored := part.listing.ignored:
-            run.notice(f'source "{source.name}": {passed_over(len(ignored), ignored)}')
+        for warning in part.listing.warnings():
+            run.notice(f'source "{source.name}": {warning}')
     if not any(part.error for part in parts):
         check_options(source, [file for part in parts for file in part.listing.files])
     return parts
 
 
-def may_fail(source: Source) -> bool:
-    return source.on_error == "skip" or source.fallback is not None
+def may_fail(source: Source, error: SourceError) -> bool:
+    if source.validation_only:  # without it, its copies would be trained on
+        return False
+    return source.on_error == "skip" or (source.fallback is not None and not isinstance(error, BadRowError))
 
 
 def blamed(source: Source, error: SourceError) -> SourceError:

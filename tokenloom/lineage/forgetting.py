@@ -18,15 +18,20 @@ def forget(
     file: str | os.PathLike[str] | None = None,
     row: int | None = None,
     reason: str = "",
+    dry_run: bool = False,
     store: StoreUrl = None,
 ) -> Forgotten:
-    """Bar a document from all later builds, for good, and say what still holds it. Nothing is deleted."""
+    """Bar a document from all later builds, for good, and say what still holds it. Nothing is deleted.
+
+    With `dry_run`, only say so, and bar nothing.
+    """
     found = find(text=text, hash=hash, file=file, row=row, store=store)
     if len(found["hashes"]) != 1:
         held = f"held several documents ({', '.join(found['hashes'])})" if found["hashes"] else "is in no version"
         raise UsageError(f"row {row} of {file} {held}: name the document by its hash or text")
-    opened, value = Store.create(store), int(found["hashes"][0], 16)
-    bar(opened, value, reason)
+    opened, value = (Store.open if dry_run else Store.create)(store), int(found["hashes"][0], 16)
+    if not dry_run:
+        bar(opened, value, reason)
     # Searched again, because a build may have published it before the bar stood.
     versions = list(dict.fromkeys(place["ref"] for place in find(hash=value, store=store)["matches"]))
     manifests = Manifests(opened)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from tokenloom import limits
 from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources import formats
-from tokenloom.sources.fields import Content, extractor, field_names
+from tokenloom.sources.fields import Content, extractor, field_names, records_in
 from tokenloom.sources.pieces import Piece, reading_errors
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Rows
 from tokenloom.storage.fates import Fate
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
@@ -30,6 +30,7 @@ class Problem(NamedTuple):
     reason: str
     line: int | None = None
     kind: str = "bad"  # bad; fatal, if it cannot be skipped; fieldless, if no row near it has the text field
+    passing: bool = False
 
     def placed(self, places: list[tuple[int, int]]) -> "Problem":
         """Numbered within its source, given the origin and first row of each slice of its piece."""
@@ -93,7 +94,9 @@ class Documents:
 
     def _drop(self, origin: int, row: int, why: Content) -> None:
         if isinstance(why, BadRow):
-            self.problems.append(Problem(origin, row, why.reason, why.line, "fatal" if why.fatal else "bad"))
+            self.problems.append(
+                Problem(origin, row, why.reason, why.line, "fatal" if why.fatal else "bad", why.passing)
+            )
         self.origins.append(origin)
         self.rows.append(row)
         self.fates.append(why if isinstance(why, Fate) else Fate.BAD_ROW if isinstance(why, BadRow) else Fate.BLANK)
@@ -103,6 +106,12 @@ class Documents:
         self.size += ROW_BYTES
 
 
+def _after_skip(rows: Rows, skip: int) -> Rows:
+    """A fault that may hide rows is never within a skip."""
+    faults = [(number, row) for number, row in itertools.islice(rows, skip) if isinstance(row, BadRow) and row.fatal]
+    return itertools.chain(faults, rows)
+
+
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
     """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
     extract = extractor(reading)
@@ -110,19 +119,20 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
     for origin, part in enumerate(piece.wanted):
         file = piece.files[part.file]
         watching = part.first_row == 0  # for a file in which no row has the field
-        first_missing, seen = None, dict[str, None]()
+        first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
-            for number, row in itertools.islice(formats.read(part, file, reading), part.skip, None):
+            for number, row in _after_skip(formats.read(part, file, reading), part.skip):
                 content = extract(row) if isinstance(row, dict) else row
                 if watching and isinstance(row, dict):
                     watching = content is Fate.MISSING
                     first_missing = number if first_missing is None else first_missing
                     seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
+                    records = records or (records_in(row) if watching else None)
                 batch.add(origin, number, content, keep_surrogates=keep_surrogates)
                 if batch.size >= BATCH_BYTES:
                     yield batch
                     batch = Documents()
         if watching and first_missing is not None:
-            reason = without_surrogates(reading.lacks(list(seen)))
+            reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))
     yield batch

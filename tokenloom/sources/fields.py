@@ -1,5 +1,6 @@
 """From a row to a document's content: a field, a template, a transform, or a list of ids."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -69,11 +70,23 @@ def field_of(row: dict[str, Any], name: str) -> Any:
         key, dot, _ = key.rpartition(".")
         if not dot:
             return Fate.MISSING
-    if (value := row[key]) is None:
+    value = row[key]
+    if value is None or (type(value) is float and math.isnan(value)):  # pandas writes a missing value as NaN
         return Fate.NULL
     if key == name:
         return value
+    if isinstance(value, list):
+        value = {str(number): item for number, item in enumerate(value)}
     return field_of(value, name[len(key) + 1 :]) if isinstance(value, dict) else Fate.MISSING
+
+
+def records_in(row: dict[str, Any], depth: int = 3) -> str | None:
+    """The field with the longest list of objects, for a file that wraps its rows in one object."""
+    lists = {key: len(v) for key, v in row.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
+    if lists:
+        return max(lists, key=lambda key: lists[key])
+    inner = ((key, records_in(value, depth - 1)) for key, value in row.items() if isinstance(value, dict) and depth)
+    return next((f"{key}.{name}" for key, name in inner if name), None)
 
 
 def _as_text(value: Any, what: str) -> Content:
@@ -106,10 +119,11 @@ def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content
 def _transformed(function: Callable[[dict[str, Any]], object], row: dict[str, Any]) -> Content:
     try:
         result = function(row)
-    except (MemoryError, OSError, ImportError):  # these say nothing about the row, so they must not be cached
+    except (MemoryError, OSError, ImportError):  # these say nothing about the row, so it must not be skipped
         raise
     except Exception as error:
-        return BadRow(f"made the transform raise {type(error).__name__}: {str(error)[:200]}")
+        return BadRow(f"made the transform raise {type(error).__name__}: {str(error)[:200]}", passing=True)
     if result is None:
         return Fate.FILTERED
-    return as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")
+    content = as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")
+    return content._replace(passing=True) if isinstance(content, BadRow) else content

@@ -3,15 +3,19 @@
 import io
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from tokenloom.errors import UnavailableError
+from tokenloom.errors import PassingError, TokenloomError, UnavailableError
 from tokenloom.redaction import redact
-from tokenloom.storage.remote import connect
+from tokenloom.retrying import patiently
+from tokenloom.storage.filesystems import connect, kind_of
+
+R = TypeVar("R")
 
 
 class WrongBytesError(UnavailableError):
@@ -110,7 +114,7 @@ class FsspecFile(InputFile):
 
     def _current_stamp(self) -> str | None:
         system, path = file_system(self.url)
-        return fsspec_stamp(system.info(path))
+        return fsspec_stamp(asking(f"cannot read {self.url}", lambda: system.info(path)))
 
 
 def file_system(url: str) -> tuple[Any, str]:
@@ -119,6 +123,28 @@ def file_system(url: str) -> tuple[Any, str]:
     except (ImportError, ValueError) as error:
         hint = ": install tokenloom's s3 extra" if url.startswith("s3") else ""
         raise UnavailableError(redact(f"cannot open {url} {hint} ({error})")) from None
+
+
+def asking(failure: str, request: Callable[[], R]) -> R:
+    """A request to a source's file system, tried again while its fault may pass. `failure` starts the error."""
+
+    def attempt() -> R:
+        try:
+            return request()
+        except TokenloomError:
+            raise
+        except Exception as error:
+            kind, reason = kind_of(error), redact(f"{failure} ({str(error) or type(error).__name__})")
+            if kind == "passing" and not isinstance(error, FileNotFoundError | ValueError):
+                raise PassingError(reason) from None
+            raise UnavailableError(
+                reason + ": check your credentials and their permissions" * (kind == "denied")
+            ) from None
+
+    try:
+        return patiently(attempt)
+    except PassingError as error:
+        raise UnavailableError(f"{error}; try again later") from None
 
 
 def fsspec_stamp(info: dict[str, Any]) -> str | None:
@@ -147,10 +173,15 @@ class _RangeFile(io.RawIOBase):
         if end <= self._position:
             return 0
         system, path = file_system(self._file.url)
-        try:
-            data = system.cat_file(path, start=self._position, end=end)
-        except Exception as error:  # each backend has errors of its own, and has retried already
-            raise UnavailableError(redact(f"cannot read {self._file.url} ({error or type(error).__name__})")) from None
+
+        def fetch() -> bytes:
+            data: bytes = system.cat_file(path, start=self._position, end=end)
+            if len(data) != end - self._position:  # which a reader would take for the file's end, or for damage
+                self._file.check_unchanged()
+                raise OSError("the answer came back short")
+            return data
+
+        data = asking(f"cannot read {self._file.url}", fetch)
         memoryview(buffer).cast("B")[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -3,16 +3,25 @@
 import glob
 import json
 import os
+import re
 import sysconfig
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.recipe import Source
 from tokenloom.redaction import redact
-from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, file_system, fsspec_stamp, local_file
-from tokenloom.sources.names import is_clutter, is_data
+from tokenloom.sources.compression import FAULTS, decompressed, is_compressed
+from tokenloom.sources.formats import is_tar
+from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
+from tokenloom.sources.names import is_clutter, is_data, passed_over, splits_named
+from tokenloom.storage.filesystems import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
+
+_DELTA_LOG = "_delta_log"
 
 
 @dataclass
@@ -20,6 +29,16 @@ class Listing:
     files: list[InputFile]
     pin: Record = field(default_factory=dict)  # what the location resolved to, such as a hub commit
     ignored: list[str] = field(default_factory=list)
+    relative: dict[str, str] = field(default_factory=dict)  # each file's path below the folder that the source names
+
+    def warnings(self) -> list[str]:
+        found = [passed_over(len(self.ignored), self.ignored)] if self.ignored else []
+        first: dict[str, str] = {}
+        for path in self.relative.values():
+            first |= {split: path for split in splits_named(path) - first.keys()}
+        if "train" in first and (other := next((path for path in first.values() if path != first["train"]), None)):
+            found.append(f"it reads both {first['train']} and {other}: if these are splits, name one's files in path")
+        return found
 
 
 def list_files(source: Source, config: str | None, folder: str, store: Store) -> Listing:
@@ -32,7 +51,7 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
     listing = Listing([])
     for path in source.path:
         try:
-            found = _at(path, source, folder, listing.ignored)
+            found, root = _at(path, source, folder, listing.ignored)
         except TokenloomError:
             raise
         except Exception as error:  # each file system has errors of its own
@@ -42,25 +61,37 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
             within = "" if "://" in path or os.path.isabs(path) else f" in {folder}"
             raise SourceError(f"{redact(path)} matches no file{within}{why}")
         listing.files += found
+        for file in found:
+            below = file.url.removeprefix(root).partition("::")[0]
+            listing.relative.setdefault(file.url, (file.name if isinstance(file, WebFile) else below).lstrip("/"))
     listing.files = sorted({file.url: file for file in listing.files}.values(), key=lambda file: file.url.split("/"))
-    for file in listing.files if source.split != "train" else ():  # only a save_to_disk folder has splits to choose
-        if source.split not in "/".join(file.url.split("/")[-2:]):
+    _check_split(source, listing)
+    return listing
+
+
+def _check_split(source: Source, listing: Listing) -> None:
+    """Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must be true of every file."""
+    wanted = splits_named(source.split)
+    for file in listing.files if "split" in source.model_fields_set else ():
+        unnamed = source.split != "train" and source.split not in "/".join(file.url.split("/")[-2:])
+        named = splits_named(listing.relative[file.url])
+        if unnamed or (named and wanted and not named & wanted):
             raise SourceError(
                 f'split "{source.split}" chooses nothing among plain files such as {file.label}: '
                 "name that split's files in path, and remove split"
             )
-    return listing
 
 
-def _at(path: str, source: Source, folder: str, ignored: list[str]) -> list[InputFile]:
+def _at(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[list[InputFile], str]:
+    """The files, and the URL of the deepest folder that the path names."""
     scheme, _, rest = path.partition("://")
     if scheme.lower() in ("http", "https") and rest:
-        return [_web_file(path)]
+        return [_web_file(path)], path.partition("?")[0].rpartition("/")[0]
     if scheme == "python":
         return _local(rest, source, sysconfig.get_path("stdlib"), ignored)
     if scheme in ("file", "local") or not rest:
         return _local(os.path.expanduser(rest or path), source, folder, ignored)
-    return _fsspec(path, source, ignored)
+    return asking(f"cannot list {path}", lambda: _fsspec(path, source, ignored))
 
 
 def _web_file(url: str) -> WebFile:
@@ -75,17 +106,21 @@ def _web_file(url: str) -> WebFile:
     return file
 
 
-def _local(path: str, source: Source, folder: str, ignored: list[str]) -> list[InputFile]:
+def _local(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[list[InputFile], str]:
     full = os.path.abspath(os.path.join(folder, path))
     if not os.path.exists(full) and "\\" in path:  # as Windows writes paths
         return _local(path.replace("\\", "/"), source, folder, ignored)
     if os.path.isfile(full):  # a name is tried as it is before it is taken as a glob
-        return [local_file(full)]
+        return [local_file(full)], os.path.dirname(full)
     if os.path.exists(full) and not os.path.isdir(full):
         raise SourceError(f"{full} is not a regular file: save its content to one")
     if os.path.isdir(full):
-        return [local_file(found) for found in _data_in(full, list(_walk(full)), source, ignored, _read_local)]
+        return [local_file(found) for found in _data_in(full, list(_walk(full)), source, ignored, _read_local)], full
     base, pattern = _literal_base(full)
+    parts = pattern.split("/")
+    for depth in range(len(parts) + (parts[-1] == "**")):  # glob passes over a folder that it cannot list
+        for entered in glob.iglob("/".join([".", *parts[:depth], ""]), root_dir=base, recursive=True):
+            os.scandir(os.path.join(base, entered)).close()
     paths = []
     for match in sorted(glob.glob(pattern, root_dir=base, recursive=True)):
         found = os.path.join(base, match)
@@ -93,7 +128,7 @@ def _local(path: str, source: Source, folder: str, ignored: list[str]) -> list[I
             paths += _data_in(found, list(_walk(found)), source, ignored, _read_local)
         elif not os.path.isdir(found) and not is_clutter(match) and _matched(found, pattern, source, ignored):
             paths.append(found)
-    return [local_file(found) for found in paths]
+    return [local_file(found) for found in paths], base
 
 
 def _literal_base(path: str) -> tuple[str, str]:
@@ -112,7 +147,7 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
         path = os.path.join(folder, name)
         if not os.path.isdir(path):
             yield path
-        elif not is_clutter(f"{name}/"):
+        elif not is_clutter(f"{name}/") or name == _DELTA_LOG:
             yield from _walk(path, above | {real})
 
 
@@ -121,24 +156,39 @@ def _read_local(path: str) -> bytes:
         return file.read()
 
 
-def _fsspec(url: str, source: Source, ignored: list[str]) -> list[InputFile]:
+def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFile], str]:
     system, path = file_system(url)
-    if system.isfile(path):
-        return [FsspecFile(url, (info := system.info(path))["size"], fsspec_stamp(info))]
-    if system.isdir(path):
-        infos = system.find(path, detail=True)
-        paths = _data_in(path.rstrip("/"), list(infos), source, ignored, system.cat_file)
-    else:
-        infos = system.glob(path, detail=True)
-        files = [name for name, info in infos.items() if info["type"] == "file" and not is_clutter(name)]
-        paths = [name for name in files if _matched(name, path, source, ignored)]
     # The URL's head may hold a host and credentials, and its tail a chained file system.
     own, chain, outer = url.partition("::")
     head = own.rstrip("/").removesuffix(path.strip("/"))
-    return [
+    try:
+        info = system.info(path)  # `isfile` and `isdir` would take any failure for a no
+    except FileNotFoundError:
+        info = {"type": None}
+    if info["type"] == "file":
+        return [FsspecFile(url, info["size"], fsspec_stamp(info))], own.rpartition("/")[0]
+    root = path.rstrip("/") if info["type"] else re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+    if info["type"]:
+        infos = files_below(system, path)
+        paths = _data_in(root, list(infos), source, ignored, system.cat_file)
+    else:
+        infos = _glob(system, path, root)
+        files = [name for name, info in infos.items() if info["type"] == "file" and not is_clutter(name[len(root) :])]
+        paths = [name for name in files if _matched(name, path, source, ignored)]
+    found: list[InputFile] = [
         FsspecFile(head + name.lstrip("/") + chain + outer, infos[name]["size"], fsspec_stamp(infos[name]))
         for name in paths
     ]
+    return found, head + root.lstrip("/")
+
+
+def _glob(system: Any, pattern: str, root: str) -> dict[str, dict[str, Any]]:
+    from fsspec.utils import glob_translate
+
+    if lists_whole(system):
+        return dict(system.glob(pattern, detail=True))
+    below = files_below(system, root, None if "**" in pattern else pattern[len(root) :].strip("/").count("/") + 1)
+    return {name: info for name, info in below.items() if re.match(glob_translate(pattern), name)}
 
 
 def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> bool:
@@ -147,15 +197,30 @@ def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> boo
 
 
 def _is_data(path: str, source: Source, ignored: list[str]) -> bool:
-    if not is_data(path, source.format):
+    if not is_data(path, source.format) and not _is_unnamed_tar(path):
         ignored.append(redact(path))
         return False
     return True
 
 
+def _is_unnamed_tar(path: str) -> bool:
+    """OpenWebText's are named like `subset00-1_data.xz`."""
+    if not is_compressed(path) or "." in Path(path).stem or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as raw, suppress(*FAULTS):
+        return is_tar(decompressed(raw, path, raw.tell).read(512))
+    return False
+
+
 def _data_in(
     folder: str, paths: list[str], source: Source, ignored: list[str], read: Callable[[str], bytes]
 ) -> list[str]:
+    for log in (path for path in paths if f"/{_DELTA_LOG}/" in path and path.endswith(".json")):
+        if b'{"remove":' in read(log):
+            raise SourceError(
+                f"{redact(log.partition(_DELTA_LOG)[0])} is a Delta table that keeps files of rows since replaced: "
+                "write its present rows out as plain Parquet"
+            )
     if f"{folder}/dataset_dict.json" in paths:  # written by the datasets library's save_to_disk
         splits = json.loads(read(f"{folder}/dataset_dict.json"))["splits"]
         if source.split not in splits:

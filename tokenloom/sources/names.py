@@ -5,8 +5,17 @@ import re
 from tokenloom.sources.formats import format_by_name
 
 _CLUTTER = re.compile(
-    r"(^|/)(\.(?!\.?/)|~\$|__MACOSX/|__pycache__/|(Thumbs\.db|desktop\.ini|_SUCCESS)$)", re.IGNORECASE
+    r"(^|/)(\.(?!\.?/)|~\$|__MACOSX/|__pycache__/|(Thumbs\.db|desktop\.ini)$"
+    # The bookkeeping of Spark, Hadoop, Hive and Databricks jobs.
+    r"|_(temporary|spark_metadata|delta_log|change_data|symlink_format_manifest|logs)/|_(task_)?tmp\."
+    r"|_(SUCCESS|(common_)?metadata|(started|committed)_\w+)$)|_\$folder\$$",
+    re.IGNORECASE,
 )
+_SPLITS = {  # as the datasets library reads names
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "dev", "val"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
 _NOTES = re.compile(
     r"(readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_infos?|dataset_dict|state|tokenizer(_config)?)\.json", re.IGNORECASE
 )
@@ -25,6 +34,11 @@ def is_note(path: str) -> bool:
 def is_data(path: str, file_format: str) -> bool:
     """Whether a folder gives this file to a source with this `format`."""
     return not is_note(path) and (file_format != "auto" or format_by_name(path) is not None)
+
+
+def splits_named(path: str) -> set[str]:
+    words = set(re.split(r"[-._ /0-9]+", path.lower()))
+    return {split for split, names in _SPLITS.items() if words.intersection(names)}
 
 
 def passed_over(count: int, paths: list[str]) -> str:

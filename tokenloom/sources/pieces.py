@@ -26,7 +26,7 @@ from tokenloom.sources.slices import SKIPPED, Cutting, Slice
 from tokenloom.storage.store import Store
 
 PIECE_BYTES = 16 << 20
-_VERSION = 2  # of how files are cut
+_VERSION = 3  # of how files are cut
 _BUNDLE_FROM_FILES = 200
 _BUNDLE_FILES = 64  # on average
 _SMALL_BYTES = 1 << 20

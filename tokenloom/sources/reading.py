@@ -17,6 +17,8 @@ class Reading:
     encoding: str = "utf-8"
     delimiter: str | None = None
     quoting: bool = True
+    escape: str | None = None
+    records_field: str | None = None
     split_on: str = "file"
     document_start: str | None = None
     text_field: str = "text"
@@ -61,6 +63,11 @@ class Reading:
             return [name for _, name in self.template_parts() if name]
         return [self.ids_field or self.text_field]
 
+    @property
+    def uses_numbers(self) -> bool:
+        """Whether a number's digits can reach a document."""
+        return bool(self.template or self.transform)
+
     def columns(self, available: list[str]) -> list[str] | None:
         """Which of a table's columns to read, or None if one that is needed is not there."""
         needed = self.needed_fields()
@@ -69,10 +76,12 @@ class Reading:
         tops = [name if name in available else name.partition(".")[0] for name in needed]
         return list(dict.fromkeys(tops)) if set(tops) <= set(available) else None
 
-    def lacks(self, available: list[str]) -> str:
+    def lacks(self, available: list[str], records: str | None = None) -> str:
         """The end of a sentence about a file that does not have the needed fields."""
         needed = self.needed_fields() or []
         absent = [name for name in needed if name not in available] or needed
         option = "template" if self.template else "ids_field" if self.ids_field else "text_field"
+        if records and not self.records_field:
+            option += f", or records_field: {records[:60]} if a JSON file's rows are in that list"
         listed = ", ".join(name[:60] for name in available[:40]) or "none"
         return f'has no field "{absent[0]}"; its fields are: {listed} (set {option})'

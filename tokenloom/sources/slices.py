@@ -22,6 +22,7 @@ class BadRow(NamedTuple):
     reason: str  # the end of a sentence about the row: "is not JSON"
     line: int | None = None  # from 1, where it does not follow from the row's number
     fatal: bool = False  # the rows after it are lost too, so it cannot be skipped
+    passing: bool = False  # it may be no fact about the bytes, so it is never served from the cache
 
 
 Row = dict[str, Any] | bytes | BadRow | Fate  # bytes are token ids, as little-endian uint32
@@ -88,7 +89,7 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
     try:
         for number, row, row_size in rows:
             first = first if batch else number
-            plain = tuple(row) if type(row) is BadRow else row.value if type(row) is Fate else row
+            plain = row[:3] if type(row) is BadRow else row.value if type(row) is Fate else row
             batch.append((number - first, plain))
             size += row_size + 16
             if size >= cutting.target:

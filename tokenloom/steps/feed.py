@@ -18,6 +18,8 @@ from tokenloom.storage.layout import DOCUMENTS
 from tokenloom.storage.store import Record
 
 PROBLEMS = "problems.json"
+# Of how rows are read. Stores hold pieces from rules 1, and only those that may be wrong have other keys now.
+RULES = 2
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,24 @@ class Feed:
 
     @classmethod
     def of_piece(cls, piece: Piece, load: Callable[[], Piece], reading: Reading) -> "Feed":
-        params = {"slices": piece.key(), "reading": reading.key()}
+        params: Record = {"slices": piece.key(), "reading": reading.key()}
+        if _once_misread(piece, reading):
+            params["rules"] = RULES
         return cls(params, [], lambda: Supply((load(), reading)))
 
     @classmethod
     def of_artifact(cls, artifact: Artifact | None) -> "Feed":
         return cls({}, [artifact] if artifact else [], lambda: Supply(artifact))
+
+
+def _once_misread(piece: Piece, reading: Reading) -> bool:
+    """Whether rules 1 could get this piece wrong with no bad row to show for it."""
+    return (
+        bool(reading.template)  # NaN, and integers past 64 bits
+        or any(part.isdecimal() for name in reading.needed_fields() or [] for part in name.split(".")[1:])
+        or any(cut.kind == "jsonl" and reading.transform for cut in piece.wanted)
+        or any(cut.kind == "parquet" and cut.skip for cut in piece.wanted)
+    )
 
 
 def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> Record:
@@ -65,7 +79,7 @@ def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> Re
                 parquet = parquet or stack.enter_context(tables.table_writer(writer, table.schema))
                 parquet.write_table(table)
                 rows += len(batch.rows)
-    return {"rows": rows, "problems": write_problems(draft, problems)}
+    return {"rows": rows, **write_problems(draft, problems)}
 
 
 def _content_columns(batch: Documents) -> Record:
@@ -98,12 +112,13 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
         yield Documents(origins, rows, fates, hashes, contents, sizes)
 
 
-def write_problems(draft: Draft, problems: list[Problem]) -> int:
+def write_problems(draft: Draft, problems: list[Problem]) -> Record:
     if problems:
         ordered = sorted(problems, key=lambda problem: problem[:2])
         clean = [problem._replace(reason=without_surrogates(problem.reason))._asdict() for problem in ordered]
-        draft.write(PROBLEMS, orjson.dumps(clean))
-    return len(problems)
+        draft.write(PROBLEMS, orjson.dumps([{k: v for k, v in each.items() if k != "passing"} for each in clean]))
+        return {"problems": len(problems), "rules": RULES, "passing": any(problem.passing for problem in problems)}
+    return {"problems": 0}
 
 
 def read_problems(files: Files, artifact: Artifact) -> list[Problem]:

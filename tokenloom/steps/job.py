@@ -1,7 +1,7 @@
 """The one mechanism that keys, writes and commits every step's output."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,7 +39,11 @@ class Output:
     meta: Record
     libraries: dict[str, str]
 
-    def commit(self, job: Job, run: str) -> Artifact:
+    def commit(self, job: Job, run: str, store: Store) -> Artifact:
+        self.draft.store = store
+        if self.meta.get("passing"):  # under a key that no build looks up, so that the next one tries again
+            outcome = json_digest({name: file.sha256 for name, file in self.draft.files.items()})[:32]
+            job = replace(job, params=job.params | {"outcome": outcome})
         inputs = [source.id for source in job.inputs]
         return self.draft.commit(
             Artifact(job.id, job.params, inputs, self.draft.files, self.meta, run, now(), self.libraries)

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from tokenloom.errors import SourceError
+from tokenloom.errors import BadRowError, SourceError
 from tokenloom.recipe import Source
 from tokenloom.sources.documents import Problem
 from tokenloom.sources.names import passed_over
@@ -76,12 +76,12 @@ class Ledger:
                 if extent is None or (extent["origin"] == found.origin).any():
                     self._fieldless = self._fieldless or problem
                     if self._source.on_bad_row == "fail":
-                        raise SourceError(self._message(problem))
+                        raise BadRowError(self._message(problem))
             elif (bad := bad - 1) >= 0:
                 if problem.kind == "fatal":
-                    raise SourceError(self._message(problem))
+                    raise BadRowError(self._message(problem))
                 if self._source.on_bad_row == "fail":
-                    raise SourceError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
+                    raise BadRowError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
                 self.bad_rows.append(self._report(problem))
 
     def close(self, holdout: Artifact) -> list[str]:
@@ -99,7 +99,7 @@ class Ledger:
         allowed = max(_DEFAULT_BAD_ROWS, _DEFAULT_BAD_SHARE * rows) if share is None else share * rows
         if bad > allowed or (bad and unusable == rows):
             first = self.bad_rows[0]
-            raise SourceError(
+            raise BadRowError(
                 f"{bad:,} of {rows:,} rows are bad, which is more than max_bad_share allows; "
                 f"the first is {_place(first)}, which {first['reason']}"
             )

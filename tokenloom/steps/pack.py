@@ -83,6 +83,9 @@ def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[I
         read = files.read_ranges(ranges)
     except FileNotFoundError:
         raise DamagedError("a tokenized piece vanished while it was being packed") from None
+    for (path, start, end), data in zip(ranges, read, strict=True):
+        if len(data) < end - start:
+            files.refuse_short_read(path, start + len(data))
     short = (ends - starts).mean() < _VIEW_BYTES
     buffers: Sequence[Ids] = read if short else [memoryview(data) for data in read]
     run = np.cumsum(opens) - 1

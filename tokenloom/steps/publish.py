@@ -1,15 +1,27 @@
 """Gives a dataset its next version, unless the latest one is the same."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from tokenloom.errors import DamagedError, OutdatedError
 from tokenloom.storage.artifacts import Artifact, lookup
 from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.layout import SPLITS, split_files
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, now
-from tokenloom.storage.versions import Version, add_version, history_of, read_versions
+from tokenloom.storage.tables import read_columns
+from tokenloom.storage.versions import Version, add_version, history_of, read_versions, remove_version
 
 
 def publish(
-    store: Store, lease: Lease, name: str, dataset: Artifact, follows: list[int] | None, barred: list[int]
+    store: Store,
+    lease: Lease,
+    name: str,
+    dataset: Artifact,
+    follows: list[int] | None,
+    barred: list[int],
+    warn: Callable[[str], None],
 ) -> tuple[Version, Artifact, bool]:
     """The version, its dataset, and whether it is new. An increment `follows` the versions that it is fresh from."""
     meta = dataset.meta
@@ -41,5 +53,20 @@ def publish(
             run=lease.id,
             created=now(),
         )
-        if add_version(store, version):
+        if not (atomic := store.files.creates_atomically()):
+            warn(
+                f"{store.files.describe()} cannot create a file only if it is absent. Builds take turns to publish "
+                "and read their record back, which is safe only if its listings are never stale"
+            )
+        if add_version(store, version, atomic=atomic):
+            # `forget` bars and then looks for versions. So it has seen this one, or its bar shows now.
+            if _holds(store, dataset, sorted(set(barred_hashes(store)) - set(barred))):
+                remove_version(store, version, withdrawn=True)
+                raise OutdatedError(f"a document was barred meanwhile, so {version.ref} is withdrawn")
             return version, dataset, True
+
+
+def _holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:
+    indexes = [file for split in SPLITS for file in split_files(dataset, split, ".parquet")] if documents else []
+    wanted = np.array(documents, np.uint64)
+    return any(np.isin(read_columns(store.files, file, ["hash"])["hash"], wanted).any() for file in indexes)

@@ -63,7 +63,7 @@ def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact, list[in
         "rows": len(index["fate"]),
         "documents": int(np.count_nonzero(index["length"])),
         "tokens": int(index["length"].sum(dtype=np.int64)),
-        "problems": write_problems(draft, problems),
+        **write_problems(draft, problems),
     }
 
 

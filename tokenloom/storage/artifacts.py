@@ -81,6 +81,8 @@ def lookup(store: Store, artifact_id: str) -> Artifact | None:
     if artifact is None:
         return None
     files = list(artifact.files.values())
+    if any(file.path in store.damaged for file in files):
+        return None
     entries = store.files.each(lambda file: store.files.entry(file.path), files)
     return (
         artifact if all(entry and entry.size == file.size for entry, file in zip(entries, files, strict=True)) else None
@@ -99,6 +101,8 @@ def read_chunks(files: Files, file: File) -> Iterator[bytes]:
             raise damage(files, file.path, f"is damaged: it has {entry.size:,} bytes, not {file.size:,}")
         for start in range(0, file.size, _READ_BYTES):
             chunk = files.read(file.path, start, start + _READ_BYTES if file.size > _READ_BYTES else None)
+            if len(chunk) < min(_READ_BYTES, file.size - start):
+                files.refuse_short_read(file.path, start + len(chunk))
             digest.update(chunk)
             yield chunk
     except FileNotFoundError:
@@ -155,6 +159,7 @@ class Draft:
     store: Store
     files: dict[str, File] = field(default_factory=dict)
     waiting: dict[Path, str] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)  # as against the files that it only lists
 
     @contextmanager
     def open(self, name: str) -> Iterator[Writer]:
@@ -170,6 +175,7 @@ class Draft:
             if writer.size:
                 digest = writer.digest.hexdigest()
                 file = self.files[name] = File(f"data/{digest[0]}/{digest}{Path(name).suffix}", writer.size, digest)
+                self.written.add(file.path)
                 if isinstance(self.store.files, LocalFiles):
                     self.waiting[scratch] = file.path
                 else:
@@ -197,6 +203,7 @@ class Draft:
         except StoreError:
             self.abandon()
             raise
+        self.store.damaged -= self.written
         if not self.store.add(manifest_path(artifact.id), artifact.record()):
             if standing := lookup(self.store, artifact.id):
                 return standing

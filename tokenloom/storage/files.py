@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tokenloom.errors import StoreError
+from tokenloom.errors import StoreError, StoreUnreachableError
 from tokenloom.redaction import redact
 
 T = TypeVar("T")
@@ -56,6 +56,15 @@ class Files(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None: ...
+
+    def creates_atomically(self) -> bool:
+        """Whether `create` can keep its word."""
+        return True
+
+    def refuse_short_read(self, path: str, end: int) -> None:
+        """For bytes that look wrong: a read that stopped at `end` of a longer file says nothing about the file."""
+        if (entry := self.entry(path)) and entry.size > end:
+            raise StoreUnreachableError(f"a read of {self.describe(path)} came back short")
 
     def secure(self, folders: Iterable[str]) -> None:  # noqa: B027
         """Make what others have put in these folders survive a power cut. An object store has done so already."""

@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokenloom.errors import StoreError, at_least
 from tokenloom.storage.artifacts import all_artifact_ids, manifest_path
@@ -36,6 +36,17 @@ class _Garbage:
     since: float = 0  # a file written from then on may belong to a running build
     kept_bytes: int = 0
 
+    def confirmed_by(self, earlier: "_Garbage") -> "_Garbage":
+        """Only what two looks agree on goes, so a listing that once left something out removes nothing."""
+        artifacts, files = set(earlier.artifacts), {p: size for p, size in self.files.items() if p in earlier.files}
+        return replace(
+            self,
+            versions=[version for version in self.versions if version in earlier.versions],
+            artifacts=[name for name in self.artifacts if name in artifacts],
+            files=files,
+            kept_bytes=self.kept_bytes + sum(self.files.values()) - sum(files.values()),
+        )
+
 
 def collect(store: Store, keep_last: int | None, *, delete: bool) -> Record:
     at_least(1, keep_last=1 if keep_last is None else keep_last)
@@ -49,7 +60,7 @@ def collect(store: Store, keep_last: int | None, *, delete: bool) -> Record:
     if delete:
         sweep = Lease(store, "sweeps")
         try:
-            garbage = _mark(store, manifests, keep_last, barred, sweep.clock())
+            garbage = _mark(store, manifests, keep_last, barred, sweep.clock()).confirmed_by(garbage)
             _sweep(store, garbage, sweep)
         finally:
             sweep.release()

@@ -6,19 +6,22 @@ reads the notes. So a sweep either sees the note, or has ended before the build 
 
 import itertools
 import os
+import random
 import threading
 import time
 import uuid
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from tokenloom.errors import DamagedError, StoppedError, StoreError
+from tokenloom.hashing import json_digest
 from tokenloom.storage.processes import has_exited, this_machine
 from tokenloom.storage.store import Record, Store
 
 LIFETIME = 600.0  # seconds without renewal, by the store's own clock, after which the holder counts as dead
 _RENEWAL = 30.0
+_CLAIM_SECONDS = 60.0  # a claim that stays this long was left by a killed process
 
 Kind = Literal["builds", "sweeps"]
 
@@ -95,6 +98,28 @@ def noted_artifacts(store: Store, held: list[Held]) -> set[str]:
     owners = tuple(f"leases/notes/{lease.id}-" for lease in held)
     paths = [path for path in store.files.listing("leases/notes") if path.startswith(owners)]
     return {artifact for note in store.files.each(store.get, paths) if note for artifact in note["artifacts"]}
+
+
+@contextmanager
+def claiming(store: Store, path: str) -> Iterator[None]:
+    """One writer of a path at a time, where the store has no atomic create: each writes a claim, and then lists all."""
+    folder = f"leases/claims/{json_digest(path)[:32]}"
+    own = f"{folder}/{uuid.uuid4().hex}.json"
+    first_seen: dict[str, float] = {}
+    try:
+        while True:
+            store.put(own, {})
+            now = time.monotonic()
+            others = [claim for claim in store.files.listing(folder) if claim != own]
+            if all(now - first_seen.setdefault(claim, now) > _CLAIM_SECONDS for claim in others):
+                break
+            store.files.delete(own)
+            own = f"{folder}/{uuid.uuid4().hex}.json"  # a new name, or others would take it for an old claim
+            time.sleep(random.uniform(0.05, 0.5))
+        yield
+    finally:
+        with suppress(StoreError):  # others stop waiting for it in time
+            store.files.delete(own)
 
 
 def _has_exited(record: Record) -> bool:

@@ -72,7 +72,13 @@ class LocalFiles(Files):
 
     def listing(self, folder: str) -> dict[str, Entry]:
         found: dict[str, Entry] = {}
-        with suppress(FileNotFoundError), self.explained(), os.scandir(self.root / folder) as children:
+        with self.explained():
+            try:
+                with os.scandir(self.root / folder) as entries:
+                    children = list(entries)
+            except FileNotFoundError:
+                # Another process may have made it just now. If not, this raises again.
+                children = list(os.scandir(self.root / folder)) if (self.root / folder).is_dir() else []
             for child in children:
                 path = f"{folder}/{child.name}".lstrip("/")
                 if child.is_dir(follow_symlinks=False):  # a link may lead out of the store

@@ -5,44 +5,22 @@ import errno
 import hashlib
 import os
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from tokenloom.errors import StoreError, StoreUnreachableError
 from tokenloom.redaction import redact
 from tokenloom.storage.files import Entry, Files, R, T
+from tokenloom.storage.filesystems import S3, connect, files_below, kind_of
 from tokenloom.storage.staging import free_abandoned, staging_path
 
-_S3 = ("s3://", "s3a://")
+_ATOMIC = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "memory")  # these can create a file only if it is absent
 _PART_BYTES = 32 << 20
-
-
-def connect(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it."""
-    import fsspec
-
-    if not url.startswith(_S3):
-        system, path = fsspec.url_to_fs(url, use_listings_cache=False)
-        return system, path
-    # s3fs nests two loops of retries around botocore's, which makes 125 tries and minutes of silence.
-    tries = {"retries": {"mode": "standard", "total_max_attempts": 4}} if "AWS_MAX_ATTEMPTS" not in os.environ else {}
-    config = tries | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    system, path = fsspec.url_to_fs(url, use_listings_cache=False, config_kwargs=config)
-    system.retries = 1
-    if system.loop and not system.loop.get_exception_handler():
-        system.loop.set_exception_handler(_unless_cut)
-    return system, path
-
-
-def _unless_cut(loop: Any, context: dict[str, Any]) -> None:
-    """A cut upload fails its request, which is reported. aiohttp would also print a traceback for it."""
-    if not isinstance(context.get("exception"), ConnectionError):
-        loop.default_exception_handler(context)
 
 
 class RemoteFiles(Files):
@@ -75,15 +53,15 @@ class RemoteFiles(Files):
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> StoreError:
-        kind, reason = type(error).__name__, redact(str(error) or type(error).__name__)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return self._refusal(error)
-        if _says_full(error):
-            return self._refusal(OSError(errno.ENOSPC, reason))
-        if isinstance(error, PermissionError) or "Credential" in kind or kind == "ProfileNotFound":
-            return StoreError(f"cannot use {self.describe()}: {reason} (check your credentials and their permissions)")
-        if kind == "ParamValidationError":
-            return StoreError(f"cannot use {self.describe()}: {reason} (check the URL)")
+        reason = redact(str(error) or type(error).__name__)
+        match kind_of(error):
+            case "full":
+                return self._refusal(OSError(errno.ENOSPC, reason))
+            case "denied":
+                advice = "check your credentials and their permissions"
+                return StoreError(f"cannot use {self.describe()}: {reason} ({advice})")
+            case "malformed":
+                return StoreError(f"cannot use {self.describe()}: {reason} (check the URL)")
         return StoreUnreachableError(f"cannot reach {self.describe()}: {reason}")
 
     @contextmanager
@@ -98,7 +76,7 @@ class RemoteFiles(Files):
 
     def _whole(self, size: int, read: Callable[[], bytes]) -> dict[str, Any]:
         """Options that make S3 refuse a cut upload. Without them, SeaweedFS keeps one as an empty file."""
-        if not self.url.startswith(_S3):
+        if not self.url.startswith(S3):
             return {}
         if size >= 2 * _PART_BYTES:  # it goes up in parts, and shows only once the client has finished them all
             return {"chunksize": _PART_BYTES}
@@ -127,9 +105,29 @@ class RemoteFiles(Files):
         except (FileExistsError, StoreUnreachableError) as error:
             # A loser may get any error, and so may a winner whose answer was lost: the stored bytes decide.
             with suppress(FileNotFoundError):
-                return self.read(path) == data
+                return self._holds(path, data)
             raise StoreUnreachableError(f"cannot create {self.describe(path)} ({error})") from None
-        return True
+        return self._scheme in _ATOMIC or self._holds(path, data)
+
+    def _holds(self, path: str, data: bytes) -> bool:
+        if (stored := self.read(path)) != data:
+            self.refuse_short_read(path, len(stored))
+        return stored == data
+
+    @property
+    def _scheme(self) -> str:
+        return self.url.partition("://")[0]
+
+    def creates_atomically(self) -> bool:
+        """S3 servers are tried, since some accept If-None-Match and ignore it."""
+        if not self.url.startswith(S3):
+            return self._scheme in _ATOMIC
+        self.write(probe := f"scratch/{uuid.uuid4().hex}", b"first")
+        try:
+            return not self.create(probe, b"second")
+        finally:
+            with suppress(StoreError):  # gc frees it
+                self.delete(probe)
 
     def scratch(self) -> Path:
         if not self._has_staged:
@@ -152,14 +150,11 @@ class RemoteFiles(Files):
         return None
 
     def listing(self, folder: str) -> dict[str, Entry]:
-        with suppress(FileNotFoundError), self._at(folder) as (system, full):
-            found = system.find(full, detail=True)
+        with self._at(folder) as (system, full):
             return {
-                (folder + "/" + name.removeprefix(full).lstrip("/")).lstrip("/"): _entry(info)
-                for name, info in found.items()
-                if info["type"] == "file" and not name.endswith("/")
+                (folder + "/" + name.lstrip("/").removeprefix(full.lstrip("/")).lstrip("/")).lstrip("/"): _entry(info)
+                for name, info in files_below(system, full).items()
             }
-        return {}
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError), self._at(path) as (system, full):
@@ -170,15 +165,6 @@ class RemoteFiles(Files):
             return super().each(function, items)
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(function, items))
-
-
-def _says_full(error: Exception) -> bool:
-    """S3 has no code for a full bucket, so servers use HTTP's status or a code of their own."""
-    response = getattr(error.__cause__ or error, "response", None)
-    if not isinstance(response, dict):
-        return False
-    status, code = response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
-    return status == HTTPStatus.INSUFFICIENT_STORAGE or str(code).endswith("QuotaExceeded")
 
 
 def _entry(info: dict[str, Any]) -> Entry:

@@ -45,6 +45,8 @@ def open_files(url: str) -> Files:
 class Store:
     def __init__(self, url: StoreUrl = None) -> None:
         self.files = open_files(store_url(url))
+        # Files that this build found damaged. It makes them again, and so replaces them: it never deletes one.
+        self.damaged: set[str] = set()
 
     @classmethod
     def open(cls, url: StoreUrl = None) -> Self:
@@ -69,7 +71,11 @@ class Store:
             data = self.files.read(path)
         except FileNotFoundError:
             return None
-        return unseal(data, self.files.describe(path))
+        try:
+            return unseal(data, self.files.describe(path))
+        except DamagedError:
+            self.files.refuse_short_read(path, len(data))
+            raise
 
     def put(self, path: str, record: Record, *, durable: bool = True) -> None:
         self.files.write(path, seal(record), durable=durable)

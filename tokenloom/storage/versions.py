@@ -4,10 +4,12 @@ A version's record is created once and never changed or deleted, so its number i
 """
 
 import re
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 
 from tokenloom.errors import DamagedError, RefError, UsageError, suggestion
 from tokenloom.storage.artifacts import Artifact, manifest_path, read_manifest
+from tokenloom.storage.leases import claiming
 from tokenloom.storage.store import Store, now
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -101,8 +103,11 @@ def kept_versions(store: Store, name: str = "") -> list[Version]:
     return [v for history in histories(store, name).values() for v in read_versions(store, history.name, history.kept)]
 
 
-def add_version(store: Store, version: Version) -> bool:
-    return store.add(version_path(version.name, version.number), asdict(version))
+def add_version(store: Store, version: Version, *, atomic: bool = True) -> bool:
+    """Of several builds that want this number, one gets True."""
+    path = version_path(version.name, version.number)
+    with nullcontext() if atomic else claiming(store, path):
+        return (atomic or not store.files.entry(path)) and store.add(path, asdict(version))
 
 
 def dataset_of(store: Store, version: Version) -> Artifact:
@@ -163,6 +168,18 @@ def _number(store: Store, history: History, selector: str) -> int:
     raise RefError(f"there is no {name}@{selector}{suggestion(selector, choices)}{latest}")
 
 
-def remove_version(store: Store, version: Version) -> None:
-    store.put(f"datasets/{version.name}/v{version.number}.removed", {"created": now()})
+def _removal_path(name: str, number: int) -> str:
+    return f"datasets/{name}/v{number}.removed"
+
+
+def remove_version(store: Store, version: Version, *, withdrawn: bool = False) -> None:
+    """A `withdrawn` one was taken back by its own build, so nothing has trained on it."""
+    store.put(_removal_path(version.name, version.number), {"created": now(), "withdrawn": withdrawn})
     untag(store, version)
+
+
+def ever_published(store: Store, history: History) -> list[int]:
+    removed = sorted(history.removed)
+    records = store.files.each(lambda number: store.get(_removal_path(history.name, number)), removed)
+    withdrawn = {number for number, record in zip(removed, records, strict=True) if record and record.get("withdrawn")}
+    return [number for number in history.numbers if number not in withdrawn]

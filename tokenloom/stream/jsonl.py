@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from tokenloom.errors import SourceError, one_of
 from tokenloom.loader.ranks import resolve_rank
-from tokenloom.sources.formats.jsonl import parse_line
+from tokenloom.sources.formats.jsonl import parse_exactly
 from tokenloom.sources.inputs import local_file
 from tokenloom.sources.slices import BadRow
 
@@ -50,7 +50,7 @@ class _Share:
                 offset += len(line)
 
     def _record(self, number: int, line: bytes) -> Record | None:
-        row = BadRow("is null, not an object") if line.strip() == b"null" else parse_line(line)
+        row = BadRow("is null, not an object") if line.strip() == b"null" else parse_exactly(line)
         if not isinstance(row, BadRow):
             return row if isinstance(row, dict) else None
         fault = f"{self._file.label} line {number + 1} {row.reason}"
@@ -98,7 +98,7 @@ class JsonlDataset(_Share, Dataset[Record]):
         offset, size = self._offsets[index], self._sizes[index]
         with open(self._file.url, "rb", buffering=0) as file:  # no handle is kept, which forked workers would share
             file.seek(offset)
-            row = parse_line(file.read(size))
+            row = parse_exactly(file.read(size))
         self._file.check_unchanged()
         assert isinstance(row, dict)  # it parsed before, and the file is as it was
         return row

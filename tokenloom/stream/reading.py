@@ -91,8 +91,8 @@ def rows(source: Source | str | os.PathLike[str] | list[str], **options: Any) ->
     nowhere = Store(f"memory://tokenloom-stream/{uuid.uuid4().hex}")  # for the hub's listing
     configs: list[str | None] = [*checked.config] or [None]
     listings = [list_files(checked, config, folder, nowhere) for config in configs]
-    if ignored := [path for listing in listings for path in listing.ignored]:
-        warnings.warn(passed_over(len(ignored), ignored), stacklevel=2)
+    for warning in (warning for listing in listings for warning in listing.warnings()):
+        warnings.warn(warning, stacklevel=2)
     files = [file for listing in listings for file in listing.files]
     check_options(checked, files)
     if checked.document_start and not all_text(checked, files):

@@ -144,11 +144,11 @@ class Run:
             self._made.add(job.id)
             arguments = (job.step, self.store, job.params, job.payload())
             output = self.workers.run(perform, *arguments) if job.step.heavy else perform(*arguments)
-            return output.commit(job, self.lease.id), False
+            return output.commit(job, self.lease.id, self.store), False
 
         title = f"{job.step.name} {title}".strip()
         artifact = self.task(job.step.name, title, work, job.id, [*(source.id for source in job.inputs), *after])
-        self.units[job.id, source] = {"step": job.step.name, "source": source, "cached": not self.made(artifact)}
+        self.units[job.id, source] = {"step": job.step.name, "source": source, "cached": job.id not in self._made}
         return artifact
 
     def made(self, artifact: Artifact) -> bool:

@@ -1,5 +1,6 @@
 """Finds the format of a file, and hands the file to that format's module."""
 
+import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import PurePosixPath
@@ -21,7 +22,8 @@ _READERS = {
     "parquet": "formats.parquet:read",
 }
 _BY_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes.split()}
-_BY_CONTENT = {b"PAR1": "parquet", b'{"': "jsonl", b"[{": "json", b"ARROW1": "arrow", b"PK\x03\x04": "zip"}
+_BY_CONTENT = {b"PAR1": "parquet", b'{"': "jsonl", b"[{": "json", b"ARROW1": "arrow", b"WARC/1.": "wet"}
+_POINTER_BYTES = 1024  # Git LFS keeps its pointers smaller
 
 
 def format_by_name(name: str) -> str | None:
@@ -32,9 +34,16 @@ def format_by_name(name: str) -> str | None:
 def cut(entry: Entry, cutting: Cutting, name: str = "auto") -> Iterator[Slice]:
     """The slices of a file or an archive's member, in the named format or else the one that it seems to have."""
     by_name = format_by_name(entry.name)
-    chosen = by_name or _format_by_content(entry) if name == "auto" else name
-    if by_name in ARCHIVES and (chosen, by_name) != ("webdataset", "tar"):  # then `format` is its members'
-        chosen = by_name
+    if entry.member or (entry.file.size or 0) < _POINTER_BYTES:
+        refuse_pointer(entry.label, entry.raw_stream.peek(64))
+    chosen = (by_name if name == "auto" else name) or _format_by_content(entry)
+    archive = by_name if by_name in ARCHIVES else None
+    if not archive and "encoding" in FORMATS[chosen].options:  # any bytes could pass for text
+        archive = _archive_by_content(entry)
+    if entry.member and (archive or chosen in ARCHIVES):
+        raise SourceError(f"{entry.label} is an archive, and archives may not nest: unpack the outer")
+    if archive and (chosen, archive) != ("webdataset", "tar"):  # then `format` is its members'
+        chosen = archive
     cutter: Callable[[Entry, Cutting], Iterator[Slice]] = _function(f"formats.{FORMATS[chosen].cutter}")
     for piece in cutter(entry, cutting):
         piece.format = piece.format or chosen
@@ -47,7 +56,23 @@ def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
     return reader(piece, file, reading)
 
 
+def refuse_pointer(label: str, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise SourceError(f"{label} is a Git LFS pointer, not the file itself: run git lfs pull")
+
+
+def is_tar(head: bytes) -> bool:
+    return bool(re.match(rb"(?s).{257}ustar(\x0000|  \x00)", head))
+
+
+def _archive_by_content(entry: Entry) -> str | None:
+    head = entry.stream.peek(512)
+    return "tar" if is_tar(head) else "zip" if head.startswith(b"PK\x03\x04") else None
+
+
 def _format_by_content(entry: Entry) -> str:
+    if archive := _archive_by_content(entry):
+        return archive
     head = entry.stream.peek(8).removeprefix(b"\xef\xbb\xbf")
     for start, name in _BY_CONTENT.items():
         if head.startswith(start):

@@ -24,7 +24,7 @@ from tokenloom.file_formats import ARCHIVES
 from tokenloom.sources import formats
 from tokenloom.sources.compression import check_expansion, decompressed, is_compressed
 from tokenloom.sources.entries import Entry
-from tokenloom.sources.formats.jsonl import parse_line
+from tokenloom.sources.formats.jsonl import parse_exactly
 from tokenloom.sources.formats.text import text_row
 from tokenloom.sources.names import is_clutter, is_note
 from tokenloom.sources.reading import Reading
@@ -173,7 +173,7 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     if kind == "json":
         head = member.stream.peek(1 << 16)
         text = head.decode(encoding_of(head, reading.encoding), "replace")
-        return member.size > 1 << 20 or bool(_MANY_OBJECTS.match(text))
+        return bool(reading.records_field) or member.size > 1 << 20 or bool(_MANY_OBJECTS.match(text))
     return kind is not None and (kind not in ("bin", "npy", "pt") or reading.split_at_id is not None)
 
 
@@ -209,11 +209,12 @@ def _value(entry: Entry, member: _Member, kind: str | None, reading: Reading) ->
     data = stream.read(limits.DOCUMENT_BYTES + 1 if packed else min(member.size, limits.DOCUMENT_BYTES) + 1)
     if len(data) > limits.DOCUMENT_BYTES:
         return BadRow(f"({member.name}) {TOO_LARGE}")
+    formats.refuse_pointer(f"{entry.label}::{member.name}", data)
     if kind not in ("text", "json"):
         return data
     if (encoding := encoding_of(data[:64], reading.encoding)) != "utf-8":
         data = data.decode(encoding).encode()
-    row = text_row(data) if kind == "text" else parse_line(data)
+    row = text_row(data) if kind == "text" else parse_exactly(data)
     if isinstance(row, BadRow):
         return BadRow(f"({member.name}) {row.reason}")
     return row["text"] if kind == "text" and isinstance(row, dict) else row

@@ -4,18 +4,20 @@ import csv
 import io
 import itertools
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom import limits
 from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
-from tokenloom.errors import SourceError
+from tokenloom.errors import BadRowError, SourceError
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 from tokenloom.storage.fates import Fate
 
 _LINES_BEFORE_HEADER = 20
+ESCAPE_HINT = "escape: '\\' if a backslash marks the inner ones"
 
 
 class _Header(NamedTuple):
@@ -55,8 +57,10 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
     wanted = [(at, name) for at, name in enumerate(header.names) if name in (reading.needed_fields() or header.names)]
     if len({name for _, name in wanted}) < len(wanted) and reading.needed_fields():
         raise SourceError(f"{entry.label} has two columns of the same name: {', '.join(name for _, name in wanted)}")
+    body: Iterator[str] = itertools.chain(top[header.line + 1 :], lines)
+    latest: deque[str] = deque(maxlen=1)
     reader = csv.reader(
-        itertools.chain(top[header.line + 1 :], lines),
+        _remembered(_unescaped(body, header, reading.escape) if reading.escape else body, latest),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if reading.quoting else csv.QUOTE_NONE,
         skipinitialspace=header.padded,
@@ -72,9 +76,12 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
         except csv.Error as error:
             if "field limit" in str(error):
                 raise SourceError(f"{entry.label} line {line} {TOO_LARGE}; is a quote left open?") from None
-            swallowed = header.line + reader.line_num + 1 > line
-            reason = f"has a stray or unclosed quote: {error} (set quoting: false if quotes are plain text)"
-            yield next(numbers), BadRow(reason, line, fatal=swallowed), 0
+            escaped = not reading.escape and '\\"' in latest[0]
+            way_out = ESCAPE_HINT if escaped else "quoting: false if quotes are plain text"
+            reason = f"has a stray or unclosed quote: {error} (set {way_out})"
+            if header.line + reader.line_num + 1 > line:  # it has swallowed lines, which may have been rows
+                raise BadRowError(f"{entry.label} line {line} {reason}") from None
+            yield next(numbers), BadRow(reason, line), 0
             continue
         blank = not any(map(str.strip, cells))
         if not cells or (blank and len(cells) == 1 < width):
@@ -97,6 +104,30 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
         row = {name: cells[at] for at, name in wanted}
         broken = any(not value.isascii() and ESCAPED_BYTE.search(value) for value in row.values())
         yield next(numbers), BadRow(NOT_UTF8, line) if broken else row, sum(map(len, row.values()))
+
+
+def _remembered(lines: Iterator[str], latest: deque[str]) -> Iterator[str]:
+    for line in lines:
+        latest.append(line)
+        yield line
+
+
+def _unescaped(lines: Iterator[str], header: _Header, escape: str) -> Iterator[str]:
+    """Escaped quotes as doubled ones. `csv`'s own option would also drop the backslashes of an unquoted C:\\path."""
+    mark = re.escape(escape)
+    opening = re.compile(f'(?:^|{re.escape(header.delimiter)}){" *" * header.padded}"')
+    quoted, pair = re.compile(f'(?:{mark}["{mark}]|""|[^"])*+'), re.compile(f'{mark}(["{mark}])')
+    inside = False
+    for line in lines:
+        parts, at = [], 0
+        while inside or (start := opening.search(line, at)):
+            if not inside and start:
+                parts.append(line[at : (at := start.end())])
+            value = quoted.match(line, at)[0]  # type: ignore[index]
+            parts.append(pair.sub(lambda match: '""' if match[1] == '"' else escape, value))
+            if inside := (at := at + len(value)) == len(line):
+                break
+        yield "".join(parts) + line[at:]
 
 
 def _lines(entry: Entry, reading: Reading) -> Iterator[str]:

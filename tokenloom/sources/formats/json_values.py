@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from tokenloom import limits
 from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
@@ -18,13 +18,16 @@ _LINES = re.compile(rb"\s*(<|\{[^\r\n]*(\}[ \t]*[\r\n]|\Z))")  # a page is refus
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     stream = entry.text(cutting.reading.encoding)
-    if _LINES.match(stream.peek(1 << 16)):
+    if not cutting.reading.records_field and _LINES.match(stream.peek(1 << 16)):
         return jsonl.cut_stream(entry, stream, cutting)
     return cut_values(entry, stream, cutting)
 
 
-def cut_values(entry: Entry, stream: io.BufferedReader, cutting: Cutting) -> Iterator[Slice]:
-    values = _Parser(entry.label, stream).rows()
+def cut_values(
+    entry: Entry, stream: io.BufferedReader, cutting: Cutting, *, one_array: bool = False
+) -> Iterator[Slice]:
+    parser, field = _Parser(entry.label, stream), cutting.reading.records_field
+    values = parser.wrapped_rows(field) if field else parser.rows(one_array)
     return slice_rows(((number, row, size) for number, (row, size) in enumerate(values)), cutting)
 
 
@@ -38,18 +41,56 @@ class _Parser:
         self._decode = json.JSONDecoder().raw_decode
         self._window, self._at, self._lines_before = "", 0, 0
 
-    def rows(self) -> Iterator[tuple[Row, int]]:
+    def rows(self, one_array: bool) -> Iterator[tuple[Row, int]]:
+        """With `one_array`, as under the name JSON Lines, an array must be the whole file."""
+        after_array = False
         while first := self._next():
-            if first != "[":
-                yield self._row()
-                continue
+            if after_array and one_array:
+                raise self._fault("follows a JSON array, and JSON Lines holds one object on each line", self._at)
+            after_array = first == "["
+            yield from self._items() if after_array else [self._row()]
+
+    def wrapped_rows(self, field: str) -> Iterator[tuple[Row, int]]:
+        while self._next():
+            line, keys = self._line(self._at), list[str]()
+            if not (yield from self._within(field, keys)):
+                listed = ", ".join(key[:60] for key in keys[:40]) or "none"
+                raise SourceError(
+                    f'{self._label} line {line} starts a value with no list "{field}"; '
+                    f"its fields are: {listed} (set records_field)"
+                )
+
+    def _within(self, field: str, keys: list[str]) -> Generator[tuple[Row, int], None, bool]:
+        """The rows in an object's field, one at a time, and then whether it had the field."""
+        found = False
+        for _ in self._members("}") if self._next() == "{" else ():
+            key = self._value()[0]
+            if not isinstance(key, str) or self._next() != ":":
+                raise self._fault("is not JSON: expected a name and :", self._at)
             self._at += 1
-            while self._next() != "]":
-                yield self._row()
-                if (after := self._next()) not in (",", "]"):
-                    raise self._fault("is not JSON: expected , or ]" if after else "ends inside its array", self._at)
-                self._at += after == ","
-            self._at += 1
+            keys.append(key)
+            if (first := self._next()) == "[" and key == field:
+                found = True
+                yield from self._items()
+            elif first == "{" and field.startswith(f"{key}."):
+                found |= yield from self._within(field[len(key) + 1 :], keys)
+            else:
+                self._value()
+        return found
+
+    def _items(self) -> Iterator[tuple[Row, int]]:
+        return (self._row() for _ in self._members("]"))
+
+    def _members(self, closing: str) -> Iterator[None]:
+        """Stops before each member of the array or object that opens here, for the caller to read it."""
+        self._at += 1
+        while self._next() != closing:
+            yield
+            if (after := self._next()) not in (",", closing):
+                cut = f"ends inside its {'array' if closing == ']' else 'object'}"
+                raise self._fault(f"is not JSON: expected , or {closing}" if after else cut, self._at)
+            self._at += after == ","
+        self._at += 1
 
     def _next(self) -> str:
         """The next character that is not a space, or "" at the end."""
@@ -63,13 +104,14 @@ class _Parser:
     def _more(self) -> bool:
         held = len(self._window) - self._at
         if held > limits.DOCUMENT_BYTES:
-            raise self._fault(f"starts a value that {TOO_LARGE}", self._at)
+            raise self._fault(f"starts a value that {TOO_LARGE} (set records_field if it holds the rows)", self._at)
         if chunk := self._text.read(max(1 << 20, held)):
             self._lines_before += self._window.count("\n", 0, self._at)
             self._window, self._at = self._window[self._at :] + chunk, 0
         return bool(chunk)
 
-    def _row(self) -> tuple[Row, int]:
+    def _value(self) -> tuple[object, int]:
+        """The next value, and where in the window it began."""
         while True:
             try:
                 value, end = self._decode(self._window, self._at)
@@ -86,6 +128,11 @@ class _Parser:
             except ValueError as error:
                 raise self._fault(f"is not JSON: {error}", self._at) from None
         start, self._at = self._at, end
+        return value, start
+
+    def _row(self) -> tuple[Row, int]:
+        value, start = self._value()
+        end = self._at
         row = {"text": value} if isinstance(value, str) else jsonl.as_row(value)
         if not self._window.isascii() and ESCAPED_BYTE.search(self._window, start, end):
             row = BadRow(NOT_UTF8)

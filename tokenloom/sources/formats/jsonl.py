@@ -18,14 +18,17 @@ from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_DEEP, BadRow, Cutting, Row, Rows, Slice
 
 _NOT_LINES = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]\s*")')  # an array, or indented objects
+_ARRAY_LINES = re.compile(rb"\s*\[[^\r\n]*\][ \t]*[\r\n]\s*[\[{]")
+_LONG_NUMBER = re.compile(rb"\d{19}")
 
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     stream = entry.text(cutting.reading.encoding)
-    if _NOT_LINES.match(stream.peek(1 << 16)):
+    head = stream.peek(1 << 16)
+    if cutting.reading.records_field or (_NOT_LINES.match(head) and not _ARRAY_LINES.match(head)):
         from tokenloom.sources.formats.json_values import cut_values
 
-        return cut_values(entry, stream, cutting)
+        return cut_values(entry, stream, cutting, one_array=True)
     return cut_stream(entry, stream, cutting)
 
 
@@ -36,26 +39,38 @@ def cut_stream(entry: Entry, stream: io.BufferedReader, cutting: Cutting) -> Ite
 
 
 def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
+    parse = parse_exactly if reading.uses_numbers else parse_line
     for number, line in enumerate(lines_of(piece, file)):
         if not line.isspace():
-            yield number, parse_line(line)
+            yield number, parse(line)
 
 
 def parse_line(line: bytes) -> Row:
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
-        try:  # Python's parser also takes what Python writes: lone surrogates and NaN
-            allow_nesting()
-            value = json.loads(line.rstrip(b"\r\n").decode("utf-8-sig", "surrogatepass"))
-            check_nesting(value)
-        except UnicodeDecodeError:
-            return BadRow(NOT_UTF8)
-        except RecursionError:
-            return BadRow(TOO_DEEP)
-        except ValueError as error:
-            return BadRow(f"is not JSON: {getattr(error, 'msg', error)}".removesuffix(" at"))
+        return _parse_slowly(line)
     return value if type(value) is dict else as_row(value)
+
+
+def parse_exactly(line: bytes) -> Row:
+    """orjson makes a float of an integer past 64 bits."""
+    return _parse_slowly(line) if _LONG_NUMBER.search(line) else parse_line(line)
+
+
+def _parse_slowly(line: bytes) -> Row:
+    """Python's parser also takes what Python writes: lone surrogates and NaN."""
+    try:
+        allow_nesting()
+        value = json.loads(line.rstrip(b"\r\n").decode("utf-8-sig", "surrogatepass"))
+        check_nesting(value)
+    except UnicodeDecodeError:
+        return BadRow(NOT_UTF8)
+    except RecursionError:
+        return BadRow(TOO_DEEP)
+    except ValueError as error:
+        return BadRow(f"is not JSON: {getattr(error, 'msg', error)}".removesuffix(" at"))
+    return as_row(value)
 
 
 def allow_nesting() -> None:

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenloom import limits
-from tokenloom.errors import SourceError, UnavailableError
+from tokenloom.errors import UnavailableError
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.slices import TOO_LARGE, Cutting, Slice, content_digest, content_digester
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Slice, content_digest, content_digester, slice_rows
 
 _BLOCK_BYTES = 1 << 18  # a block is digested and counted while it is still in the processor's cache
+
+
+class _LongLineError(Exception):
+    def __init__(self, taken: int, ended: bool) -> None:
+        self.taken, self.ended = taken, ended  # how many of its bytes have been read, and whether those are all
 
 
 def cut_lines(
@@ -31,16 +36,19 @@ def cut_lines(
                 size, line = size + len(block), line + (lines := _count_lines(block))
                 if rows <= cutting.skip:  # past that, only the fact that there are more counts
                     rows += lines if empty_rows else sum(map(bool, map(bytes.strip, block.splitlines())))
-        except OverflowError:
-            raise SourceError(f"{entry.label} line {line + 1} {TOO_LARGE}") from None
-        except EOFError as error:  # the lines before the cut may be all that the budget needs
+        except (EOFError, _LongLineError) as error:  # the lines before it may be all that the budget needs
             fault = error
         if size:
             piece = Slice(kind, digest.hexdigest(), size, first, lined=True)
             piece.at, piece.data = ([offset, offset + size], None) if verbatim else (None, b"".join(kept))
             del kept
             yield cutting.skipping(piece, rows)
-        if fault:
+        if isinstance(fault, _LongLineError):
+            # As large as the limit, so that it is a piece at once, however far away the line's end is.
+            yield from slice_rows([(line, BadRow(TOO_LARGE), limits.DOCUMENT_BYTES)], cutting, lined=True)
+            size += fault.taken + (0 if fault.ended else sum(map(len, _to_line_end(stream))))
+            line += 1
+        elif fault:
             raise fault
         if not size:
             return
@@ -66,7 +74,7 @@ def _blocks(stream: io.BufferedReader, wanted: int) -> Iterator[bytes]:
         data, fault = _read_before_fault(stream, min(wanted, _BLOCK_BYTES))
         try:
             data += b"" if fault else _rest_of_line(stream, data)
-        except EOFError as error:
+        except (EOFError, _LongLineError) as error:
             fault = error
         if fault:
             data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
@@ -77,7 +85,7 @@ def _blocks(stream: io.BufferedReader, wanted: int) -> Iterator[bytes]:
         wanted = wanted - len(data) if data else 0
 
 
-def _read_before_fault(stream: io.BufferedReader, count: int) -> tuple[bytes, EOFError | None]:
+def _read_before_fault(stream: io.BufferedReader, count: int) -> tuple[bytes, Exception | None]:
     parts: list[bytes] = []
     try:
         while count and (part := stream.read1(count)):
@@ -89,16 +97,23 @@ def _read_before_fault(stream: io.BufferedReader, count: int) -> tuple[bytes, EO
 
 
 def _rest_of_line(stream: io.BufferedReader, data: bytes) -> bytes:
-    rest = bytearray()
-    allowed = limits.DOCUMENT_BYTES - (len(data) - 1 - max(data.rfind(b"\n"), data.rfind(b"\r")))
-    while not (rest or data).endswith((b"\n", b"\r")) and (ahead := stream.peek(1)):
+    if data.endswith((b"\n", b"\r")):
+        return stream.read(1) if data.endswith(b"\r") and stream.peek(1).startswith(b"\n") else b""
+    parts, taken = [], len(data) - 1 - max(data.rfind(b"\n"), data.rfind(b"\r"))
+    for part in _to_line_end(stream):
+        parts.append(part)
+        if (taken := taken + len(part)) > limits.DOCUMENT_BYTES:
+            raise _LongLineError(taken, part.endswith((b"\n", b"\r")))
+    return b"".join(parts)
+
+
+def _to_line_end(stream: io.BufferedReader) -> Iterator[bytes]:
+    while ahead := stream.peek(1):
         ends = [found + 1 for found in (ahead.find(b"\n"), ahead.find(b"\r")) if found >= 0]
-        rest += stream.read(min(ends, default=len(ahead)))
-        if len(rest) > allowed:
-            raise OverflowError
-    if (rest or data).endswith(b"\r") and stream.peek(1).startswith(b"\n"):
-        rest += stream.read(1)
-    return bytes(rest)
+        part = stream.read(min(ends, default=len(ahead)))
+        yield part + (stream.read(1) if part.endswith(b"\r") and stream.peek(1).startswith(b"\n") else b"")
+        if ends:
+            return
 
 
 def _count_lines(data: bytes) -> int:

@@ -51,10 +51,12 @@ def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
             columns = reading.columns(parquet.schema_arrow.names)
             for number, row in enumerate(batch_rows(_batches(parquet, group, columns, piece.size))):
                 yield number, row
+            if number + 1 != (count := parquet.metadata.row_group(group).num_rows):
+                raise OSError(f"it gave {number + 1:,} of its {count:,} rows")
         except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the content's
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault
                 raise
-            yield number + 1, BadRow(f"is in a damaged row group ({str(error).strip()})", fatal=True)
+            yield number + 1, BadRow(f"is in a damaged row group ({str(error).strip()})", fatal=True, passing=True)
     file.check_unchanged()
 
 

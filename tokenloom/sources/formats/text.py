@@ -13,6 +13,8 @@ from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Rows, Slice, slice_rows
 
+_BLOCK = 1 << 18  # characters
+
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     reading = cutting.reading
@@ -57,15 +59,24 @@ def _sections(
         joined = "".join(lines).removesuffix("\n") + ("\n" if starts else "")
         return first, text_row(joined.encode("utf-8", "surrogateescape"), first + 1), size
 
-    for number, line in enumerate(iter(lambda: text.readline(limits.DOCUMENT_BYTES + 1), "")):
-        if lines and (starts(line.removesuffix("\n")) if starts else line.isspace()):
-            yield section()
-            lines, size = [], 0
-        if lines or not line.isspace() or (starts and starts(line.removesuffix("\n"))):
-            first = first if lines else number
-            lines.append(line)
-            size += len(line)
-        if size > limits.DOCUMENT_BYTES:
-            raise SourceError(f"{entry.label}: the document at line {first + 1} {TOO_LARGE}")
+    def ends_section(line: str) -> object:
+        return starts(line) if starts else not line or line.isspace()
+
+    number = 0
+    while block := text.read(_BLOCK) + text.readline(limits.DOCUMENT_BYTES + 1):
+        bare = block.removesuffix("\n").split("\n")
+        # The rest of a long section is taken whole, so that one over the limit is refused quickly.
+        whole = bool(lines) and not any(map(ends_section, set(bare)))
+        for offset, line in enumerate([block] if whole else io.StringIO(block, newline="\n")):
+            if lines and not whole and ends_section(bare[offset]):
+                yield section()
+                lines, size = [], 0
+            if lines or not line.isspace() or (starts and starts(bare[offset])):
+                first = first if lines else number + offset
+                lines.append(line)
+                size += len(line)
+            if size > limits.DOCUMENT_BYTES:
+                raise SourceError(f"{entry.label}: the document at line {first + 1} {TOO_LARGE}")
+        number += len(bare)
     if lines:
         yield section()
