@@ -2,11 +2,14 @@
 
 import os
 import pickle
+import shutil
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
+import tokenloom
 from tests.corpus import prose
 from tests.faults.trial import Command
 from tests.project import Project, compressed, jsonl_bytes, work
@@ -166,3 +169,19 @@ def test_no_workers_wrong_credentials_and_a_lost_scheduler_are_named(project, s3
         other.scheduler.kill()
         with pytest.raises(TokenloomError, match=r"(?s)Dask cluster at .* lost a task.*Finished pieces are kept"):
             build.result(60)
+
+
+def test_a_worker_that_joins_late_with_other_code_makes_nothing(project, gated, tmp_path):
+    recipe, _, trap = gated
+    other = shutil.copytree(Path(tokenloom.__file__).parent, tmp_path / "other" / "tokenloom")
+    with (other / "errors.py").open("a") as module:
+        module.write("# edited\n")
+    with DaskCluster(tmp_path, {}) as cluster:
+        build = spawn(lambda: build_without_server(recipe, project.store, dask=cluster.scale_up_to(1).address))
+        first = trap.caught(has_ended=build.done)
+        cluster.add_worker(PYTHONPATH=str(other.parent))
+        cluster.kill_worker(first)
+        trap.release()
+        with pytest.raises(TokenloomError, match=r"the Dask worker tcp://127.0.0.1:\d+ has other Tokenloom code"):
+            build.result(90)
+    assert project.refs() == []

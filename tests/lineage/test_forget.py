@@ -59,8 +59,6 @@ def test_it_is_listed_left_out_never_stored_again_and_removed(project, http, sma
     assert holding(project) == set() and lineage.forget(text=document)["to_remove"] == []
     assert [lineage.verify(ref)["ok"] for ref in project.refs()] == [True] * 3
     assert not project.build(source)["published"]
-    if remote and joined:  # rows are stored before they are joined
-        follow(project, lineage.forget(text=document)["to_remove"])
     assert holding(project) == set()
 
 
@@ -80,6 +78,16 @@ def test_a_piece_gives_it_up_though_its_version_stays(project):
     assert answer["versions"] == [] and holding(project)
     follow(project, answer["to_remove"])
     assert holding(project) == set() and lineage.verify("corpus")["ok"]
+
+
+@pytest.mark.parametrize("text", [SECRET, "in no file"])
+def test_forgetting_a_text_that_no_dataset_holds_makes_nothing_again(project, text):
+    source = {"path": project.jsonl("a.jsonl", ROWS), "tokens": 100}
+    project.build(source)
+    assert lineage.forget(text=text)["versions"] == []
+    again = project.build(source)
+    assert (work(again), again["published"]) == ([], False)
+    assert texts(project.dataset("a.jsonl").train) == [row for row in ROWS if row != text]
 
 
 def test_a_removed_versions_shard_is_listed_until_gc(project):

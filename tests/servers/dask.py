@@ -40,17 +40,22 @@ class DaskCluster:
         self.client.wait_for_workers(count, timeout=90)
         return self
 
+    def add_worker(self, **environment):
+        count = len(self.client.nthreads())
+        self._start("worker", self.address, "--no-nanny", "--nthreads", "1", **environment)
+        self.client.wait_for_workers(count + 1, timeout=90)
+
     def kill_worker(self, pid):
         (worker,) = [process for process in self._processes if process.pid == pid]
         worker.kill()
         worker.wait()
 
-    def _start(self, kind, *arguments):
+    def _start(self, kind, *arguments, **environment):
         with (self._home / f"{kind}-{len(self._processes)}.log").open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", f"distributed.cli.dask_{kind}", *arguments, *_QUIET],
                 cwd=self._home,
-                env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self._home)} | self._environment,
+                env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self._home)} | self._environment | environment,
                 stdout=log,
                 stderr=log,
             )

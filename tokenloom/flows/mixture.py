@@ -63,10 +63,7 @@ class Mixture:
     def __init__(self, run: Run, recipe: Recipe, resolved: Resolved, reader: type[PartReader]) -> None:
         self._run, self._recipe, self._resolved, self._reader = run, recipe, resolved, reader
         self.increment = resolved.fresh.follows is not None
-        self._exclusions = [
-            Exclusion.of_hashes(Fate.BARRED, resolved.barred),
-            Exclusion.of_tables(Fate.NOT_FRESH, run.store.files, resolved.fresh.indexes),
-        ]
+        self._exclusions = [Exclusion.of_tables(Fate.NOT_FRESH, run.store.files, resolved.fresh.indexes)]
         self._held_out: list[Exclusion] = []
         self._earlier: list[Exclusion] = []
 

@@ -17,7 +17,7 @@ from tokenloom.steps.job import Job
 from tokenloom.steps.ledger import Ledger
 from tokenloom.steps.sieve import Rules, Sieve
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.barred import held_in
+from tokenloom.storage.barred import held_in, holders_among
 from tokenloom.storage.layout import INDEX
 from tokenloom.storage.tables import read_columns
 from tokenloom.tasks.run import Run
@@ -51,13 +51,18 @@ class PartReader:
         self._sieve = Sieve(rules)
         self._read_bytes = 0
         self._any_made = False
+        self._artifacts: dict[str, Artifact] = {}
         self.unfetched: list[tuple[InputFile, int, int]] = []  # a file, its size, and the text in its known pieces
 
     def read(self) -> Part:
         run, located, budget = self._run, self._located, self._rules.budget
         pieces: list[tuple[Artifact, holdout.Places]] = []
+        barred = self._resolved.barred
         with ExitStack() as cutters, closing(ahead(self._start, self.units(cutters), self._wanted)) as results:
+            cutters.callback(self._remove_barred_rows)
             for unit, (documents, tokens) in results:
+                if barred and self._sieve.reaches(read_columns(run.store.files, tokens.files[INDEX]), barred):
+                    documents, tokens = self.through_steps(replace(unit, joined=Future()), heed_bars=True)
                 pieces.append((tokens, None if self._join else unit.places))
                 rows = self._sieve.sift(read_columns(run.store.files, tokens.files[INDEX])) if budget else None
                 self._ledger.enter(unit.piece, unit.places, documents)
@@ -75,6 +80,14 @@ class PartReader:
         got = min(parted.meta["train"]["tokens"], budget or 2**63)
         ledger = self._ledger
         return Part(located.config, located.listing.pin, parted, got, ledger.skipped, ledger.origins, ledger.bad_rows)
+
+    def _remove_barred_rows(self) -> None:
+        """Rows show that they are part of a barred document only once they are joined. Then this run's copies go."""
+        store = self._run.store
+        if self._join and self._resolved.barred:
+            for name, files in holders_among(store, self._artifacts, self._resolved.barred).items():
+                if self._run.made(self._artifacts[name]):
+                    store.files.each(store.files.delete, [file.path for file in files])
 
     def _wanted(self, under_way: Sequence[Unit]) -> bool:
         if len(under_way) > self._run.workers.count + 1:
@@ -115,14 +128,15 @@ class PartReader:
     def _start(self, unit: Unit) -> Future[tuple[Artifact | None, Artifact]]:
         return spawn(lambda: self.through_steps(unit))
 
-    def through_steps(self, unit: Unit) -> tuple[Artifact | None, Artifact]:
+    def through_steps(self, unit: Unit, *, heed_bars: bool = False) -> tuple[Artifact | None, Artifact]:
         """The artifact that holds the piece's text, if any does, and the one that holds its ids."""
         barred, rule = self._resolved.barred, self._join
+        heeded = barred if heed_bars else []
 
         def downloaded() -> Artifact | None:
             if not any(file.remote for file in unit.piece.files):
                 return None
-            return self._make(download.job(unit.feed, barred, to_join=bool(rule)), unit, [] if rule else barred)
+            return self._make(download.job(unit.feed, barred, to_join=bool(rule)), unit, [] if rule else heeded)
 
         def feed(artifact: Artifact | None) -> Feed:
             return Feed.of_artifact(artifact) if artifact else unit.feed
@@ -130,13 +144,13 @@ class PartReader:
         def joined() -> Artifact:
             rows = feed(downloaded())
             before = unit.after.result() if unit.after else None
-            return self._make(join.job(rows, unit.piece, unit.places, rule or {}, before, barred), unit, barred)
+            return self._make(join.job(rows, unit.piece, unit.places, rule or {}, before, barred), unit, heeded)
 
         if rule:
             settle(unit.joined, joined)
         documents = unit.joined.result() if rule else downloaded()
         job = tokenize.job(feed(documents), self._resolved.tokenizer, barred)
-        return documents, self._make(job, unit, barred)
+        return documents, self._make(job, unit, heeded)
 
     def _make(self, job: Job, unit: Unit, barred: list[int]) -> Artifact:
         """The job's artifact, or, if that was made before one of its documents was barred, a new one without it."""
@@ -146,5 +160,6 @@ class PartReader:
         if artifact.meta["problems"] and "rules" not in artifact.meta:  # they may have been passing, or no faults
             artifact = make(job := replace(job, params=job.params | {"rules": RULES}))
         if held := held_in(run.store, artifact, barred):
-            return make(replace(job, params=job.params | {"without": [f"{value:016x}" for value in held]}))
+            artifact = make(replace(job, params=job.params | {"without": [f"{value:016x}" for value in held]}))
+        self._artifacts[artifact.id] = artifact
         return artifact

@@ -5,6 +5,7 @@ The flow sifts to learn when it may stop reading, and the holdout step sifts to 
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,10 +39,6 @@ class Exclusion:
         """From a file of bare hashes, which unlike a table can be checked without being held whole."""
         return cls(fate, [file.sha256], lambda: (np.frombuffer(chunk, "<u8") for chunk in read_chunks(files, file)))
 
-    @classmethod
-    def of_hashes(cls, fate: Fate, hashes: list[int]) -> "Exclusion":
-        return cls(fate, [f"{value:016x}" for value in hashes], lambda: [np.array(hashes, np.uint64)])
-
     def holds(self, hashes: Hashes) -> NDArray[np.bool_]:
         with self._lock:
             self._set = self._set or HashSet(self.batches())
@@ -65,6 +62,13 @@ class Sieve:
     @property
     def full(self) -> bool:
         return self._rules.budget is not None and self.tokens >= self._rules.budget
+
+    def reaches(self, index: Columns, hashes: list[int]) -> bool:
+        """Whether the next piece holds one of these documents within the extent."""
+        held = (index["fate"] == Fate.KEPT) & np.isin(index["hash"], np.array(hashes, np.uint64))
+        return bool(
+            held.any() and held[: len(deepcopy(self, {id(self._rules): self._rules}).sift(index)["hash"])].any()
+        )
 
     def sift(self, index: Columns) -> Columns:
         """The next piece's rows that lie within the extent, with their `fate` and whether they are `held` out."""

@@ -39,6 +39,10 @@ def held_in(store: Store, artifact: Artifact, documents: list[int]) -> list[int]
 def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:
     """The downloads, joins and tokenized pieces that hold any of the documents, each with the files that do."""
     stored = {name: a for name, a in manifests.get(all_artifact_ids(store) if documents else []).items() if a}
+    return holders_among(store, stored, documents)
+
+
+def holders_among(store: Store, stored: dict[str, Artifact], documents: list[int]) -> dict[str, list[File]]:
     by_open_rows: dict[str, list[Artifact]] = {}
     for artifact in stored.values():
         if file := artifact.files.get(UNFINISHED):
@@ -50,7 +54,7 @@ def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[st
         while pending:
             join = pending.pop()
             yield from ((stored[name], DOCUMENTS) for name in join.inputs if name in stored)
-            if not join.params["places"] or start < join.params["places"][0]:
+            if not join.params["places"] or start < list(join.params["places"][0]):
                 earlier = by_open_rows.get(join.params["unfinished"], [])
                 yield from ((each, UNFINISHED) for each in earlier)
                 pending += [each for each in earlier if each.id not in seen]

@@ -13,11 +13,13 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tokenloom import __version__
 from tokenloom.errors import PassingError, StoppedError, StoreError, TokenloomError, UsageError
+from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact
 from tokenloom.storage.store import Store
 from tokenloom.tasks.answers import answer
@@ -58,7 +60,7 @@ class Cluster:
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
         work = pickle.dumps(partial(function, *arguments))  # as bytes, or Dask would search them for its own objects
         try:
-            reply = self._client.submit(_answer, work, key=f"tokenloom-{uuid.uuid4().hex}").result()
+            reply = self._client.submit(_answer, work, code_digest(), key=f"tokenloom-{uuid.uuid4().hex}").result()
             if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
                 self._recount()
         except Exception as fault:  # Dask's own: the work's errors come in the answer
@@ -120,6 +122,18 @@ def _inspect(store: bytes, probe: str) -> tuple[str, str]:
     return __version__, ""
 
 
-def _answer(work: bytes) -> bytes:
+@cache
+def code_digest() -> str:
+    """Of the package's source. Two checkouts may share a version number and still write different pieces."""
+    root = Path(__file__).parents[1]
+    return json_digest([path.read_text("utf-8") for path in sorted(root.rglob("*.py"))])
+
+
+def _answer(work: bytes, code: str) -> bytes:
+    if code != code_digest():  # with every call, since a worker may join at any time
+        from distributed import get_worker
+
+        fault = f"the Dask worker {get_worker().address} has other Tokenloom code than the flow: install the same there"
+        return pickle.dumps((None, TokenloomError(fault)))
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Dask's threads fill the cores already
     return pickle.dumps(answer(lambda: pickle.loads(work)()))
