@@ -4,17 +4,22 @@ import csv
 import gzip
 import struct
 import uuid
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from aiobotocore.awsrequest import AioAWSResponse
+from aiobotocore.httpsession import AIOHTTPSession
 
+import tokenloom
 from tests.exports.sample import awkward, ids_by_document
 from tests.project import Project
 from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.exports import FORMATS, export
 from tokenloom.exports.destination import Destination
+from tokenloom.storage.dataset import contents_of
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.split import span_of
 
@@ -103,6 +108,7 @@ READERS = {name: globals()[f"read_{name}"] for name in FORMATS}
 CASES = [(f, kind) for f in FORMATS for kind in ("narrow", "wide", "no_validation") if (f, kind) != ("nanogpt", "wide")]
 
 
+@pytest.mark.filterwarnings("ignore:.*only uint16")
 @pytest.mark.parametrize(("format", "kind"), CASES)
 def test_an_export_holds_the_tokens_and_documents(built, tmp_path, format, kind):
     (data, store), out = built[kind], tmp_path / "out"
@@ -207,7 +213,9 @@ def test_a_url_gets_the_same_bytes_as_a_folder(built, tmp_path, request, scheme)
     for format in FORMATS if scheme == "memory" else ("datatrove", "parquet"):
         for out in (tmp_path / format, f"{root}/{format}"):
             export("corpus", out, format, store=store)
-        assert dict(fsspec.get_mapper(f"{root}/{format}")) == contents(tmp_path / format)
+        here = f"{tmp_path / format}/".encode()  # a folder's .metadata names its tokenizer by the full path
+        expected = {name: held.replace(here, b"") for name, held in contents(tmp_path / format).items()}
+        assert dict(fsspec.get_mapper(f"{root}/{format}")) == expected
         with pytest.raises(UsageError, match="not an empty folder"):
             export("corpus", f"{root}/{format}", format, store=store)
 
@@ -223,3 +231,59 @@ def test_the_command_reports_and_refuses(built, project, tmp_path):
     assert "the split is empty" in run("b", "olmo").out
     wrong = run("c", "tfrecord")
     assert wrong.code == 2 and ", ".join(FORMATS) in wrong.err
+
+
+def test_llmc_is_not_offered_for_ids_that_its_c_loader_refuses(built, tmp_path):
+    with pytest.raises(UsageError, match="such as datatrove or olmo"):
+        export("corpus", tmp_path / "out", "nanogpt", store=built["wide"][1])
+    with pytest.warns(UserWarning, match="C loader takes only uint16"):
+        export("corpus", tmp_path / "out", "llmc", store=built["wide"][1])
+
+
+def named_tokenizer(store, out):
+    export("corpus", out, "datatrove", store=store)
+    (name,) = {path.read_text().split("|")[0] for path in out.glob("*/*.metadata")}
+    return name
+
+
+@pytest.mark.parametrize(
+    ("name", "revision", "expected"),
+    [("r50k_base", None, "gpt2"), ("org/model", "c0ffee", "org/model"), ("org/model@old", "c0ffee", None)],
+)
+def test_datatrove_names_a_hub_tokenizer_unless_it_is_pinned(built, tmp_path, monkeypatch, name, revision, expected):
+    data = tokenloom.load("corpus", built["wide"][1])
+    contents_of(data).tokenizer.update(name=name, revision=revision)
+    monkeypatch.setattr("tokenloom.exports.run.load", lambda *_, **__: data)
+    assert named_tokenizer(None, tmp_path / "out") == (expected or str(tmp_path / "out/tokenizer"))
+    assert (tmp_path / "out/tokenizer/tokenizer.json").exists() == (expected is None)
+
+
+def test_datatrove_names_a_copy_whatever_the_folder_is_called(built, tmp_path):
+    assert named_tokenizer(built["narrow"][1], tmp_path / "a|b") == "tokenizer"
+
+
+def test_datatrove_says_that_transformers_has_no_tiktoken_encoding(built, tmp_path, monkeypatch):
+    data = tokenloom.load("corpus", built["wide"][1])
+    contents_of(data).tokenizer.update(name="cl100k_base", engine="tiktoken")
+    monkeypatch.setattr("tokenloom.exports.run.load", lambda *_, **__: data)
+    with pytest.warns(UserWarning, match="transformers cannot load cl100k_base"):
+        assert named_tokenizer(None, tmp_path / "out") == "cl100k_base"
+
+
+@pytest.mark.parametrize("name", ["UNFINISHED", "train.bin"])
+def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch, name):
+    (data, store), conflicts, send = built["narrow"], [], AIOHTTPSession.send
+
+    async def conflicting(session, request):
+        if request.method == "PUT" and request.url.endswith(name) and len(conflicts) < 2:
+            conflicts.append(request.url)
+            answer = AioAWSResponse(request.url, 409, {}, SimpleNamespace(raw_headers=()))
+            answer._content = b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again</Message></Error>"
+            return answer
+        return await send(session, request)
+
+    monkeypatch.setattr(AIOHTTPSession, "send", conflicting)
+    monkeypatch.setattr("tokenloom.retrying.WAITS", [0] * 3)
+    export("corpus", f"{s3.url}/out", "nanogpt", store=store)
+    assert len(conflicts) == 2 and s3.keys() == ["out/train.bin", "out/val.bin"]
+    assert s3.get("out/train.bin") == data.train.tokens().tobytes()

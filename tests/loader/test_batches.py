@@ -115,15 +115,25 @@ def test_widening_keeps_ids_whose_top_bit_is_set(bits, shift):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device, so the CUDA path is not tested")
 @pytest.mark.parametrize("labels", ["aligned", "shifted"])
-def test_cuda_batches_equal_the_cpus_under_load(data, labels):
+@pytest.mark.parametrize("default", ["cpu", "cuda"])
+def test_cuda_batches_equal_the_cpus_under_load(data, labels, default):
     options = {"labels": labels, "documents": True, "epochs": 40}
     load, found = torch.randn(4096, 4096, device="cuda"), []
-    for batch in Loader(data.train, 32, 7, device="cuda", **options):
-        load = (load @ load).tanh()
-        found.append(batch)
+    with torch.device(default):
+        for batch in Loader(data.train, 32, 7, device="cuda", **options):
+            load = (load @ load).tanh()
+            found.append(batch)
     for batch, expected in zip(found, Loader(data.train, 32, 7, **options), strict=True):
         for name in ("input_ids", "labels", "indices", "position_ids", "cu_seqlens"):
             assert getattr(batch, name).is_cuda and torch.equal(getattr(batch, name).cpu(), getattr(expected, name))
+
+
+def test_torchs_default_device_moves_no_batch(data):
+    loader = Loader(data.train, 8, 2, documents=True)
+    with torch.device("meta"):
+        batch = loader.batch_at(0)
+    for name in ("input_ids", "labels", "indices", "position_ids", "cu_seqlens"):
+        assert torch.equal(getattr(batch, name), getattr(loader.batch_at(0), name))
 
 
 def test_reading_imports_nothing_that_builds(project, data):

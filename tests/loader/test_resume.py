@@ -67,12 +67,20 @@ def test_other_data_of_the_same_size_is_refused_with_both_fingerprints(tmp_path)
         Loader(new, 4, 2).load_state_dict(state)
 
 
-@pytest.mark.parametrize("shuffle", ["blocks", "affine"])
-def test_the_same_tokens_in_other_shards_are_refused_where_the_order_follows_shards(project, shuffle):
+@pytest.mark.parametrize("shuffle", ["feistel", "blocks", "affine", "none"])
+def test_the_same_tokens_in_other_shards_are_other_data_and_under_two_shuffles_another_order(project, shuffle):
     path = project.jsonl("a.jsonl", [f"text {number:04}" for number in range(300)])
     old, new = (project.dataset(path, shard_tokens=size).train for size in (1001, 1011))
-    with pytest.raises(ResumeError):
-        Loader(new, 100, 2, shuffle=shuffle).load_state_dict(Loader(old, 100, 2, shuffle=shuffle).state_dict())
+    assert old.tokens().tolist() == new.tokens().tolist()
+    state, loader = Loader(old, 100, 2, shuffle=shuffle).state_dict(), Loader(new, 100, 2, shuffle=shuffle)
+    with pytest.raises(ResumeError, match=f"data {old.fingerprint}.*data {new.fingerprint}.*shard_tokens"):
+        loader.load_state_dict(state)
+    state["data"] = new.fingerprint
+    if shuffle in ("blocks", "affine"):
+        with pytest.raises(ResumeError, match=r"saved with order .* cut elsewhere"):
+            loader.load_state_dict(state)
+    else:
+        loader.load_state_dict(state)
 
 
 def test_what_is_not_this_loaders_state_is_refused(split):

@@ -53,3 +53,16 @@ def test_olmo_reads_each_window_and_document(data, tmp_path):
         assert [read[number]["input_ids"].tolist() for number in range(len(read))] == windows(split, LENGTH)
         spans = iter_document_indices(path, use_array_if_local=False, dtype=dtype)
         assert [split.tokens(start, end).tolist() for start, end in spans] == ids_by_document(split)
+
+
+def test_transformers_loads_the_tokenizer_that_nanotron_is_told_of(data, tmp_path):
+    from transformers import AutoTokenizer
+
+    export("corpus", tmp_path / "out", "datatrove")
+    name, _ = (tmp_path / "out/train/train.ds.metadata").read_text().splitlines()[0].split("|")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    assert len(tokenizer.get_vocab()) == data.vocab_size
+    text, ids = ("long more3", [69_999, 5]) if data.dtype == "uint32" else ("é <0x41>", list("é <0x41>".encode()))
+    assert tokenizer.encode(text) == ids
+    if data.dtype == "uint16":
+        assert (tokenizer.decode(ids), tokenizer.eos_token_id) == (text, data.eos_id)

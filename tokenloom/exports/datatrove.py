@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tokenloom.exports.auto_tokenizer import loadable_name
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
 from tokenloom.quantities import short_count
@@ -15,9 +16,8 @@ def check(data: Contents) -> None:
 
 def write(data: Contents, split: Span, out: Destination) -> None:
     name = f"{split.name}/{split.name}.ds"  # a folder each, because the reader takes every .ds file in one
-    tokenizer = " ".join(data.tokenizer["name"].replace("|", " ").splitlines())
     lines = [
-        f"{tokenizer}|{np.dtype(split.dtype).itemsize}",
+        f"{loadable_name(data, out)}|{np.dtype(split.dtype).itemsize}",
         str(split.num_tokens),
         f"{short_count(split.num_tokens)}T",
     ]

@@ -1,5 +1,7 @@
 """llm.c: a header, then the ids."""
 
+import warnings
+
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import INT32_MAX, copy_ids
 from tokenloom.llmc_header import header
@@ -11,6 +13,12 @@ FILE_TOKENS = INT32_MAX
 
 def check(data: Contents) -> None:
     """Every id fits, and a split too long for one header gets several files."""
+    if data.version.dtype != "uint16":
+        warnings.warn(
+            f"{data.ref} needs uint32 ids, and llm.c's C loader takes only uint16: "
+            "of its trainers, only train_llama3.py reads these files",
+            stacklevel=3,
+        )
 
 
 def write(data: Contents, split: Span, out: Destination) -> None:

@@ -44,7 +44,7 @@ def check_vocabulary(data: Contents, format: str, most: int) -> None:
     if (size := data.tokenizer["vocab_size"]) > most:
         raise UsageError(
             f"{format} holds ids below {most:,}, and {data.ref} has a vocabulary of {size:,}: "
-            "choose another format, such as llmc, datatrove or olmo"
+            "choose another format, such as datatrove or olmo"
         )
 
 

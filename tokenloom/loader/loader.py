@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
+from tokenloom.loader.agreement import compare_versions
 from tokenloom.loader.batch import Batch, origin_of
 from tokenloom.loader.batcher import Batcher
 from tokenloom.loader.order import Order
@@ -88,12 +89,18 @@ class Loader(IterableDataset[Batch]):
             device=device,
         )
         self._offset = int(sample_offset)
+        self._evaluates = False
         self._rewind()
+        self._compare_versions()
+
+    def _compare_versions(self) -> None:
+        if self.world_size > 1:
+            compare_versions(self._order.split)
 
     def _rewind(self) -> None:
         self._served_elsewhere = mmap.mmap(-1, 1)  # a flag that a forked worker can raise for its parent
         self._position = self._step_zero = self._offset
-        self._finished = False
+        self._starts_over = False  # at the next pass
         self._worker_position: int | None = None  # in a DataLoader's worker, where its own next batch begins
         self._worker_resumes = False
 
@@ -132,19 +139,20 @@ class Loader(IterableDataset[Batch]):
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        """Go on from the current position. After a finite run has been iterated to its end, start again."""
+        """Go on from the current position. Start again after a finite run's last batch, and always in evaluation."""
+        self._compare_versions()  # the process group may be younger than the loader
         if worker := get_worker_info():
             if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
             if not self._worker_resumes or self._worker_position is None:
-                first = self._offset if self._finished else self._position
+                first = self._offset if self._starts_over else self._position
                 self._worker_position = first + worker.id * self._global_batch
             self._served_elsewhere[0] = 1
             self._worker_resumes = False
             return self._serve_worker(self._worker_position, worker.num_workers * self._global_batch)
-        if self._finished:
+        if self._starts_over:
             self._rewind()
-        return self._serve()
+        return self._serve_evaluation(self._position) if self._evaluates else self._serve()
 
     def batch_at(self, step: int) -> Batch:
         """Any step's batch, at once. It leaves the position alone."""
@@ -167,10 +175,14 @@ class Loader(IterableDataset[Batch]):
         return explain_sequences(self._order, sequences, [self.rank] * len(sequences))
 
     def for_evaluation(self, *, wrap: bool = False) -> Self:
-        """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding."""
+        """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding.
+
+        Every pass starts at the beginning, unless a state was loaded for it.
+        """
         other = copy.copy(self)
         order = replace(self._order, shuffle="none", seed=0)
         other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
+        other._evaluates = True
         other._rewind()
         return other
 
@@ -229,13 +241,20 @@ class Loader(IterableDataset[Batch]):
     def _serve(self) -> Iterator[Batch]:
         while True:
             for batch in self._batcher.batches(self._position, self._global_batch):
-                self._position = batch.samples
+                # Before the batch is given: a trainer that knows the length never asks for one more.
+                self._position, self._starts_over = batch.samples, batch.samples == self._end
                 yield batch
                 if self._position != batch.samples:  # a state was loaded, or another iterator moved on
                     break
             else:
-                self._finished = True
+                self._starts_over = True
                 return
+
+    def _serve_evaluation(self, position: int) -> Iterator[Batch]:
+        self._starts_over = True
+        for batch in self._batcher.batches(position, self._global_batch):
+            self._position, self._starts_over = batch.samples, True
+            yield batch
 
     def _serve_worker(self, position: int, stride: int) -> Iterator[Batch]:
         for batch in self._batcher.batches(position, stride):

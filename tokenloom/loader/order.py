@@ -14,6 +14,10 @@ from tokenloom.storage.span import Span
 
 STATE_FORMAT = 1
 _SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
+_WHY = {
+    "data": ": it has other tokens, or another shard_tokens; load the version that the run began with",
+    "order": ": its shards are cut elsewhere (shard_tokens)",
+}
 
 
 @dataclass(frozen=True)
@@ -92,10 +96,9 @@ class Order:
         _check_state(state)
         for name in ("data", *_SETTINGS, "order"):
             if state[name] != self.identity[name]:
-                why = ": its shards are cut elsewhere (shard_tokens)" if name == "order" else ""
                 raise ResumeError(
                     f"cannot resume: the state was saved with {name} {state[name]}, "
-                    f"and this loader has {name} {self.identity[name]}{why}"
+                    f"and this loader has {name} {self.identity[name]}{_WHY.get(name, '')}"
                 )
         return int(state["samples"])
 

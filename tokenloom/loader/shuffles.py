@@ -7,6 +7,7 @@ from math import gcd
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.loader.pcg import Pcg64
 from tokenloom.randomness import derive_key, permutation, scramble
 from tokenloom.storage.shards import Numbers
 
@@ -74,11 +75,11 @@ def blocks(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> N
 
 @lru_cache(maxsize=64)
 def affine_parameters(count: int, seed: int, epoch: int) -> tuple[int, int]:
-    generator = np.random.default_rng(seed + 1_000_003 * epoch)
-    multiplier = int(generator.integers(1, max(count, 2)))
+    generator = Pcg64(seed + 1_000_003 * epoch)
+    multiplier = 1 + generator.below(max(count - 1, 1))
     while gcd(multiplier, count) != 1:
         multiplier = multiplier + 1 if multiplier + 1 < count else 1
-    return multiplier, int(generator.integers(0, count))
+    return multiplier, generator.below(count)
 
 
 def affine(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> Numbers:

@@ -39,7 +39,7 @@ class CudaTransfer:
     def __call__(self, ids: NDArray[Any], shift: int) -> Pair:
         signed = ids.view(f"i{ids.itemsize}")
         if len(self._ring) < _BUFFERS:
-            pinned = torch.empty(ids.shape, dtype=getattr(torch, signed.dtype.name), pin_memory=True)
+            pinned = torch.empty(ids.shape, dtype=getattr(torch, signed.dtype.name), device="cpu", pin_memory=True)
         else:
             pinned, copied = self._ring.popleft()
             copied.synchronize()  # never written while its last copy is in flight

@@ -5,7 +5,7 @@ import warnings
 from tokenloom.errors import StoreError, TokenloomError
 from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.node import Node
+from tokenloom.storage.node import Node, removal_explained
 from tokenloom.storage.pulled import pulled_records
 from tokenloom.storage.split import Split
 from tokenloom.storage.store import MARKER, Store, StoreUrl
@@ -47,7 +47,8 @@ def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Data
     version, artifact, pulled = _find(opened, ref)
     if check is None:
         check = sum(file.size for file in artifact.files.values()) <= _CHECKED_BYTES
-    return Dataset(Contents(opened, version, artifact, Node(opened.files, pulled=pulled, check=check)))
+    node = Node(opened.files, pulled=pulled, check=check, loaded=(opened, version))
+    return Dataset(Contents(opened, version, artifact, node))
 
 
 def _find(store: Store, ref: str) -> tuple[Version, Artifact, bool]:
@@ -74,4 +75,5 @@ def _find(store: Store, ref: str) -> tuple[Version, Artifact, bool]:
 def _resolve(store: Store, ref: str) -> tuple[Version, Artifact]:
     store.check_format()
     version = resolve_ref(store, ref)
-    return version, dataset_of(store, version)
+    with removal_explained(store, version):
+        return version, dataset_of(store, version)

@@ -65,13 +65,22 @@ def shuffle(items: Iterable[T], buffer_size: int, seed: int = 0) -> Iterator[T]:
         generator, rest = random.Random(int(seed)), iter(items)
         slots = list(itertools.islice(rest, buffer_size))
         for item in rest:
-            slot = generator.randrange(buffer_size)
+            slot = _below(generator, buffer_size)
             yield slots[slot]
             slots[slot] = item
-        generator.shuffle(slots)
+        for last in range(len(slots) - 1, 0, -1):
+            slot = _below(generator, last + 1)
+            slots[last], slots[slot] = slots[slot], slots[last]
         yield from slots
 
     return shuffled() if buffer_size > 1 else iter(items)
+
+
+def _below(generator: random.Random, count: int) -> int:
+    """From the Mersenne Twister's raw bits, because Python may change how `randrange` and `shuffle` use them."""
+    while (value := generator.getrandbits(int(count).bit_length())) >= count:
+        pass
+    return value
 
 
 def endless(one_pass: Callable[[int], Iterable[T]], seed: int = 0) -> Iterator[T]:
