@@ -5,10 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 PEERS ?= .venv-peers
 PEERS_INSTALL := $(PEERS)/bin/python -m pip install --quiet --no-compile --constraint constraints-peers.txt
+LOWEST ?= .venv-lowest
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes, and each would compile its imports
 
-.PHONY: demo test test-all test-peers lint setup setup-peers
+.PHONY: demo test test-all test-peers test-lowest lint setup setup-peers
 
 demo: $(VENV)/.installed
 	$(BIN)/tokenloom build demo
@@ -22,6 +23,13 @@ test-all: setup
 # Other projects' readers need tokenizers 0.2x, so they have an environment of their own.
 test-peers: setup-peers
 	$(PEERS)/bin/pytest tests/peers tests/tokenizing
+
+# A few tests through each dependency, on the lowest version that pyproject.toml allows.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile -m "not slow" \
+		tests/tokenizing/test_tokenizers.py tests/tokenizing/test_tiktoken.py tests/test_recipe.py \
+		tests/cli/test_commands.py tests/cli/test_schema.py tests/flows/test_embedded_server.py \
+		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -59,4 +67,12 @@ $(PEERS)/.installed: pyproject.toml constraints-peers.txt | $(PEERS)/bin/python
 		datatrove lightning-utilities boto3 requests tifffile obstore \
 		dataclass-extensions importlib_resources bettermap google-cloud-storage
 	$(PEERS_INSTALL) --no-deps litdata megatron-core ai2-olmo-core cached-path
+	@touch $@
+
+# Made anew, because uv keeps an installed version that is merely high enough. pip cannot resolve downwards.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--editable . "pytest>=8" "pytest-xdist>=3.6" "hypothesis>=6.100"
 	@touch $@

@@ -1,6 +1,7 @@
 """The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/sources.md."""
 
 DOCUMENT_BYTES = 128 << 20  # also a line, a record and an archive member that is one document
+WORD_BYTES = 16 << 20  # letters, digits, white space or symbols in a row, for any tokenizer but bytes
 NESTING = 1024  # levels in a JSON value: orjson's own limit, so JSON Lines pays for no check
 EXPANSION_RATIO = 500  # unpacked bytes per packed byte; text reaches about 10
 EXPANSION_FREE_BYTES = 256 << 20  # the ratio is not checked below this

@@ -22,6 +22,7 @@ from tokenloom.storage.layout import INDEX
 from tokenloom.storage.tables import read_columns
 from tokenloom.tasks.run import Run
 from tokenloom.threads import ahead, settle, spawn
+from tokenloom.tokenizing.unknown import unknown_warnings
 
 TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
 
@@ -75,7 +76,8 @@ class PartReader:
                 if self._sieve.full:
                     break
         parted = run.make(holdout.job(pieces, self._rules), located.title, located.source.name)
-        for warning in self._ledger.close(parted):
+        lost = unknown_warnings(run.store, self._resolved.tokenizer, self._resolved.unknown, [ids for ids, _ in pieces])
+        for warning in self._ledger.close(parted) + lost:
             run.notice(f'source "{located.source.name}": {warning}')
         got = min(parted.meta["train"]["tokens"], budget or 2**63)
         ledger = self._ledger

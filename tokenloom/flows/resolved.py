@@ -16,6 +16,7 @@ from tokenloom.storage.store import Record
 from tokenloom.tasks.run import Run
 from tokenloom.tokenizing import resolve as tokenizers
 from tokenloom.tokenizing.engines import slow_engine_notice
+from tokenloom.tokenizing.special import Unknown, chat_notice, unknown_token, with_end
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Resolved:
     fresh: Freshness
     barred: list[int]
     pins: Record
+    unknown: Unknown | None
 
 
 def resolve(run: Run, recipe: Recipe) -> Resolved:
@@ -48,12 +50,15 @@ def resolve(run: Run, recipe: Recipe) -> Resolved:
     fresh = resolve_fresh(run.store, recipe)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in this store, so it leaves nothing out")
-    definition = tokenizers.resolve(recipe.tokenizer.name, recipe.folder or "")
-    if notice := slow_engine_notice(definition.engine, definition.read):
+    options = recipe.tokenizer.model_dump()
+    definition = with_end(options, tokenizers.resolve(recipe.tokenizer.name, recipe.folder or ""))
+    for notice in filter(
+        None, [slow_engine_notice(definition.engine, definition.read), chat_notice(options, definition)]
+    ):
         run.notice(notice)
     pinned = run.make(tokenizer.job(recipe.tokenizer, definition))
     pins = {"tokenizer_revision": definition.revision, "fresh_from": fresh.refs}
-    return Resolved(pinned, sources, fresh, barred_hashes(run.store), pins)
+    return Resolved(pinned, sources, fresh, barred_hashes(run.store), pins, unknown_token(definition))
 
 
 def locate(run: Run, recipe: Recipe, source: Source) -> list[Located]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.sources.documents import Documents, Problem
 from tokenloom.steps.feed import Feed, Supply, without_barred, write_problems
@@ -19,6 +20,7 @@ from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec
 from tokenloom.tokenizing.engines import library_line
+from tokenloom.tokenizing.words import overlong_word
 
 Ids = bytes | memoryview  # a document's, as they are stored
 
@@ -70,6 +72,8 @@ def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact, list[in
 def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], Columns]:
     if bytes in set(map(type, batch.contents)):
         _refuse_unknown_ids(batch, encoder.spec.vocab_size)
+    if encoder.spec.engine != "bytes" and max(batch.sizes, default=0) > limits.WORD_BYTES:
+        _refuse_overlong_words(batch)
     index = batch.columns()
     kept = np.flatnonzero(index["fate"] == Fate.KEPT)
     ids, lengths = encoder.encode(batch.contents if len(kept) == len(batch.rows) else [batch.contents[n] for n in kept])
@@ -85,6 +89,13 @@ def _refuse_unknown_ids(batch: Documents, vocab_size: int) -> None:
     for position, content in enumerate(batch.contents):
         if isinstance(content, bytes) and (top := int(np.frombuffer(content, "<u4").max())) >= vocab_size:
             reason = f"has the id {top}, outside the tokenizer's vocabulary of {vocab_size:,}"
+            batch.problems.append(Problem(batch.origins[position], batch.rows[position], reason))
+            batch.withdraw(position, Fate.BAD_ROW)
+
+
+def _refuse_overlong_words(batch: Documents) -> None:
+    for position, content in enumerate(batch.contents):
+        if isinstance(content, str) and batch.fates[position] == Fate.KEPT and (reason := overlong_word(content)):
             batch.problems.append(Problem(batch.origins[position], batch.rows[position], reason))
             batch.withdraw(position, Fate.BAD_ROW)
 

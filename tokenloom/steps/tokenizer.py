@@ -18,9 +18,11 @@ if TYPE_CHECKING:  # workers start sooner without pydantic
 def job(options: "Tokenizer", definition: Definition) -> Job:
     params = options.model_dump(exclude={"name"})
     params |= {"engine": definition.engine, "digest": definition.digest, "eos_token": definition.eos_token}
-    return Job(
-        STEP, params, [], lambda: (options.model_dump(), replace(definition, read=partial(bytes, definition.read())))
-    )
+
+    def payload() -> tuple[Record, Definition]:
+        return options.model_dump(), replace(definition, read=partial(bytes, definition.read()), beside=None)
+
+    return Job(STEP, params, [], payload)
 
 
 def _work(draft: Draft, params: Record, payload: tuple[Record, Definition]) -> Record:

@@ -20,6 +20,7 @@ from tokenloom.stream.contents import Document, Ids, content_of
 from tokenloom.tokenizing.encoder import Encoder, specify
 from tokenloom.tokenizing.engines import slow_engine_notice
 from tokenloom.tokenizing.resolve import Definition, resolve
+from tokenloom.tokenizing.special import chat_notice, with_end
 
 TokenizerSpec = str | os.PathLike[str] | Mapping[str, Any]  # as in a recipe
 
@@ -35,7 +36,9 @@ def encode(
         for batch in _gathered(_encodable(document, text_field) for document in documents):
             found: Iterator[Ids] = iter(())
             if texts := [content for content in batch if isinstance(content, str)]:
-                encoder = encoder or _encoder(options, resolve(options.name, os.getcwd()))
+                encoder = encoder or _encoder(
+                    options, with_end(options.model_dump(), resolve(options.name, os.getcwd()))
+                )
                 ids, lengths = encoder.encode(texts)
                 wide, ends = ids.astype(np.int64), np.cumsum(lengths).tolist()
                 found = (wide[start:end] for start, end in itertools.pairwise([0, *ends]))
@@ -46,7 +49,8 @@ def encode(
 
 @lru_cache(maxsize=2)
 def _encoder(options: Tokenizer, definition: Definition) -> Encoder:
-    if notice := slow_engine_notice(definition.engine, definition.read):
+    slow = slow_engine_notice(definition.engine, definition.read)
+    for notice in filter(None, [slow, chat_notice(options.model_dump(), definition)]):
         warnings.warn(notice, stacklevel=3)
     return Encoder(*specify(options.model_dump(), definition))
 

@@ -14,11 +14,10 @@ from tokenloom.hashing import json_digest
 from tokenloom.storage.layout import TOKENIZER
 from tokenloom.tokenizing.engines import Engine, open_engine
 from tokenloom.tokenizing.resolve import Definition
+from tokenloom.tokenizing.special import USUAL_ENDS
 
 if TYPE_CHECKING:  # a worker needs nothing that reads a version
     from tokenloom.storage.contents import Contents
-
-_USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>", "<|eos|>", "[SEP]")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Spec:
 
 
 def specify(options: dict[str, str], definition: Definition) -> tuple[Spec, bytes]:
-    """The spec, and the definition as the engine is to read it. `options` are a recipe's keys for the tokenizer."""
+    """The spec, and the definition as the engine is to read it, from a recipe's keys and what `with_end` gave."""
     try:
         parsed = orjson.loads(decode_file(definition.read()))
         if definition.engine == "tokenizers":  # a dataset holds whole documents, and the same ids every time
@@ -54,7 +53,7 @@ def specify(options: dict[str, str], definition: Definition) -> tuple[Spec, byte
             f"tokenizer {options['name']} is not a tokenizer.json that can be loaded: {error}"
         ) from None
     if options["eos"] == "auto" and not end:
-        ids = [engine.token_id(token) for token in (definition.eos_token, *_USUAL_ENDS) if token]
+        ids = [engine.token_id(token) for token in (definition.eos_token, *USUAL_ENDS) if token]
         end = [found for found in ids if found is not None][:1]
         if not end:
             raise TokenizerError(

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from hashlib import sha256
+from typing import Any
 
 import orjson
 
@@ -15,6 +17,7 @@ from tokenloom.redaction import redact
 # tiktoken's gpt2 and r50k_base are this file's BPE, and the tests show equal ids, so they take the fast engine.
 _GPT2 = "openai-community/gpt2"
 _GPT2_SHA256 = "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6"
+CONFIG = "tokenizer_config.json"
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,9 @@ class Definition:
     engine: str
     digest: str  # of what `read` gives
     read: Callable[[], bytes] = field(compare=False)
-    eos_token: str | None = None  # as the tokenizer's own configuration names it
+    eos_token: Any = field(default=None, hash=False)  # as its configuration has it, which may be a list
     revision: str | None = None
+    beside: Callable[[str], dict[str, Any]] | None = field(default=None, compare=False)  # a JSON file there, or {}
 
 
 def resolve(name: str, folder: str) -> Definition:
@@ -36,7 +40,7 @@ def resolve(name: str, folder: str) -> Definition:
         return Definition("tokenizers", _GPT2_SHA256, _read_gpt2)
     for candidate in (path, os.path.join(path, "tokenizer.json")):
         if os.path.isfile(candidate):
-            return _from_file(candidate, os.path.join(os.path.dirname(candidate), "tokenizer_config.json"))
+            return _from_file(candidate, partial(os.path.join, os.path.dirname(candidate)))
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", name) or name.lower().endswith(".json"):
         raise TokenizerError(f"tokenizer {redact(name)}: there is no such file in {folder}")
     if "/" not in name:
@@ -47,19 +51,39 @@ def resolve(name: str, folder: str) -> Definition:
     return _from_hub(name)
 
 
-def _of(engine: str, data: bytes, eos_token: str | None = None, revision: str | None = None) -> Definition:
-    return Definition(engine, sha256(data).hexdigest(), lambda: data, eos_token, revision)
+def text_of(token: Any) -> Any:
+    """transformers writes a token as its text, or as an object."""
+    return token.get("content", token) if isinstance(token, dict) else token
 
 
-def _from_file(path: str, config_path: str | None, revision: str | None = None) -> Definition:
+def _of(engine: str, data: bytes) -> Definition:
+    return Definition(engine, sha256(data).hexdigest(), lambda: data)
+
+
+def _from_file(path: str, find: Callable[[str], str | None], revision: str | None = None) -> Definition:
+    """`find` gives the path of another file of the tokenizer."""
+
+    @cache
+    def beside(name: str) -> dict[str, Any]:
+        if not (found := find(name)) or not os.path.isfile(found):
+            return {}
+        try:
+            parsed = orjson.loads(decode_file(_read(found)))
+        except ValueError as error:
+            raise TokenizerError(f"cannot read the tokenizer's {found}: {error}") from None
+        if not isinstance(parsed, dict):
+            raise TokenizerError(f"cannot read the tokenizer's {found}: it is not a JSON object")
+        return parsed
+
+    eos_token = text_of(beside(CONFIG).get("eos_token"))
+    return replace(_of("tokenizers", _read(path)), eos_token=eos_token, revision=revision, beside=beside)
+
+
+def _read(path: str) -> bytes:
     try:
-        eos = None
-        if config_path and os.path.isfile(config_path):
-            with open(config_path, "rb") as file:
-                eos = orjson.loads(decode_file(file.read())).get("eos_token")
         with open(path, "rb") as file:
-            return _of("tokenizers", file.read(), eos["content"] if isinstance(eos, dict) else eos, revision)
-    except (OSError, ValueError) as error:
+            return file.read()
+    except OSError as error:
         raise TokenizerError(f"cannot read the tokenizer at {os.path.dirname(path)}: {error}") from None
 
 
@@ -67,25 +91,33 @@ def _read_gpt2() -> bytes:
     from huggingface_hub import try_to_load_from_cache
 
     cached = try_to_load_from_cache(_GPT2, "tokenizer.json")
-    definition = _from_file(cached if isinstance(cached, str) else _download(_GPT2, None, "tokenizer.json"), None)
+    definition = _of(
+        "tokenizers", _read(cached if isinstance(cached, str) else _download(_GPT2, None, "tokenizer.json"))
+    )
     if definition.digest != _GPT2_SHA256:
         raise TokenizerError(f"{_GPT2}'s tokenizer.json is not GPT-2's known file: clear it from the hub's cache")
     return definition.read()
 
 
 def _from_hub(name: str) -> Definition:
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
     repository, _, revision = name.partition("@")
     path = _download(repository, revision or None, "tokenizer.json")
     commit = os.path.basename(os.path.dirname(path))
+    return _from_file(path, partial(_download_if_present, repository, commit), commit)
+
+
+def _download_if_present(repository: str, commit: str, name: str) -> str | None:
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    if try_to_load_from_cache(repository, name, revision=commit) is _CACHED_NO_EXIST:  # known without a connection
+        return None
     try:
-        config = _download(repository, commit, "tokenizer_config.json")
+        return _download(repository, commit, name)
     except TokenizerError as error:
         if not isinstance(error.__cause__, RemoteEntryNotFoundError):  # a guessed end id could be silently wrong
             raise
-        config = None
-    return _from_file(path, config, commit)
+        return None
 
 
 def _download(repository: str, revision: str | None, name: str) -> str:

@@ -66,7 +66,11 @@ class HuggingFace:
         return 1 + int(max(self._tokenizer.get_vocab(with_added_tokens=True).values()))  # ids may have gaps
 
     def frame(self) -> tuple[list[int], list[int]]:
-        return _frame(orjson.loads(self._definition).get("post_processor") or {"type": "ByteLevel"})
+        return frame_of(orjson.loads(self._definition))
+
+
+def frame_of(definition: dict[str, Any]) -> tuple[list[int], list[int]]:
+    return _frame(definition.get("post_processor") or {"type": "ByteLevel"})
 
 
 def _frame(processor: dict[str, Any]) -> tuple[list[int], list[int]]:
