@@ -161,6 +161,8 @@ class PartReader:
         artifact = make(job)
         if artifact.meta["problems"] and "rules" not in artifact.meta:  # they may have been passing, or no faults
             artifact = make(job := replace(job, params=job.params | {"rules": RULES}))
+        if tokenize.by_faulty_tiktoken(artifact):
+            artifact = make(job := replace(job, params=job.params | {"library_from": "0.11"}))
         if held := held_in(run.store, artifact, barred):
             artifact = make(replace(job, params=job.params | {"without": [f"{value:016x}" for value in held]}))
         self._artifacts[artifact.id] = artifact

@@ -32,6 +32,12 @@ def job(feed: Feed, tokenizer: Artifact, barred: list[int]) -> Job:
     return Job(STEP, params, [tokenizer, *feed.inputs], lambda: (feed.supply(), tokenizer, barred))
 
 
+def by_faulty_tiktoken(piece: Artifact) -> bool:
+    """Stores hold pieces from tiktoken 0.9 and 0.10, which turned a special token's text into its id unasked."""
+    version = piece.libraries.get("tiktoken", "")
+    return piece.params.get("library") == "tiktoken" and version.startswith(("0.9.", "0.10."))
+
+
 def checksums(documents: Sequence[Ids]) -> NDArray[np.uint32]:
     """One for each document's ids, so that pack can tell a damaged piece from the ranges that it reads."""
     return np.fromiter(map(xxh3_64_intdigest, documents), np.uint64, len(documents)).astype(np.uint32)
