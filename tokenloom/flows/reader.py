@@ -22,6 +22,7 @@ from tokenloom.storage.layout import INDEX
 from tokenloom.storage.tables import read_columns
 from tokenloom.tasks.run import Run
 from tokenloom.threads import ahead, settle, spawn
+from tokenloom.tokenizing.unknown import unknown_warnings
 
 TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
 
@@ -75,7 +76,8 @@ class PartReader:
                 if self._sieve.full:
                     break
         parted = run.make(holdout.job(pieces, self._rules), located.title, located.source.name)
-        for warning in self._ledger.close(parted):
+        lost = unknown_warnings(run.store, self._resolved.tokenizer, self._resolved.unknown, [ids for ids, _ in pieces])
+        for warning in self._ledger.close(parted) + lost:
             run.notice(f'source "{located.source.name}": {warning}')
         got = min(parted.meta["train"]["tokens"], budget or 2**63)
         ledger = self._ledger
@@ -159,6 +161,8 @@ class PartReader:
         artifact = make(job)
         if artifact.meta["problems"] and "rules" not in artifact.meta:  # they may have been passing, or no faults
             artifact = make(job := replace(job, params=job.params | {"rules": RULES}))
+        if tokenize.by_faulty_tiktoken(artifact):
+            artifact = make(job := replace(job, params=job.params | {"library_from": "0.11"}))
         if held := held_in(run.store, artifact, barred):
             artifact = make(replace(job, params=job.params | {"without": [f"{value:016x}" for value in held]}))
         self._artifacts[artifact.id] = artifact
