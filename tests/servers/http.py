@@ -2,6 +2,7 @@
 
 import re
 import socket
+import ssl
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,19 +23,22 @@ class Request:
 
 @dataclass
 class Fault:
-    """Answer with `status` and `body`, or hang up after `cut_after` bytes of the real answer."""
+    """Answer with `status` and `body`, hang up after `cut_after` bytes of the real answer, or `stall`."""
 
     name: str
     status: int | None = None
     body: bytes = b""
     headers: dict = field(default_factory=dict)
     cut_after: int | None = None
+    stall: bool = False  # say nothing until the client hangs up
     times: float = float("inf")
     methods: tuple = ("GET", "HEAD")
 
 
 class FileServer:
-    def __init__(self, folder):
+    """`tls` is a server's SSL context, for HTTPS."""
+
+    def __init__(self, folder, tls=None):
         self.folder = Path(folder)
         self.requests = []
         self.faults = []
@@ -43,6 +47,9 @@ class FileServer:
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.owner = self
+        self._scheme = "https" if tls else "http"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -53,7 +60,7 @@ class FileServer:
         self._server.server_close()
 
     def url(self, name=""):
-        return f"http://127.0.0.1:{self._server.server_port}/{quote(name)}"
+        return f"{self._scheme}://127.0.0.1:{self._server.server_port}/{quote(name)}"
 
     def fail(self, name, **how):
         self.faults.append(Fault(name, **how))
@@ -77,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         # A small buffer keeps `sent` close to what a client that hangs up early has really read.
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def do_GET(self):
@@ -86,6 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.command, unquote(urlsplit(self.path).path).lstrip("/"), headers)
         owner.requests.append(request)
         fault = owner.take_fault(request)
+        if fault and fault.stall:
+            self.rfile.read()
+            self.close_connection = True
+            return
         answer = (fault.status, fault.headers, fault.body) if fault and fault.status else self._file(owner, request)
         request.status, headers, body = answer
         self.send_response(request.status)

@@ -45,7 +45,7 @@ def _is_large(name):
 
 @dataclass
 class Repository:
-    access: str = "public"  # or private, or gated
+    access: str = "public"  # or private, gated, or masked: readable, but listed as a gated one is
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
 
@@ -53,11 +53,11 @@ class Repository:
 class HubServer(FileServer):
     """`requests` and `fail` are the hub's own, where a fault's name is a glob. `cdn` has its own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         folder.mkdir(exist_ok=True)
-        super().__init__(folder)
+        super().__init__(folder, tls)
         self._server.RequestHandlerClass = _HubHandler
-        self.cdn = FileServer(folder)
+        self.cdn = FileServer(folder, tls)
         self.repositories = {}
         self.resets = set()  # the numbers of the requests that get a TCP reset for an answer
         self.arrivals = 0
@@ -109,13 +109,12 @@ class HubServer(FileServer):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, tls=None):
     """A hub that HF_ENDPOINT names. In this process, waits between tries are noted in `waits` and not slept."""
-    # These read HF_ENDPOINT once, on import, and other tests need the real hub's tokenizers.
-    import datasets.config  # noqa: F401
-    import huggingface_hub.utils._http
+    # This reads HF_ENDPOINT once, on import, and other tests need the real hub's tokenizers.
+    import huggingface_hub.constants  # noqa: F401
 
-    with HubServer(folder) as hub, pytest.MonkeyPatch.context() as patch:
+    with HubServer(folder, tls) as hub, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_ENDPOINT", hub.url())
         patch.delenv("HF_TOKEN", raising=False)
         patch.delenv("HF_HUB_OFFLINE", raising=False)
@@ -124,7 +123,6 @@ def serving(folder):
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         clock = SimpleNamespace(**vars(time) | {"sleep": hub.waits.append})
         patch.setattr("tokenloom.sources.http.time", clock)
-        patch.setattr(huggingface_hub.utils._http, "time", clock)
         yield hub
 
 
@@ -136,8 +134,8 @@ def _error(status, code, message):
     return _json({"error": message}, status, {"X-Error-Message": message} | ({"X-Error-Code": code} if code else {}))
 
 
-def _entries(files):
-    """Every folder and file of a commit, folders first."""
+def _entries(files, masked):
+    """Every folder and file of a commit, folders first. `masked` hides the large files' hashes."""
     folders = {path[: slash.start()] for path in files for slash in re.finditer("/", path)}
     entries = [
         {"type": "directory", "oid": blob_id(path.encode()), "size": 0, "path": path} for path in sorted(folders)
@@ -147,7 +145,7 @@ def _entries(files):
         if _is_large(path):
             digest = sha256(data).hexdigest()
             pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(data)}\n".encode()
-            lfs = {"oid": digest, "size": len(data), "pointerSize": len(pointer)}
+            lfs = {"oid": "*" * 64 if masked else digest, "size": len(data), "pointerSize": len(pointer)}
             entries[-1] |= {"oid": blob_id(pointer), "lfs": lfs}
     return entries
 
@@ -188,10 +186,11 @@ class _HubHandler(_Handler):
             if repository.access == "gated" and not known and path != "README.md":
                 return _error(401, "GatedRepo", f"Access to dataset {name} is restricted.")
             return self._resolve(hub, request, commit, path, files.get(path))
+        masked = repository.access == "masked" or (repository.access == "gated" and not known)
         if action == "tree":
-            return self._tree(hub, url, path, _entries(files))
+            return self._tree(hub, url, path, _entries(files, masked))
         if action == "paths-info":
-            return _json([entry for entry in _entries(files) if entry["path"] in self.form["paths"]])
+            return _json([entry for entry in _entries(files, masked) if entry["path"] in self.form["paths"]])
         return _json({"id": name, "sha": commit, "siblings": [{"rfilename": path} for path in files]})
 
     def _tree(self, hub, url, folder, entries):

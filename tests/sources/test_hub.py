@@ -1,8 +1,9 @@
-"""The real `huggingface_hub` and `datasets` clients, against a loopback hub."""
+"""Builds from a loopback hub: what is chosen, pinned and fetched, and what happens when it fails."""
 
 import gzip
 import json
 import logging
+import pickle
 import random
 from hashlib import sha256
 from pathlib import Path
@@ -15,9 +16,12 @@ from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, hub_file, places, split_source, texts
 from tests.servers.hub import TOKEN, blob_id, card
 from tests.waiting import until
-from tokenloom.errors import SourceError
+from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.redaction import redact
+from tokenloom.sources.hub import list_hub_files
+from tokenloom.sources.hub_file import HubFile
 from tokenloom.storage.dataset import contents_of
+from tokenloom.storage.store import Store
 
 PATH = "hf://datasets/org/web"
 LARGE = ["a.parquet", "a.json.gz"]
@@ -100,7 +104,7 @@ def test_a_revision_is_a_branch_a_tag_or_a_commit(project, push):
 
 
 def test_the_commit_and_the_hashes_are_pinned(project, push):
-    commit = push({"a.parquet": ["large"], "b.jsonl": ["small"]})
+    commit = push({"a.parquet": ["large"], "b.jsonl": ["small"], "README.md": card(default=["a.*", "b.*"])})
     part = project.build(PATH)["sources"][0]["parts"][0]
     assert (part["repository"], part["revision"], part["split"]) == ("org/web", commit, "train")
     large, small = ((project.folder / name).read_bytes() for name in ("a.parquet", "b.jsonl"))
@@ -185,7 +189,7 @@ def test_a_larger_budget_leaves_finished_compressed_files_alone(project, hub, pu
 
 
 def test_a_pinned_revision_builds_again_offline(project, hub, push):
-    commit = push({"a.parquet": prose(100), "b.json.gz": ["b"]})
+    commit = push({"a.parquet": prose(100), "b.json.gz": ["b"], "README.md": card(default=["a.*", "b.*"])})
     first = project.build(source(tokens=500))
     hub.fail("*", status=500)
     hub.forget_requests()
@@ -333,6 +337,7 @@ def test_an_outage_loses_no_finished_piece(project, hub, push, suffix):
         ({"config": "en", "split": "dev"}, "", ['no split "dev"', "train, test"]),
         ({"data_files": ["en/*.parquet", "de/*"]}, "", ["no data file that matches de/*"]),
         ({"data_files": "de/a.jsonl"}, "", ["no data file that matches de/a.jsonl"]),
+        ({"data_files": "en/**.parquet"}, "", ["en/**.parquet is no valid pattern"]),
         ({"data_files": "../other/*"}, "", ["outside the repository"]),
         ({"data_files": "en/*", "split": "test"}, "", ["remove config and split"]),
         ({"path": "hf://org/web"}, "", ["hf://datasets/org/name"]),
@@ -394,3 +399,114 @@ def test_no_piece_of_a_file_with_the_wrong_hash_is_used_later(project, hub, push
     assert project.stored("artifacts/download/*")
     served.write_bytes(right)
     assert texts(project.dataset(source(tokens=10_001)).train) == rows[:1]
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_build_without_a_token_leaves_no_masked_hash_behind(project, push, monkeypatch, name):
+    for text in ("old", "new"):  # of the same size
+        push({name: [text]}, access="gated")
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        assert "HF_TOKEN" in project.refusal(SourceError, PATH)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        data = project.dataset(PATH)
+        assert texts(data.train) == [text]
+        assert contents_of(data).origins[0]["sha256"] == sha256((project.folder / name).read_bytes()).hexdigest()
+    assert b"****" not in stored_bytes(project)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_readable_file_whose_hash_is_masked_is_pinned_by_its_download(project, hub, push, name):
+    for text in ("old", "new"):
+        push({name: [text]}, access="masked")
+        data = project.dataset(PATH)
+        assert texts(data.train) == [text]
+        assert contents_of(data).origins[0]["sha256"] == sha256((project.folder / name).read_bytes()).hexdigest()
+    push({name: ["end"]}, access="masked")
+    hub.fail(f"*/{name}", status=200, body=(project.folder / name).read_bytes())
+    assert "hides the hash" in project.refusal(SourceError, PATH)
+
+
+def test_no_hub_file_can_have_a_masked_hash():
+    with pytest.raises(SourceError, match="hides the hash"):
+        HubFile("http://127.0.0.1/a.parquet", 1, "*" * 64, path=f"{PATH}/a.parquet")
+
+
+def test_a_listed_file_can_be_sent_to_a_worker(project, push):
+    push({"a.jsonl": ["a"]})
+    (file,), _, _ = list_hub_files(tokenloom.Source(name="web", path=[PATH]), None, Store(str(project.store)))
+    with pickle.loads(pickle.dumps(file)).open(sequential=True) as raw:
+        assert raw.read() == jsonl_bytes(["a"])
+
+
+ROUTES = ["api/datasets/org/web", "*/tree/*", "*/README.md", "*/a.parquet"]
+
+
+@pytest.fixture
+def one_file(push):
+    push({"README.md": card(default="*.parquet"), "a.parquet": ["a"]})
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_429_that_names_no_wait_is_outlasted_for_the_hubs_five_minute_window(project, hub, one_file, route, caplog):
+    hub.on_request = lambda _: sum(hub.waits) > 300 and hub.faults.clear()
+    hub.fail(route, status=429)
+    assert texts(project.dataset(PATH).train) == ["a"]
+    assert hub.waits == [1, 2, 4, 8, 16, 32, 60, 60, 60, 60]
+    assert caplog.text.count("may take minutes: HTTP 429") == 1
+
+
+@pytest.mark.parametrize(("told", "waited"), [(None, 603), (1, 603), (400, 2000), (901, 0)])
+def test_a_429_without_end_is_given_up(project, hub, one_file, told, waited):
+    hub.fail("*/a.parquet", status=429, headers={"Retry-After": told} if told else {})
+    assert "HTTP 429; try again later" in project.refusal(UnavailableError, PATH)
+    assert sum(hub.waits) == waited
+
+
+def test_a_429_uses_up_none_of_the_tries_for_other_faults(project, hub, one_file):
+    hub.fail("*/a.parquet", status=429, times=7)
+    hub.fail("*/a.parquet", status=502, times=5)
+    assert texts(project.dataset(PATH).train) == ["a"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("fault", [{"stall": True}, {"cut_after": 5}], ids=["stall", "cut"])
+def test_an_answer_that_stalls_or_is_cut_is_asked_for_again(project, hub, one_file, monkeypatch, route, fault):
+    monkeypatch.setattr("tokenloom.sources.http.TIMEOUT", 0.5)
+    hub.fail(route, times=1, **fault)
+    assert texts(project.dataset(PATH).train) == ["a"]
+    assert hub.faults[0].times == 0
+
+
+def test_a_listing_that_always_stalls_fails(project, hub, one_file, monkeypatch):
+    monkeypatch.setattr("tokenloom.sources.http.TIMEOUT", 0.2)
+    hub.fail("*/tree/*", stall=True)
+    assert "timed out" in project.refusal(UnavailableError, PATH)
+
+
+def test_a_listing_outlasts_two_minutes_of_5xx(project, hub, one_file):
+    hub.on_request = lambda _: sum(hub.waits) > 120 and hub.faults.clear()
+    hub.fail("*/tree/*", status=503)
+    assert texts(project.dataset(PATH).train) == ["a"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_402_is_reported_as_a_quota_in_the_hubs_own_words(project, hub, one_file, route):
+    hub.fail(route, status=402, headers={"X-Error-Message": "Private storage limit reached"})
+    message = project.refusal(SourceError, PATH)
+    assert [word for word in ["402", "quota", "Private storage limit reached"] if word not in message] == []
+    assert hub.waits == []
+
+
+@pytest.mark.parametrize("fault", [{"status": 500}, {"status": 403}, {"status": 404}, {"status": 200, "body": b"<p>"}])
+def test_a_folder_that_could_not_be_listed_is_not_taken_for_empty(project, hub, push, fault):
+    push({"README.md": card(default=["x/*", "y/*/*"]), "x/a.jsonl": ["a"], "y/z/b.jsonl": ["b"]})
+    hub.fail("*/tree/*/y", **fault)
+    assert PATH in project.refusal(SourceError, PATH)
+    hub.faults.clear()
+    assert texts(project.dataset(PATH).train) == ["a", "b"]
+
+
+def test_only_the_folders_of_the_chosen_config_are_listed(project, hub, configs):
+    project.build(source(config="fr"))
+    listed = {request.name.partition(configs)[2] for request in hub.requests if "/tree/" in request.name}
+    assert listed == {"", "/fr", "/fr/data"}

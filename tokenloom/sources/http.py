@@ -1,49 +1,85 @@
-"""Files over HTTP: waits as told on 429, backs off on resets and 5xx, and resumes where a connection was cut."""
+"""Files over HTTP: waits out a 429, backs off on resets and 5xx, and resumes where a connection was cut.
+
+The hub's listings come this way too, so that every request has the same timeout, retries and trust.
+"""
 
 import io
 import itertools
+import logging
+import os
 import re
+import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
 
+import certifi
 import httpx
+import truststore
 
 from tokenloom.errors import UnavailableError
 from tokenloom.redaction import redact, redact_log
 
+R = TypeVar("R")
+
+TIMEOUT = 60.0  # seconds of silence
 FIRST_WAIT = 0.25  # seconds; doubles each time
 TRIES = 6
+_LONGEST_SILENT_WAIT = 15
+_LONGEST_OWN_WAIT = 60
 _LONGEST_TOLD_WAIT = 900
+_RATE_LIMIT_PATIENCE = 600  # seconds: twice the window in which the hub counts requests
 _ADVICE = {
     401: "give credentials for it (HF_TOKEN, for the hub)",
+    402: "a quota is used up or a payment is due, so check the billing of its owner's account and of yours",
     403: "these credentials may not read it (on the hub, accept the data set's terms)",
 }
 
 redact_log("httpx")
 
 
-class Backoff:
-    """Counts one operation's passing failures, and ends it when there are too many."""
+def patiently(label: str, attempt: Callable[[], R], *, server_tries: int = TRIES, hint: str = "") -> R:
+    """The attempt's result, once its passing failures are over. Each kind of failure has its own count."""
+    failures: Counter[str] = Counter()
+    waited = 0.0
+    while True:
+        try:
+            return attempt()
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+            raise UnavailableError(f"{label} is not an address that can be fetched ({type(error).__name__})") from None
+        except httpx.HTTPStatusError as error:
+            status, headers = error.response.status_code, error.response.headers
+            if status not in (408, 429) and status < 500:
+                advice = _ADVICE.get(status, "check the address")
+                raise UnavailableError(f"{label} answered {status_of(error.response)}: {advice}") from None
+            kind, reason = "limit" if status == 429 else "server", status_of(error.response)
+            told = _told_wait(headers) if status in (429, 503) else 0
+        except httpx.RequestError as error:
+            kind, reason, told = "network", redact(str(error) or type(error).__name__) + hint, 0
+            if "CERTIFICATE_VERIFY_FAILED" in reason:
+                raise UnavailableError(
+                    f"cannot trust {label} ({error}): if your company signs its own certificates, "
+                    "add its authority to the system's, or name its file in SSL_CERT_FILE"
+                ) from None
+        failures[kind] += 1
+        spent = failures[kind] >= (server_tries if kind == "server" else TRIES)
+        if told > _LONGEST_TOLD_WAIT or (spent and (kind != "limit" or waited >= _RATE_LIMIT_PATIENCE)):
+            raise UnavailableError(f"cannot fetch {label}: {reason}; try again later")
+        first = 1 if kind == "limit" else FIRST_WAIT
+        wait = max(told, min(first * 2 ** (failures[kind] - 1), _LONGEST_OWN_WAIT))
+        if waited <= _LONGEST_SILENT_WAIT < waited + wait:
+            logging.getLogger(__name__).warning("waiting for %s, which may take minutes: %s", label, reason)
+        time.sleep(wait)
+        waited += wait
 
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self._failures = 0
 
-    def wait(self, reason: object, headers: Mapping[str, str] | None = None) -> None:
-        self._failures += 1
-        told = _told_wait(headers or {})
-        if self._failures >= TRIES or told > _LONGEST_TOLD_WAIT:
-            raise UnavailableError(f"cannot fetch {self._label}: {redact(str(reason))}; try again later")
-        time.sleep(max(told, FIRST_WAIT * 2 ** (self._failures - 1)))
-
-    def answered(self, status: int, headers: Mapping[str, str]) -> None:
-        """Wait after an error status that may pass, and raise on any other."""
-        if status not in (408, 429) and status < 500:
-            raise UnavailableError(f"{self._label} answered HTTP {status}: {_ADVICE.get(status, 'check the address')}")
-        self.wait(f"HTTP {status}", headers if status in (429, 503) else None)
+def status_of(response: httpx.Response) -> str:
+    """Words for an error status, with the reason that the hub gives in a header."""
+    said = response.headers.get("x-error-message")
+    return f"HTTP {response.status_code}" + (f" ({redact(said)[:300]})" if said else "")
 
 
 def _told_wait(headers: Mapping[str, str]) -> float:
@@ -60,26 +96,30 @@ def _told_wait(headers: Mapping[str, str]) -> float:
 @cache
 def _client() -> httpx.Client:
     # httpx drops the Authorization header when a redirect leaves the host.
-    return httpx.Client(follow_redirects=True, timeout=60, headers={"accept-encoding": "identity"})
+    return httpx.Client(follow_redirects=True, verify=_trust(), headers={"accept-encoding": "identity"})
 
 
-def _request(
-    method: str, url: str, headers: Mapping[str, str], backoff: Backoff, accept: tuple[int, ...] = ()
-) -> httpx.Response:
-    while True:
+def _trust() -> ssl.SSLContext:
+    """The authorities that the environment names, or else both the system's and certifi's."""
+    if named := os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
         try:
-            response = _client().send(_client().build_request(method, url, headers=headers), stream=True)
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
-            raise UnavailableError(
-                f"{redact(url)} is not an address that can be fetched ({type(error).__name__})"
-            ) from None
-        except httpx.TransportError as error:
-            backoff.wait(str(error) or type(error).__name__)
-            continue
-        if response.is_success or response.status_code in accept:
-            return response
+            return httpx.create_ssl_context()
+        except OSError as error:
+            raise UnavailableError(f"cannot load certificates from {named} ({error}): check SSL_CERT_FILE") from None
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certifi.where())  # a slim container may have none of its own
+    return context
+
+
+def send(
+    method: str, url: str, headers: Mapping[str, str], *, accept: tuple[int, ...] = (), read: bool = False
+) -> httpx.Response:
+    """One attempt, for `patiently`. Unless its body is `read`, the caller closes the response."""
+    response = _client().send(_client().build_request(method, url, headers=headers, timeout=TIMEOUT), stream=not read)
+    if not response.is_success and response.status_code not in accept:
         response.close()
-        backoff.answered(response.status_code, response.headers)
+        response.raise_for_status()
+    return response
 
 
 class Head(NamedTuple):
@@ -91,11 +131,10 @@ class Head(NamedTuple):
 
 def head(url: str) -> Head:
     for attempt in itertools.count():
-        backoff = Backoff(redact(url))
-        response = _request("HEAD", url, {}, backoff, accept=(400, 403, 405, 501))
+        response = patiently(redact(url), partial(send, "HEAD", url, {}, accept=(400, 403, 405, 501)))
         if not response.is_success:  # a presigned URL is valid for GET alone
             response.close()
-            response = _request("GET", url, {"range": "bytes=0-0"}, backoff)
+            response = patiently(redact(url), partial(send, "GET", url, {"range": "bytes=0-0"}))
         response.close()
         headers = response.headers
         # A file dated this very second may change again within it, under the same date.
@@ -123,6 +162,7 @@ class HttpFile(io.RawIOBase):
         self, url: str, size: int | None, validator: str | None, headers: Mapping[str, str], *, sequential: bool
     ) -> None:
         self._url, self._size, self._validator, self._headers = url, size, validator, headers
+        self._label = redact(url)
         self._sequential = sequential
         self._position = 0
         self._response: httpx.Response | None = None
@@ -154,35 +194,39 @@ class HttpFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
         wanted = len(target) if self._size is None else max(0, min(len(target), self._size - self._position))
-        filled, backoff = 0, Backoff(redact(self._url))
+        filled = 0
         while filled < wanted:
-            try:
-                if not self._response:
-                    self._connect(wanted - filled, backoff)
-                self._rest = self._rest or memoryview(next(self._body, b""))
-                if not self._rest and self._size is not None:
-                    raise httpx.ReadError("the connection ended early")
-            except httpx.TransportError as error:
-                self._hang_up()
-                backoff.wait(str(error) or type(error).__name__)
-                continue
+            # Each chunk has its own tries, so a long download may be cut any number of times.
+            self._rest = self._rest or patiently(self._label, partial(self._next_chunk, wanted - filled))
             if not (count := min(wanted - filled, len(self._rest))):
                 break
             target[filled : filled + count], self._rest = self._rest[:count], self._rest[count:]
-            filled, self._position, backoff = filled + count, self._position + count, Backoff(redact(self._url))
+            filled, self._position = filled + count, self._position + count
         if not self._sequential:
             if self._response and self._response.status_code == 206:
                 next(self._body, None)  # reading to the end lets the connection be used again
             self._hang_up()
         return filled
 
-    def _connect(self, count: int, backoff: Backoff) -> None:
+    def _next_chunk(self, count: int) -> memoryview:
+        try:
+            if not self._response:
+                self._connect(count)
+            chunk = self._rest or memoryview(next(self._body, b""))
+            if not chunk and self._size is not None:
+                raise httpx.ReadError("the connection ended early")
+        except BaseException:
+            self._hang_up()
+            raise
+        return chunk
+
+    def _connect(self, count: int) -> None:
         headers = dict(self._headers)
         if self._position or not self._sequential:
             headers["range"] = f"bytes={self._position}-{'' if self._sequential else self._position + count - 1}"
-        self._response = response = _request("GET", self._url, headers, backoff)
+        self._response = response = send("GET", self._url, headers)
         if self._validator and _validator(response.headers) not in (self._validator, None):
-            raise UnavailableError(f"{redact(self._url)} changed while it was being read; run the build again")
+            raise UnavailableError(f"{self._label} changed while it was being read; run the build again")
         self._body = filter(None, response.iter_raw())
         unwanted = self._position if response.status_code != 206 else 0  # the server ignores ranges
         while unwanted:

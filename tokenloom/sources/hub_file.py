@@ -2,12 +2,15 @@
 
 import hashlib
 import io
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.errors import UnavailableError
 from tokenloom.sources.inputs import WebFile, WrongBytesError
 from tokenloom.storage.store import Record
+
+HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,14 @@ class HubFile(WebFile):
 
     path: str = ""
     revision: str = ""
+
+    def __post_init__(self) -> None:
+        # Pieces are keyed by `identity`. With a masked hash, two contents of one size would share them.
+        if not HASH.fullmatch(self.stamp or ""):
+            raise UnavailableError(
+                f"the hub hides the hash of {self.path}, so it cannot be pinned: "
+                "accept the data set's terms and set HF_TOKEN, and check any mirror on the way"
+            )
 
     @property
     def label(self) -> str:
@@ -42,8 +53,7 @@ class HubFile(WebFile):
             raise UnavailableError(f"this build needs more of {self.path} than the store holds: unset HF_HUB_OFFLINE")
         headers = build_hf_headers(library_name="tokenloom")
         raw = HttpFile(self.url, self.size, None, headers, sequential=sequential)
-        # The hub lists a gated file's hash as asterisks to those who may not read it yet.
-        return _Checked(raw, self) if sequential and (self.stamp or "").isalnum() else raw
+        return _Checked(raw, self) if sequential else raw
 
 
 class _Checked(io.RawIOBase):
