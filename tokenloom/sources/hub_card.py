@@ -68,7 +68,7 @@ def _configs(commit: Commit) -> Any:
     texts = {name: commit.read(name).decode("utf-8-sig", "replace") for name in present}
     logging.getLogger("huggingface_hub.repocard").setLevel(logging.ERROR)  # a card needs no metadata
     try:
-        card = DatasetCard(texts.get(REPOCARD_FILENAME, "")).data.to_dict()
+        card = DatasetCard(texts.get(REPOCARD_FILENAME, "")).data.to_dict()  # type: ignore[no-untyped-call]
         card.update(yaml.safe_load(texts.get(REPOYAML_FILENAME, "")) or {})
         entries = [  # `features` may name a type that this release of `datasets` cannot parse
             {key: value for key, value in entry.items() if key != "features"}
