@@ -70,6 +70,9 @@ def test_a_tab_is_read_as_people_write_it(project, written):
         ("  - {name: b, path: b, tokens: 1,000,000}", ["line 6", "a comma ends the value"]),
         ("  - {name: b, path: b, tokens: 1,500}", ["line 6", "a comma ends the value"]),
         ("    text_field: [title, body]", ["text_field", "a list"]),
+        ("    escape: ab", ["escape", "1 character"]),
+        ("    escape: '\\'\n    quoting: false", ["escape needs quoting"]),
+        ("    on_short: repeat\n    max_repeats: 2", ['source "web"', "needs tokens or weight"]),
         ("\tseed: 1", ["line 6", "tabs"]),
     ],
 )
@@ -150,3 +153,14 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]
 def test_a_recipe_past_a_limit_is_refused(project, name, content):
     with pytest.raises(RecipeError, match="the limit of"):
         read_recipe(project.write(name, content))
+
+
+def test_a_recipe_just_within_the_limit_of_values_is_read(project):
+    paths = [f"{number}.txt" for number in range(199_900)]
+    text = PLAIN.replace(" a.jsonl", "".join(f"\n    - {path}" for path in paths))
+    assert read_recipe(project.write("r.yaml", text)).sources[0].path == paths
+
+
+def test_a_tab_that_is_no_indent_is_not_blamed(project):
+    with pytest.raises(RecipeError, match="given twice$"):
+        read_recipe(project.write("r.yaml", f"{PLAIN}name: again\t# a comment\n"))

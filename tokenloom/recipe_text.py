@@ -11,6 +11,8 @@ from tokenloom import limits
 from tokenloom.encoding import decode_file
 from tokenloom.errors import RecipeError
 
+_TOO_DEEP = f"is nested deeper than the limit of {limits.RECIPE_NESTING}"
+
 
 class _Loader(yaml.CSafeLoader):
     """YAML without its surprises: a repeated key is an error, and `010`, `1.10` and dates stay as written."""
@@ -42,6 +44,8 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
         else:
             fields = parse_yaml(text)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml scans ahead, and so meets its own limit first
+            raise RecipeError(f"{label} {_TOO_DEEP}") from None
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise RecipeError(f"{label}{line} is not valid YAML: {error.problem}{_hint(error, text)}") from None
     except json.JSONDecodeError as error:
@@ -49,7 +53,7 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
             f"{label} line {error.lineno} is not JSON: {error.msg} (JSON has no comments or trailing commas; YAML does)"
         ) from None
     except RecursionError:
-        raise RecipeError(f"{label} is nested deeper than the limit of {limits.RECIPE_NESTING}") from None
+        raise RecipeError(f"{label} {_TOO_DEEP}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise RecipeError(f"{label} cannot be read as a recipe: {error}") from None
     if not isinstance(fields, dict):
@@ -60,7 +64,7 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
 
 def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     """The causes that an editor does not show."""
-    if error.problem_mark and "\t" in [*text.splitlines(), "", ""][error.problem_mark.line]:
+    if error.problem_mark and re.match(r"[ -]*\t", [*text.splitlines(), "", ""][error.problem_mark.line]):
         return " (indent with spaces, not tabs)"
     if (at := text.find("\xa0")) >= 0:
         return f" (line {len(text[: at + 1].splitlines())} has a no-break space: type a plain one)"

@@ -5,19 +5,16 @@ import json
 import os
 import re
 import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.recipe import Source
 from tokenloom.redaction import redact
-from tokenloom.sources.compression import FAULTS, decompressed, is_compressed
-from tokenloom.sources.formats import is_tar
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
-from tokenloom.sources.names import is_clutter, is_data, passed_over, splits_named
+from tokenloom.sources.names import is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
 from tokenloom.storage.filesystems import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 
@@ -124,10 +121,11 @@ def _local(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[
     paths = []
     for match in sorted(glob.glob(pattern, root_dir=base, recursive=True)):
         found = os.path.join(base, match)
-        if os.path.isdir(found) and "**" not in pattern:
+        if not os.path.isdir(found):
+            paths += [found] if not is_clutter(match) and _matched(found, pattern, source, ignored) else []
+        elif "**" not in pattern and (not is_clutter(f"{match}/") or os.path.basename(match) == parts[-1]):
             paths += _data_in(found, list(_walk(found)), source, ignored, _read_local)
-        elif not os.path.isdir(found) and not is_clutter(match) and _matched(found, pattern, source, ignored):
-            paths.append(found)
+    _check_delta(glob.glob(f"{glob.escape(base)}/{_DELTA_LOG}/*"), paths, _read_local)
     return [local_file(found) for found in paths], base
 
 
@@ -175,6 +173,8 @@ def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFil
         infos = _glob(system, path, root)
         files = [name for name, info in infos.items() if info["type"] == "file" and not is_clutter(name[len(root) :])]
         paths = [name for name in files if _matched(name, path, source, ignored)]
+        if any(name.endswith(".parquet") for name in paths):
+            _check_delta(files_below(system, f"{root}/{_DELTA_LOG}"), paths, system.cat_file)
     found: list[InputFile] = [
         FsspecFile(head + name.lstrip("/") + chain + outer, infos[name]["size"], fsspec_stamp(infos[name]))
         for name in paths
@@ -204,23 +204,26 @@ def _is_data(path: str, source: Source, ignored: list[str]) -> bool:
 
 
 def _is_unnamed_tar(path: str) -> bool:
-    """OpenWebText's are named like `subset00-1_data.xz`."""
-    if not is_compressed(path) or "." in Path(path).stem or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as raw, suppress(*FAULTS):
-        return is_tar(decompressed(raw, path, raw.tell).read(512))
-    return False
+    return os.path.isfile(path) and is_unnamed_tar(path, lambda: open(path, "rb"))
+
+
+def _check_delta(logs: Iterable[str], paths: list[str], read: Callable[[str], bytes]) -> None:
+    """A Delta table keeps the files of deleted and updated rows, and only its log tells them from the others."""
+    present = set(paths)
+    for log in (path for path in logs if f"/{_DELTA_LOG}/" in path and path.endswith(".json")):
+        table = log.partition(_DELTA_LOG)[0]
+        removed = (json.loads(line)["remove"] for line in read(log).splitlines() if line.startswith(b'{"remove":'))
+        if any(table + unquote(action["path"]) in present for action in removed):
+            raise SourceError(
+                f"{redact(table)} is a Delta table that keeps files of rows since replaced: "
+                "write its present rows out as plain Parquet"
+            )
 
 
 def _data_in(
     folder: str, paths: list[str], source: Source, ignored: list[str], read: Callable[[str], bytes]
 ) -> list[str]:
-    for log in (path for path in paths if f"/{_DELTA_LOG}/" in path and path.endswith(".json")):
-        if b'{"remove":' in read(log):
-            raise SourceError(
-                f"{redact(log.partition(_DELTA_LOG)[0])} is a Delta table that keeps files of rows since replaced: "
-                "write its present rows out as plain Parquet"
-            )
+    _check_delta(paths, paths, read)
     if f"{folder}/dataset_dict.json" in paths:  # written by the datasets library's save_to_disk
         splits = json.loads(read(f"{folder}/dataset_dict.json"))["splits"]
         if source.split not in splits:

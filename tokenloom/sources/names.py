@@ -1,8 +1,13 @@
 """Which files in a folder or an archive are not data, by their names."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import IO
 
-from tokenloom.sources.formats import format_by_name
+from tokenloom.sources.compression import FAULTS, decompressed, is_compressed
+from tokenloom.sources.formats import format_by_name, is_tar
 
 _CLUTTER = re.compile(
     r"(^|/)(\.(?!\.?/)|~\$|__MACOSX/|__pycache__/|(Thumbs\.db|desktop\.ini)$"
@@ -34,6 +39,14 @@ def is_note(path: str) -> bool:
 def is_data(path: str, file_format: str) -> bool:
     """Whether a folder gives this file to a source with this `format`."""
     return not is_note(path) and (file_format != "auto" or format_by_name(path) is not None)
+
+
+def is_unnamed_tar(path: str, opener: Callable[[], IO[bytes]]) -> bool:
+    """OpenWebText's are named like `subset00-1_data.xz`."""
+    if is_compressed(path) and "." not in PurePosixPath(path).stem:
+        with opener() as raw, suppress(*FAULTS):
+            return is_tar(decompressed(raw, path, raw.tell).read(512))
+    return False
 
 
 def splits_named(path: str) -> set[str]:

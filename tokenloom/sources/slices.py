@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from tokenloom import limits
-from tokenloom.errors import SourceError, UnavailableError
+from tokenloom.errors import BadRowError, SourceError, UnavailableError
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.fates import Fate
@@ -16,6 +16,10 @@ from tokenloom.storage.fates import Fate
 SKIPPED = "skipped"  # the kind of a slice that lies wholly within skip_docs, or was passed over
 TOO_LARGE = f"is over the limit of {limits.DOCUMENT_BYTES >> 20} MiB for one document"
 TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
+
+
+class MisreadError(BadRowError):
+    """It shows that what came before it was no rows either, so no budget may be met from that."""
 
 
 class BadRow(NamedTuple):
@@ -96,7 +100,7 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
                 yield finish()
                 batch, size = [], 0
     except (EOFError, SourceError) as error:
-        if batch and not isinstance(error, UnavailableError):  # these rows may be all that the budget needs
+        if batch and not isinstance(error, UnavailableError | MisreadError):  # they may be all that the budget needs
             yield finish()
         raise
     if batch:

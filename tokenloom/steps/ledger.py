@@ -78,8 +78,8 @@ class Ledger:
                     if self._source.on_bad_row == "fail":
                         raise BadRowError(self._message(problem))
             elif (bad := bad - 1) >= 0:
-                if problem.kind == "fatal":
-                    raise BadRowError(self._message(problem))
+                if problem.kind == "fatal":  # damage, like a cut file, so a fallback may stand in
+                    raise SourceError(self._message(problem))
                 if self._source.on_bad_row == "fail":
                     raise BadRowError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
                 self.bad_rows.append(self._report(problem))

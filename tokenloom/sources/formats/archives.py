@@ -26,7 +26,7 @@ from tokenloom.sources.compression import check_expansion, decompressed, is_comp
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.jsonl import parse_exactly
 from tokenloom.sources.formats.text import text_row
-from tokenloom.sources.names import is_clutter, is_note
+from tokenloom.sources.names import is_clutter, is_note, is_unnamed_tar
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 
@@ -162,7 +162,9 @@ def _cut_members(entry: Entry, members: Iterator[_Member], cutting: Cutting, pas
 
 def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     kind = None if reading.format == "webdataset" else formats.format_by_name(member.name)
-    if kind in ARCHIVES:
+    if kind in ARCHIVES or (
+        reading.format != "webdataset" and is_unnamed_tar(member.name, lambda: io.BytesIO(member.stream.peek(1 << 16)))
+    ):
         raise SourceError(f"{entry.label} holds the archive {member.name}, and archives may not nest: unpack the outer")
     if reading.format not in _BY_NAME:
         return True

@@ -7,10 +7,10 @@ from collections.abc import Generator, Iterator
 
 from tokenloom import limits
 from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
-from tokenloom.errors import SourceError
+from tokenloom.errors import BadRowError, SourceError
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats import jsonl
-from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
+from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, MisreadError, Row, Slice, slice_rows
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINES = re.compile(rb"\s*(<|\{[^\r\n]*(\}[ \t]*[\r\n]|\Z))")  # a page is refused there
@@ -46,7 +46,8 @@ class _Parser:
         after_array = False
         while first := self._next():
             if after_array and one_array:
-                raise self._fault("follows a JSON array, and JSON Lines holds one object on each line", self._at)
+                reason = "follows a JSON array, and JSON Lines holds one object on each line"
+                raise self._fault(reason, self._at, MisreadError)
             after_array = first == "["
             yield from self._items() if after_array else [self._row()]
 
@@ -141,5 +142,5 @@ class _Parser:
     def _line(self, at: int) -> int:
         return self._lines_before + self._window.count("\n", 0, at) + 1
 
-    def _fault(self, reason: str, at: int) -> SourceError:
-        return SourceError(f"{self._label} line {self._line(at)} {reason}")
+    def _fault(self, reason: str, at: int, kind: type[BadRowError] = BadRowError) -> BadRowError:
+        return kind(f"{self._label} line {self._line(at)} {reason}")
