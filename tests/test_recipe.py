@@ -162,5 +162,5 @@ def test_a_recipe_just_within_the_limit_of_values_is_read(project):
 
 
 def test_a_tab_that_is_no_indent_is_not_blamed(project):
-    with pytest.raises(RecipeError, match="given twice$"):
+    with pytest.raises(RecipeError, match=r"given twice$"):
         read_recipe(project.write("r.yaml", f"{PLAIN}name: again\t# a comment\n"))

@@ -32,7 +32,7 @@ class Listing:
         found = [passed_over(len(self.ignored), self.ignored)] if self.ignored else []
         first: dict[str, str] = {}
         for path in self.relative.values():
-            first |= {split: path for split in splits_named(path) - first.keys()}
+            first |= dict.fromkeys(splits_named(path) - first.keys(), path)
         if "train" in first and (other := next((path for path in first.values() if path != first["train"]), None)):
             found.append(f"it reads both {first['train']} and {other}: if these are splits, name one's files in path")
         return found
@@ -67,7 +67,7 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
 
 
 def _check_split(source: Source, listing: Listing) -> None:
-    """Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must be true of every file."""
+    """Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must fit every file."""
     wanted = splits_named(source.split)
     for file in listing.files if "split" in source.model_fields_set else ():
         unnamed = source.split != "train" and source.split not in "/".join(file.url.split("/")[-2:])

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import PurePosixPath
-from typing import IO
 
 from tokenloom.sources.compression import FAULTS, decompressed, is_compressed
 from tokenloom.sources.formats import format_by_name, is_tar
@@ -41,7 +41,7 @@ def is_data(path: str, file_format: str) -> bool:
     return not is_note(path) and (file_format != "auto" or format_by_name(path) is not None)
 
 
-def is_unnamed_tar(path: str, opener: Callable[[], IO[bytes]]) -> bool:
+def is_unnamed_tar(path: str, opener: Callable[[], BufferedReader]) -> bool:
     """OpenWebText's are named like `subset00-1_data.xz`."""
     if is_compressed(path) and "." not in PurePosixPath(path).stem:
         with opener() as raw, suppress(*FAULTS):

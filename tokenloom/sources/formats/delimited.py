@@ -127,6 +127,8 @@ def _unescaped(lines: Iterator[str], header: _Header, escape: str) -> Iterator[s
             parts.append(pair.sub(lambda match: '""' if match[1] == '"' else escape, value))
             if inside := (at := at + len(value)) == len(line):
                 break
+            parts.append('"')
+            at += 1
         yield "".join(parts) + line[at:]
 
 
