@@ -164,7 +164,7 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
     kind = None if reading.format == "webdataset" else formats.format_by_name(member.name)
 
     def start() -> io.BufferedReader:
-        return chunk_stream(iter([member.stream.peek(1 << 16)]))
+        return io.BufferedReader(io.BytesIO(member.stream.peek(1 << 16)))
 
     if kind in ARCHIVES or (reading.format != "webdataset" and is_unnamed_tar(member.name, start)):
         raise SourceError(f"{entry.label} holds the archive {member.name}, and archives may not nest: unpack the outer")
