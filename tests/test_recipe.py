@@ -73,6 +73,8 @@ def test_a_tab_is_read_as_people_write_it(project, written):
         ("    escape: ab", ["escape", "1 character"]),
         ("    escape: '\\'\n    quoting: false", ["escape needs quoting"]),
         ("    on_short: repeat\n    max_repeats: 2", ['source "web"', "needs tokens or weight"]),
+        ("```", ["line 6", "'`'"]),
+        ("    text_field: @body", ["line 6", "'@'", "in quotes"]),
         ("\tseed: 1", ["line 6", "tabs"]),
     ],
 )

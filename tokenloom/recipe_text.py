@@ -64,8 +64,12 @@ def parse_file(path: Path, label: str) -> dict[str, Any]:
 
 def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     """The causes that an editor does not show."""
-    if error.problem_mark and re.match(r"[ -]*\t", [*text.splitlines(), "", ""][error.problem_mark.line]):
+    mark = error.problem_mark
+    line = [*text.splitlines(), "", ""][mark.line] if mark else ""
+    if re.match(r"[ -]*\t", line):
         return " (indent with spaces, not tabs)"
+    if mark and "cannot start" in str(error.problem):  # libyaml does not say which
+        return f" ({line[mark.column : mark.column + 1]!r}: remove it, or put the value in quotes)"
     if (at := text.find("\xa0")) >= 0:
         return f" (line {len(text[: at + 1].splitlines())} has a no-break space: type a plain one)"
     return ""

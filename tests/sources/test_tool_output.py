@@ -127,6 +127,11 @@ def test_rows_within_an_object_are_suggested_and_read(project, value, field, ind
     assert texts(project.dataset(source).train) == ["a", "b"]
 
 
+def test_a_comment_above_the_object_is_not_blamed_on_records_field(project):
+    source = {"path": project.write("a.json", f"// exported\n{json.dumps(WRAPPED)}"), "records_field": "data"}
+    assert "line 1 is not a JSON object: it starts with '/'" in project.refusal(SourceError, source)
+
+
 def test_each_line_may_wrap_rows_and_none_may_lack_them(project):
     source = {"path": project.jsonl("a.jsonl", [WRAPPED, {"data": []}, {"data": ["c"]}]), "records_field": "data"}
     assert texts(project.dataset(source | {"skip_docs": 1}).train) == ["b", "c"]

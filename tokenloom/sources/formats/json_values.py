@@ -52,8 +52,10 @@ class _Parser:
             yield from self._items() if after_array else [self._row()]
 
     def wrapped_rows(self, field: str) -> Iterator[tuple[Row, int]]:
-        while self._next():
+        while first := self._next():
             line, keys = self._line(self._at), list[str]()
+            if first not in "[{":
+                raise self._fault(f"is not a JSON object: it starts with {first!a}", self._at)
             if not (yield from self._within(field, keys)):
                 listed = ", ".join(key[:60] for key in keys[:40]) or "none"
                 raise SourceError(
