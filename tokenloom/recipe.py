@@ -36,9 +36,11 @@ def _name(value: str) -> str:
     return value
 
 
-Count = Annotated[int, BeforeValidator(_count), Field(ge=0, lt=2**62)]
-Tokens = Annotated[int, BeforeValidator(_count), Field(ge=1, lt=2**62)]
-Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
+_CountText = Annotated[str, Field(pattern=r"^\d[\d,_ .]*([eE]\+?\d+)? ?[kKmMbBgGtT]?$")]
+_ShareText = Annotated[str, Field(pattern=r"^[\d.]+ ?%$")]
+Count = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=0, lt=2**62)]
+Tokens = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=1, lt=2**62)]
+Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | _ShareText), Field(ge=0, le=1)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Name = Annotated[str, AfterValidator(_name)]
 if TYPE_CHECKING:  # a type checker cannot follow a computed Literal

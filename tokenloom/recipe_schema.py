@@ -1,20 +1,18 @@
-"""The JSON Schema for editors. The models' own schema is strict, for Prefect's form; files may use the short forms."""
+"""The JSON Schema for editors. Counts and shares bring their short forms with their types; the others are added here."""
 
 from typing import Any
 
-from tokenloom.recipe import Recipe
+from pydantic import TypeAdapter
 
-_COUNT = {"type": "string", "pattern": r"^\d[\d,_ .]*([eE]\+?\d+)? ?[kKmMbBgGtT]?$"}
-_SHARE = {"type": "string", "pattern": r"^[\d.]+ ?%$"}
+from tokenloom.recipe import Recipe, Share
+
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _TEXT = {"type": "string"}
 _SHORT_FORMS: dict[str, Any] = {
-    **dict.fromkeys(["tokens", "skip_docs", "fallback_below", "shard_tokens", "to", "below", "seed"], _COUNT),
     **dict.fromkeys(["path", "config", "data_files", "fresh_from", "tokenizer"], _TEXT),
-    **dict.fromkeys(["fraction", "max_bad_share"], _SHARE),
     **dict.fromkeys(["eos", "bos"], {"type": ["integer", "boolean", "null"]}),  # noqa: RUF024
     **dict.fromkeys(["name", "revision", "transform_version"], {"type": "number"}),  # noqa: RUF024
-    "holdout": {"anyOf": [{"type": "number", "minimum": 0, "exclusiveMaximum": 1}, _SHARE]},
+    "holdout": {"anyOf": TypeAdapter(Share).json_schema()["anyOf"], "minimum": 0, "exclusiveMaximum": 1},
 }
 
 

@@ -1,12 +1,15 @@
 """Builds with PREFECT_API_URL set, on one real server."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.corpus import prose
 from tests.project import Project, work
 from tests.servers.prefect import PrefectServer
+from tests.servers.proxy import Proxy
+from tests.service.running import trapped_recipe
 from tests.waiting import until
 
 
@@ -71,6 +74,47 @@ def test_a_failure_is_recorded_and_is_still_one_message(project, server):
     run = server.latest_run()
     assert run["state_type"] == "FAILED" and "a.jsonl line 2" in run["state"]["message"]
     assert project.refs() == []
+
+
+def test_a_build_that_cannot_be_recorded_publishes_warns_and_succeeds(project, recipe, server):
+    with Proxy(server.port) as proxy:
+        proxy.cut()
+        unreachable = {"PREFECT_API_URL": f"{proxy.url}/api", "PREFECT_CLIENT_MAX_RETRIES": 0}
+        outcome = project.run("build", recipe, "--json", **unreachable)
+        assert (outcome.json()["ref"], project.refs()) == ("corpus@v1", ["corpus@v1"])
+        assert "warning: cannot record the run in Prefect" in outcome.err and "Traceback" not in outcome.err
+        assert "cannot record the run in Prefect" in outcome.json()["warnings"][-1]
+
+        project.write("a.jsonl", "broken\n")
+        outcome = project.run("build", project.recipe("a.jsonl"), **unreachable)
+        assert outcome.code == 1 and "a.jsonl line 1" in outcome.err
+
+
+def test_a_server_that_is_lost_during_a_build_does_not_fail_it(project, server):
+    recipe, trap = trapped_recipe(project)
+    with Proxy(server.port) as proxy, ThreadPoolExecutor() as pool:
+        through = {"PREFECT_API_URL": f"{proxy.url}/api", "PREFECT_CLIENT_MAX_RETRIES": 0}
+        building = pool.submit(project.run, "build", recipe, "--workers", 1, **through)
+        try:
+            trap.caught(has_ended=building.done)
+            until(lambda: proxy.count("POST /api/artifacts/") or building.done())  # the progress bar: the flow runs
+            proxy.cut()
+        finally:
+            trap.release()
+        outcome = building.result()
+    assert (outcome.code, project.refs()) == (0, ["gated@v1"]), outcome.err
+    assert "Published gated@v1" in outcome.out and "warning: cannot record the run in Prefect" in outcome.err
+
+
+def test_a_python_callers_relative_store_starts_from_its_own_folder(project, recipe, server):
+    script = (
+        "import sys; from tokenloom import flows\n"
+        "print(flows.build(sys.argv[1], 'near', workers=1)['message'])\n"
+        "print(flows.verify(store='near')['message']); print(flows.gc(store='near')['deleted'])"
+    )
+    outcome = project.python("-c", script, recipe, PREFECT_API_URL=server.url)
+    assert outcome.out.splitlines() == ["published corpus@v1", "1 version(s) are sound", "False"], outcome.err
+    assert Project(project.folder.parent, project.folder / "near").refs() == ["corpus@v1"]
 
 
 def test_a_profile_that_names_the_server_leaves_the_local_database_alone(project, recipe, server, tmp_path):

@@ -54,6 +54,53 @@ def test_upstream_reaches_every_artifact_and_each_file_that_was_read(project):
         assert fact in tree
 
 
+def drawn_edges(graph):
+    """The chart's arrows, between its boxes' labels without the counts of tokens."""
+    chart = re.sub(r"#(\d+);", lambda code: chr(int(code[1])), mermaid(graph))
+    labels = {name: re.sub(r"<br/>[\d.k]+ .*", "", text) for name, text in re.findall(r'(n\d+)\W+?"(.*)"', chart)}
+    return {(labels[earlier], labels[later]) for earlier, later in re.findall(r"(n\d+) --> (n\d+)", chart)}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("options", [{}, {"template": "{text}!"}], ids=["one piece", "two pieces"])
+def test_a_file_that_two_sources_read_is_drawn_under_each(project, order, options):
+    alpha, gamma = (project.jsonl(f"{name}.jsonl", prose(5, name)) for name in ("alpha", "gamma"))
+    project.build(*[{"name": "A", "path": alpha}, {"name": "B", "path": [gamma, alpha]} | options][::order])
+    graph = lineage.upstream("corpus")
+    assert {edge for edge in drawn_edges(graph) if edge[0].startswith(("A:", "B:"))} == {
+        (f"A: 1 file<br/>{alpha}", "A: tokenize"), ("A: tokenize", "A: holdout"), ("A: holdout", "mix"),
+        (f"B: 2 files<br/>{project.folder}/*", "B: tokenize ×2"), ("B: tokenize ×2", "B: holdout"),
+        ("B: holdout", "mix"),
+    }  # fmt: skip
+    assert {node["id"]: node["sources"] for node in of_kind(graph, "file")} == {
+        alpha: ["A", "B"][::order],
+        gamma: ["B"],
+    }
+    tree = project.cli("lineage", "corpus").out
+    assert (tree.count(alpha), tree.count(gamma)) == (2, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"template": "{text}!"}], ids=["one piece", "two pieces"])
+def test_equal_files_of_two_sources_are_kept_apart(project, options):
+    first, second = (project.jsonl(f"{name}.jsonl", prose(5)) for name in ("first", "second"))
+    project.build({"name": "A", "path": first}, {"name": "B", "path": second} | options)
+    graph = lineage.upstream("corpus")
+    assert {edge for edge in drawn_edges(graph) if " file" in edge[0]} == {
+        (f"A: 1 file<br/>{first}", "A: tokenize"),
+        (f"B: 1 file<br/>{second}", "B: tokenize"),
+    }
+    read = [[name for name in node["inputs"] if name in (first, second)] for node in of_kind(graph, "tokenize")]
+    assert read == ([[first], [second]] if options else [[first, second]])
+
+
+def test_a_shared_file_lists_every_piece_that_either_source_read(project, small_pieces):
+    path = project.jsonl("a.jsonl", prose(200))
+    project.build(path, name="whole")
+    project.build(path, {"path": path, "tokens": 10})
+    whole, shared = (of_kind(lineage.upstream(ref), "file")[0]["params"]["digests"] for ref in ("whole", "corpus"))
+    assert shared == whole and len(whole) > 2
+
+
 def test_a_reused_artifact_names_the_run_that_made_it(project):
     path = project.jsonl("a.jsonl", prose(20))
     graphs = [lineage.upstream(project.build(path, order="shuffle", seed=seed)["ref"]) for seed in (1, 2)]

@@ -36,4 +36,4 @@ def serve(
         print("Starting Prefect. The first time takes about a minute.", file=sys.stderr)
         from tokenloom.flows import service
 
-        service.serve(config, store, port, ready)
+        service.serve(config, store, port, ready, say)

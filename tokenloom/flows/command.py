@@ -12,10 +12,7 @@ def finish(started: Launched, flow: str, parameters: Record, *, server: bool) ->
         return started.report()
     if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
         _start_server()
-    import httpx
-
     from tokenloom import flows
-    from tokenloom.errors import TokenloomError
     from tokenloom.flows.served import quiet_console
     from tokenloom.redaction import redact
 
@@ -25,12 +22,14 @@ def finish(started: Launched, flow: str, parameters: Record, *, server: bool) ->
         with quiet_console():
             result: Record = getattr(flows, flow)(**parameters, store=started.run.store.files.url)
             return result
-    except (httpx.HTTPError, RuntimeError) as error:
+    except Exception as error:
         if started.result.done() and started.result.exception() is error:
             raise
-        raise TokenloomError(
-            redact(f"cannot record the run in Prefect ({error}): check PREFECT_API_URL, or use --no-server")
-        ) from error
+        # The store is the truth: the work decides how the command ends, and it may have published already.
+        warning = redact(f"cannot record the run in Prefect ({error}): check PREFECT_API_URL, or use --no-server")
+        started.run.notice(warning)
+    result = started.report()
+    return result | {"warnings": list(started.run.progress.notices)} if "warnings" in result else result
 
 
 def _start_server() -> None:

@@ -1,11 +1,13 @@
 """The flows that build. They differ only in the form that Prefect's UI shows for them."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.awaiting import await_run
 from tokenloom.flows.launch import launch_build
+from tokenloom.flows.places import refuse_temporary_sources
 from tokenloom.flows.served import served_flow
 from tokenloom.recipe import Recipe
 from tokenloom.recipe_file import read_recipe
@@ -45,10 +47,9 @@ def build(
         scale: Multiplies the recipe's budgets, skips and thresholds.
         dask: The address of a Dask scheduler, whose workers then tokenize and pack.
     """
-    settings = Settings(store, workers, dask)
-    return await_run(
-        lambda recorder: launch_build(read_recipe(recipe, overrides or (), scale), settings, recorder), report_build
-    )
+    checked = read_recipe(recipe, overrides or (), scale)
+    refuse_temporary_sources(checked)
+    return await_run(partial(launch_build, checked, Settings(store, workers, dask)), report_build)
 
 
 @served_flow(name="tokenloom-build-built-in", flow_run_name=_run_name)

@@ -60,12 +60,26 @@ def _read(path: Path) -> Record:
 
 
 def _served(entry: Record, folder: Path) -> Record:
-    parameters = dict(entry.get("parameters") or {})
-    if isinstance(recipe := parameters.get("recipe"), str) and (folder / recipe).is_file():
-        parameters["recipe"] = str((folder / recipe).absolute())  # runs start in an empty folder
+    if schedules := entry.get("schedules"):
+        entry["schedules"] = [
+            each | {"parameters": _anchored(each["parameters"], entry, folder)} if "parameters" in each else each
+            for each in schedules
+        ]
     return entry | {
         "name": str(entry["name"]),
-        "parameters": parameters,
+        "parameters": _anchored(entry.get("parameters"), entry, folder),
         "work_pool": {**(entry.get("work_pool") or {}), "name": POOL},
         "tags": [*(entry.get("tags") or []), TAG],
     }
+
+
+def _anchored(given: Record | None, entry: Record, folder: Path) -> Record:
+    """With paths that start from the file's folder, since runs start in an empty one unless they have a working_dir."""
+    parameters = dict(given or {})
+    if isinstance(recipe := parameters.get("recipe"), str) and (folder / recipe).is_file():
+        parameters["recipe"] = str((folder / recipe).absolute())
+    store, job = parameters.get("store"), (entry.get("work_pool") or {}).get("job_variables") or {}
+    plain = isinstance(store, str) and store and "{{" not in store and "://" not in store
+    if plain and str(entry.get("entrypoint")).startswith("tokenloom.") and not job.get("working_dir"):
+        parameters["store"] = os.path.abspath(folder / os.path.expanduser(parameters["store"]))
+    return parameters

@@ -8,6 +8,7 @@ from prefect.artifacts import create_table_artifact
 
 from tokenloom.flows.awaiting import await_run
 from tokenloom.flows.launch import Launched
+from tokenloom.flows.places import existing_store
 from tokenloom.flows.scoring import score_models, table
 from tokenloom.flows.served import served_flow
 from tokenloom.tasks.reporting import artifact_key
@@ -34,6 +35,7 @@ def evaluate(
         batch_size: Sequences in each call of a model.
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
     """
+    existing_store(store)
     work = partial(score_models, ref=ref, student=student, teacher=teacher, seq_len=seq_len, batch_size=batch_size)
     key = artifact_key(ref.partition("@")[0], "evaluation")
     return await_run(

@@ -18,6 +18,8 @@ from prefect.states import Completed, Failed
 
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.embedded import embedded_server
+from tokenloom.flows.forms import form_signature
+from tokenloom.flows.places import refuse_temporary_store
 from tokenloom.redaction import redact_all
 from tokenloom.storage.store import Record
 from tokenloom.tasks.recording import recording
@@ -73,6 +75,7 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
         log = get_run_logger()
         with recording(context) as recorder:
             try:
+                refuse_temporary_store((context.parameters or {}).get("store"))
                 result = function(*args, **kwargs)
             except TokenloomError as error:
                 log.error("%s", error)
@@ -87,6 +90,7 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
         log.info("%s", result["message"])
         return Completed(message=result["message"], data=result)
 
+    flow.__signature__ = form_signature(function)  # type: ignore[attr-defined]
     return flow
 
 

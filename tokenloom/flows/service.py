@@ -1,8 +1,5 @@
 """`tokenloom serve`: a Prefect server on loopback, a worker, and the deployments, all of which end together."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,13 +7,13 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import httpx
-import yaml
 from filelock import FileLock, Timeout
 from prefect.settings import get_current_settings
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.deployments import POOL, TAG
+from tokenloom.flows.deployments import POOL
 from tokenloom.flows.embedded import Server
+from tokenloom.flows.registration import own_deployments, register
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tasks.lifeline import end_tree
 from tokenloom.tasks.workers import start_python
@@ -25,9 +22,9 @@ _RUNS_AT_ONCE = 2
 _WORKER_START_SECONDS = 180
 
 
-def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], None]) -> None:
-    """Run until interrupted."""
-    store_url = Store.create(store).files.url
+def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], None], say: Callable[[str], None]) -> None:
+    """Run until interrupted. `ready` is given the UI's address, and `say` what became of earlier edits."""
+    store_url = Store.create(store).files.url  # the weekly flows refuse a store that is not there
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenloom-serve-")))
         stack.enter_context(_only_service())
@@ -58,7 +55,7 @@ def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], Non
             if time.monotonic() > deadline:
                 raise TokenloomError(f"the Prefect worker did not start within {_WORKER_START_SECONDS} seconds")
             time.sleep(0.2)
-        _register(config, folder, env, server.client)
+        register(config, folder, env, server.client, say)
         ready(server.url.removesuffix("/api") + "/v2/")
         while True:
             check()
@@ -75,32 +72,13 @@ def _only_service() -> AbstractContextManager[object]:
         raise TokenloomError(f"another tokenloom serve is using {home}: stop it, or set another PREFECT_HOME") from None
 
 
-def _own_deployments(client: httpx.Client) -> list[Record]:
-    query = {"deployments": {"tags": {"all_": [TAG]}}}
-    return list(client.post("/deployments/filter", json=query).raise_for_status().json())
-
-
 def _close_abandoned_runs(client: httpx.Client) -> None:
     """A run that ended with the last `serve` would stay Running, and its concurrency slot would block later ones."""
     under_way = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
     crashed = {"type": "CRASHED", "message": "tokenloom serve was stopped. Finished pieces are kept: run it again."}
-    for entry in _own_deployments(client):
+    for entry in own_deployments(client):
         query = {"deployments": {"id": {"any_": [entry["id"]]}}, "flow_runs": under_way}
         for run in client.post("/flow_runs/filter", json=query).raise_for_status().json():
             client.post(f"/flow_runs/{run['id']}/set_state", json={"state": crashed, "force": True}).raise_for_status()
         if limit := entry["global_concurrency_limit"]:
             client.patch(f"/v2/concurrency_limits/{limit['id']}", json={"active_slots": 0}).raise_for_status()
-
-
-def _register(config: Record, folder: Path, env: dict[str, str], client: httpx.Client) -> None:
-    """As `prefect deploy` does it. What an earlier `serve` registered and this one does not is removed."""
-    (folder / "prefect.yaml").write_text(yaml.safe_dump(config))
-    command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--prefect-file", "prefect.yaml", "--all"]
-    done = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False)
-    found = _own_deployments(client)
-    names = {entry["name"] for entry in config["deployments"]}
-    if done.returncode or names - {entry["name"] for entry in found}:
-        raise TokenloomError(f"Prefect did not register the deployments: {(done.stdout + done.stderr).strip()[-800:]}")
-    for entry in found:
-        if entry["name"] not in names:
-            client.delete(f"/deployments/{entry['id']}").raise_for_status()

@@ -6,10 +6,10 @@ from typing import Any
 
 from tokenloom import lineage
 from tokenloom.errors import DamagedError
+from tokenloom.flows.places import existing_store
 from tokenloom.flows.served import served_flow
 from tokenloom.lineage.answers import Verdict
 from tokenloom.quantities import short_bytes
-from tokenloom.storage.store import Store
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tasks.recording import recorded
 
@@ -28,8 +28,9 @@ def verify(refs: list[str] | None = None, *, store: str | Path | None = None) ->
             raise DamagedError(f"{verdict['ref']}: {'; '.join(verdict['problems'][:5])}")
         return verdict
 
+    opened = existing_store(store)
     sound, faults = [], []
-    for ref in refs or [version.ref for version in kept_versions(Store.open(store))]:
+    for ref in refs or [version.ref for version in kept_versions(opened)]:
         try:
             sound.append(recorded("verify", f"verify {ref}", partial(check, ref)))
         except DamagedError as error:
@@ -49,7 +50,7 @@ def gc(*, delete: bool = False, keep_last: int | None = None, store: str | Path 
         keep_last: Also remove all but each name's last versions. Tagged ones stay.
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
     """
-    Store.create(store)  # a schedule may fire before the first build
+    existing_store(store)
     found = recorded("gc", "gc", lambda: lineage.gc(keep_last=keep_last, delete=delete, store=store))
     amount = f"{short_bytes(found['bytes'])} and {len(found['versions'])} version(s)"
     return {**found, "message": f"{'freed' if delete else 'would free'} {amount}"}

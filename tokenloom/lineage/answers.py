@@ -92,7 +92,8 @@ class Node(TypedDict):
     id: str
     kind: str  # version, file, or a step's name
     inputs: list[str]
-    source: str | None
+    source: str | None  # the first of `sources`
+    sources: list[str]  # a file or a piece may serve several
     params: dict[str, Any]
     counts: dict[str, int]
     libraries: dict[str, str]

@@ -1,7 +1,7 @@
 """What a version was made from."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -32,31 +32,39 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
 
     manifests = Manifests(opened)
     artifacts = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
-    sources: dict[str, str] = {}
+    sources = defaultdict(list)
     for source in dataset.meta["sources"]:
-        reached = manifests.upstream([part["holdout"] for part in source["parts"]])
-        sources |= {found: source["name"] for found in reached if found != dataset.inputs[0]}
+        for found in manifests.upstream([part["holdout"] for part in source["parts"]]).keys() - {dataset.inputs[0]}:
+            sources[found].append(source["name"])
     files_of = defaultdict(list)
     for origin in origins:
         for piece in origin["slices"]:
-            files_of[piece["digest"]].append(origin["file"])
+            files_of[origin["source"], piece["digest"]].append(origin["file"])
     fresh = dataset.params["fresh_from"]
     top = _node(version.ref, "version", [dataset.id, *fresh], {"fingerprint": version.fingerprint})
     nodes = [top | {"counts": _counts(version.splits), "created": version.created, "run": run(version.run)}]
     for artifact_id, artifact in artifacts.items():
-        node = _node(artifact_id, artifact_id.partition("/")[0], [], {}, sources.get(artifact_id))
+        node = _node(artifact_id, artifact_id.partition("/")[0], [], {}, sources[artifact_id])
         if artifact:
-            files = [file for _, digest, *_ in artifact.params.get("slices", []) for file in files_of[digest]]
+            digests = [digest for _, digest, *_ in artifact.params.get("slices", [])]
+            files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *files]))
             node["params"] = _params(artifact, dataset)
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
             node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
         nodes.append(node)
-    for origin in {origin["file"]: origin for origin in origins}.values():
-        pin = {key: value for key, value in origin.items() if key not in ("source", "file", "lined", "slices")}
-        digests = {"digests": [piece["digest"] for piece in origin["slices"]]}
-        nodes.append(_node(origin["file"], "file", [], pin | digests, origin["source"]))
-    return Graph(ref=version.ref, nodes=[*nodes, *_fresh_nodes(opened, fresh)])
+    return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
+
+
+def _file_nodes(origins: list[Record]) -> Iterator[Node]:
+    by_file = defaultdict(list)
+    for origin in origins:
+        by_file[origin["file"]].append(origin)
+    for file, reads in by_file.items():
+        pin = {key: value for key, value in reads[-1].items() if key not in ("source", "file", "lined", "slices")}
+        digests = dict.fromkeys(piece["digest"] for origin in reads for piece in origin["slices"])
+        sources = list(dict.fromkeys(origin["source"] for origin in reads))
+        yield _node(file, "file", [], pin | {"digests": list(digests)}, sources)
 
 
 def _fresh_nodes(store: Store, refs: list[str]) -> Iterator[Node]:
@@ -70,9 +78,18 @@ def _fresh_nodes(store: Store, refs: list[str]) -> Iterator[Node]:
             yield _node(version.ref, "version", [], params) | {"created": version.created}
 
 
-def _node(name: str, kind: str, inputs: list[str], params: Record, source: str | None = None) -> Node:
+def _node(name: str, kind: str, inputs: list[str], params: Record, sources: Sequence[str] = ()) -> Node:
     return Node(
-        id=name, kind=kind, inputs=inputs, source=source, params=params, counts={}, libraries={}, created=None, run=None
+        id=name,
+        kind=kind,
+        inputs=inputs,
+        source=next(iter(sources), None),
+        sources=list(sources),
+        params=params,
+        counts={},
+        libraries={},
+        created=None,
+        run=None,
     )
 
 

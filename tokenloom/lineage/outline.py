@@ -1,6 +1,6 @@
 """A lineage graph made small enough to read: one box for all of a source's files, and one for each step's pieces."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tokenloom.lineage.answers import Graph, Node
@@ -46,16 +46,23 @@ class Box:
 
 
 def outline(graph: Graph) -> list[Box]:
-    """The version's box first. An edge that a longer path implies is left out."""
+    """The version's box first. An edge that a longer path implies is left out.
+
+    What several sources share is in a box of each, so that no source hangs from another's files.
+    """
     boxes: dict[tuple[str, str | None, bool], Box] = {}
-    box_of: dict[str, Box] = {}
+    boxes_of = defaultdict(list)
     for node in graph["nodes"]:
-        key = node["kind"], node["source"], node["id"] == graph["ref"]
-        box = box_of[node["id"]] = boxes.setdefault(key, Box(len(boxes), node["kind"], node["source"]))
-        box.nodes.append(node)
+        for source in node["sources"] or [node["source"]]:
+            key = node["kind"], source, node["id"] == graph["ref"]
+            box = boxes.setdefault(key, Box(len(boxes), node["kind"], source))
+            box.nodes.append(node)
+            boxes_of[node["id"]].append(box)
     for box in boxes.values():
-        direct = dict.fromkeys(box_of[name] for node in box.nodes for name in node["inputs"] if name in box_of)
-        box.inputs = [other for other in direct if other is not box]
+        direct = dict.fromkeys(other for node in box.nodes for name in node["inputs"] for other in boxes_of[name])
+        box.inputs = [
+            other for other in direct if other is not box and (not box.source or other.source in (None, box.source))
+        ]
     for box in boxes.values():
         implied = _beyond(box)
         box.inputs = [other for other in box.inputs if other not in implied]
