@@ -1,4 +1,4 @@
-"""The JSON Schema for editors. Counts and shares bring their short forms with their types; the others are added here."""
+"""The JSON Schema for editors. Counts and shares bring their own short forms; the others are added here."""
 
 from typing import Any
 

@@ -59,6 +59,11 @@ class Service:
         self.process.terminate()
         self.process.wait()
 
+    def restart(self, *arguments):
+        self.__exit__()
+        self._arguments = [*map(str, arguments)]
+        self.__enter__()
+
     def _address(self):
         assert self.process.poll() is None, self.output()
         return re.findall(r"http://127\.0\.0\.1:\d+/v2/", self.output())
@@ -76,6 +81,9 @@ class Service:
         response = self._client.post(path, json=body)
         assert response.is_success, response.text
         return response.json() if response.content else None
+
+    def edit(self, deployment, **settings):
+        self._client.patch(f"/deployments/{self.deployments()[deployment]['id']}", json=settings).raise_for_status()
 
     def deployments(self):
         return {entry["name"]: entry for entry in self.post("/deployments/filter")}

@@ -1,13 +1,16 @@
 """Prefect's UI in Chromium, on a real `tokenloom serve`."""
 
 import re
+from datetime import UTC, datetime
 
 import psutil
 import pytest
 
+from tests.corpus import prose
 from tests.servers.browser import browser_page
 from tests.service.running import ending, trapped_recipe
-from tests.waiting import until_ended
+from tests.test_install import CHECKOUT
+from tests.waiting import until, until_ended
 
 pytestmark = pytest.mark.slow
 
@@ -20,30 +23,85 @@ def page():
         yield page
 
 
-def test_a_run_started_from_the_form_publishes_and_shows_its_card_and_lineage(service, page, project):
-    path = project.jsonl("a.jsonl", ["one", "two words"])
+def open_form(service, page, deployment):
     page.clock.install()
-    page.goto(f"{service.ui}deployments/deployment/{service.deployments()['recipe-form']['id']}/run")
-    for _ in ("a source", "its path"):
-        page.get_by_role("button", name="Add item").first.click()
-    for number, name in enumerate(["formed", "bytes", "web"]):
-        page.get_by_role("textbox", name="Name", exact=True).nth(number).fill(name)
-    page.get_by_text("Files, folders, globs").locator("xpath=following::textarea[1]").fill(path)
+    page.goto(f"{service.ui}deployments/deployment/{service.deployments()[deployment]['id']}/run")
+
+
+def box_under(page, hint):
+    """Whatever the form offers there, be it for text or for numbers."""
+    return page.get_by_text(hint).locator("xpath=following::*[self::textarea or self::input][1]")
+
+
+def submit(service, page):
     page.clock.run_for(1500)  # the form takes up what is typed after a pause
     with page.expect_response(re.compile("create_flow_run")) as submitted:
         page.get_by_role("button", name="Submit").click()
     assert submitted.value.ok, submitted.value.text()
+    run = submitted.value.json()
     page.goto("about:blank")
+    return service.finished(run)
 
-    [run] = service.runs_of("recipe-form")
-    assert ending(service.finished(run)) == ("COMPLETED", "published formed@v1")
-    assert service.project.load("formed").train.documents()["file"].to_pylist() == [path] * 2
+
+def test_a_run_started_from_the_form_publishes_what_was_typed_and_shows_its_card_and_lineage(service, page, project):
+    path = project.jsonl("a.jsonl", [f"{number} " + "word " * 200_000 for number in range(3)])
+    open_form(service, page, "recipe-form")
+    for _ in ("a source", "its path"):
+        page.get_by_role("button", name="Add item").first.click()
+    for number, name in enumerate(["formed", "bytes", "web"]):
+        page.get_by_role("textbox", name="Name", exact=True).nth(number).fill(name)
+    box_under(page, "Files, folders, globs").fill(path)
+    box_under(page, "such as 110M").press_sequentially("2M")  # key by key, which is when a number box drops letters
+    box_under(page, "The share of documents held out").fill("0%")
+    run = submit(service, page)
+    assert ending(run) == ("COMPLETED", "published formed@v1")
+    train = service.project.load("formed").train
+    assert train.num_tokens == 2_000_000 and set(train.documents()["file"].to_pylist()) == {path}
 
     artifacts = {entry["key"]: entry["id"] for entry in service.of(run, "artifacts")}
     page.goto(f"{service.ui}artifacts/artifact/{artifacts['formed-card']}")
     page.get_by_role("cell", name="web").first.wait_for()
     page.goto(f"{service.ui}artifacts/artifact/{artifacts['formed-lineage']}")
     page.locator("svg .node", has_text="formed@v1").wait_for()
+
+
+def test_the_form_keeps_a_deployments_short_forms_and_the_drawing_keeps_sources_apart(service, page, project):
+    alpha, gamma = (project.jsonl(f"{name}.jsonl", prose(50, name)) for name in ("alpha", "gamma"))
+    sources = {"name": "A", "path": alpha, "skip_docs": 3}, {"name": "B", "path": [gamma, alpha]}
+    fields = project.fields(*sources, name="short", holdout=0.2)
+    service.edit("recipe-form", parameters={"recipe": fields})
+    open_form(service, page, "recipe-form")
+    page.get_by_text("Where the documents come from").wait_for()
+    run = submit(service, page)
+    service.edit("recipe-form", parameters={})
+    assert ending(run) == ("COMPLETED", "published short@v1")
+    assert service.project.load("short").fingerprint == project.build(*sources, holdout=0.2)["fingerprint"]
+
+    [drawing] = [entry["id"] for entry in service.of(run, "artifacts") if entry["key"] == "short-lineage"]
+    page.goto(f"{service.ui}artifacts/artifact/{drawing}")
+    for label in ("A: 1 file", "B: 2 files"):
+        page.locator("svg .node", has_text=label).wait_for()
+
+
+def test_a_store_that_would_be_lost_or_is_mistyped_is_refused(service, page, project):
+    project.jsonl("a.jsonl", prose(5))
+    open_form(service, page, "nightly-build")
+    box_under(page, "The path of a recipe file").fill(project.recipe("a.jsonl"))
+    box_under(page, "The store's folder or URL").fill("corpora")
+    state, message = ending(submit(service, page))
+    assert state == "FAILED" and 'the store "corpora" is a relative path' in message
+
+    open_form(service, page, "weekly-gc")
+    box_under(page, "The store's folder or URL").fill(str(mistyped := project.folder / "stroe"))
+    state, message = ending(submit(service, page))
+    assert state == "FAILED" and f"{mistyped} is not a Tokenloom store" in message
+    assert not mistyped.exists()
+
+
+def test_a_relative_source_is_refused_even_where_it_could_be_skipped(service, project):
+    fields = project.fields(project.jsonl("a.jsonl", prose(5)), {"path": "b.jsonl", "on_error": "skip"})
+    state, message = ending(service.run("recipe-form", recipe=fields))
+    assert state == "FAILED" and '"b.jsonl" is a relative path' in message
 
 
 def test_a_mistake_in_the_form_is_on_the_first_line(service):
@@ -74,3 +132,44 @@ def test_cancel_stops_a_build_and_says_how_to_go_on(service, page, project):
     assert not any("Traceback" in line for line in logs) and project.refs() == []
     trap.release()
     assert ending(service.run("nightly-build", **own)) == ("COMPLETED", "published gated@v1")
+
+
+def crons(service, deployment):
+    return [entry["schedule"]["cron"] for entry in service.deployments()[deployment]["schedules"]]
+
+
+def test_a_schedule_that_is_given_another_time_keeps_its_parameters_and_outlives_serve(service, page, project):
+    project.jsonl("a.jsonl", prose(5))
+    increment = service.deployments()["nightly-increment"]
+    own = increment["parameters"] | {"recipe": project.recipe("a.jsonl"), "store": str(project.store), "workers": 1}
+    service.edit("nightly-increment", parameters=own)
+    cron = f"30 {(datetime.now(UTC).hour + 12) % 24} * * *"  # not while this test runs
+
+    page.set_viewport_size({"width": 1400, "height": 1000})  # a narrow page hides the schedules
+    page.goto(f"{service.ui}deployments/deployment/{increment['id']}")
+    page.get_by_role("complementary").get_by_role("button", name="Open menu").click()
+    page.get_by_role("menuitem", name="Edit").click()
+    page.get_by_text("The address of a Dask scheduler").wait_for()
+    page.get_by_role("textbox", name="Value").fill(cron)
+    with page.expect_response(re.compile("/schedules/")) as saved:
+        page.get_by_role("button", name="Save").click()
+    assert saved.value.ok
+    page.goto("about:blank")
+
+    service.restart()
+    assert crons(service, "nightly-increment") == [cron]
+    assert "nightly-increment keeps the schedules that were edited in the UI" in service.output()
+    assert all(entry["paused"] for entry in service.deployments().values())
+    service.post(f"/deployments/{increment['id']}/resume_deployment")
+    run = until(lambda: service.runs_of("nightly-increment"))[0]
+    assert run["auto_scheduled"] and run["parameters"] == own
+    due = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    service.post(f"/flow_runs/{run['id']}/set_state", state=due, force=True)
+    assert ending(service.finished(run)) == ("COMPLETED", "published demo-fresh@v1")
+    assert project.refs() == ["demo-fresh@v1"]
+
+    changed = (CHECKOUT / "deployments.yaml").read_text().replace("0 3 * * *", "0 0 29 2 *")
+    service.restart("--deployments", project.write("changed.yaml", changed))
+    assert crons(service, "nightly-increment") == ["0 0 29 2 *"]
+    assert "nightly-increment is given other schedules now" in service.output()
+    assert service.deployments()["nightly-increment"]["parameters"] == own

@@ -1,5 +1,6 @@
 """What `serve` would register. No server starts here."""
 
+import json
 import socket
 from typing import get_args
 
@@ -36,6 +37,16 @@ def test_a_recipe_in_an_own_file_is_relative_to_that_file(project):
     project.write("own.yaml", f"deployments: [{entry}]")
     [found] = chosen(project.folder / "own.yaml").values()
     assert (found["parameters"], found["work_pool"]) == ({"recipe": recipe}, {"name": "tokenloom"})
+
+
+def test_a_store_in_an_own_file_is_relative_to_that_file(project):
+    stores = ["near", "s3://corpora", "{{ $STORE }}"]
+    schedules = [{"cron": "0 1 * * *", "parameters": {"store": store}} for store in stores]
+    entry = {"name": "gc", "entrypoint": "tokenloom.flows:gc", "parameters": {"store": "near"}, "schedules": schedules}
+    project.write("own.yaml", json.dumps({"deployments": [entry]}))
+    [found] = chosen(project.folder / "own.yaml").values()
+    near = str(project.folder / "near")
+    assert [each["parameters"]["store"] for each in [found, *found["schedules"]]] == [near, near, *stores[1:]]
 
 
 @pytest.mark.parametrize(

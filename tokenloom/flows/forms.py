@@ -2,7 +2,8 @@
 
 Drawn from pydantic's own schema, those forms change what they are given. A number box drops letters, so 2M is sent as
 2. And an optional field opens on its None tab, which sends null unasked: a schedule's dialog saves that over the
-deployment's value. The schema is reworded by type, so that new parameters and recipe keys need nothing here.
+deployment's value. A short form that has no tab, such as `holdout: 0.05`, gives way to the default. The schema is
+reworded by type, so that new parameters and recipe keys need nothing here.
 """
 
 import inspect
@@ -13,6 +14,7 @@ from pydantic import Field, GetJsonSchemaHandler
 from pydantic.json_schema import JsonSchemaValue
 
 _NUMBERS = ("integer", "number")
+_SHORT_FORMS = {"Tokenizer": "string", "Holdout": "number"}  # the models that also take a single value
 
 
 def form_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -40,7 +42,8 @@ class _Reworded:
                     seen.add(choice["$ref"])
                     fields = handler.resolve_ref_schema(choice).get("properties", {})
                     fields |= {key: reword(inner) for key, inner in fields.items()}
-            tabs = _tabs(choices)
+            short = "$ref" in field and _SHORT_FORMS.get(handler.resolve_ref_schema(field)["title"])
+            tabs = [{"$ref": field["$ref"]}, *_tabs([{"type": short}])] if short else _tabs(choices)
             about = {word: _as_typed(field[word]) for word in ("title", "description", "default") if word in field}
             return (field if tabs == choices else {"anyOf": tabs}) | about
 
