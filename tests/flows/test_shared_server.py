@@ -97,7 +97,7 @@ def test_a_server_that_is_lost_during_a_build_does_not_fail_it(project, server):
         building = pool.submit(project.run, "build", recipe, "--workers", 1, **through)
         try:
             trap.caught(has_ended=building.done)
-            until(lambda: proxy.count("POST /api/artifacts/") or building.done())  # the progress bar: the flow runs
+            until(lambda: proxy.count("GET /api/events/in") or building.done())  # tasks are being recorded
             proxy.cut()
         finally:
             trap.release()

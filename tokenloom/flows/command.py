@@ -10,21 +10,22 @@ from tokenloom.storage.store import Record
 def finish(started: Launched, flow: str, parameters: Record, *, server: bool) -> Record:
     if not server or not (os.environ.get("PREFECT_API_URL") or started.has_work()):
         return started.report()
-    if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
-        _start_server()
-    from tokenloom import flows
-    from tokenloom.flows.served import quiet_console
-    from tokenloom.redaction import redact
-
     head_start.set(started)
     started.result.add_done_callback(lambda _: setattr(started.run.progress, "doing", "record the run in Prefect"))
     try:
+        if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
+            _start_server()
+        from tokenloom import flows
+        from tokenloom.flows.served import quiet_console
+
         with quiet_console():
             result: Record = getattr(flows, flow)(**parameters, store=started.run.store.files.url)
             return result
     except Exception as error:
         if started.result.done() and started.result.exception() is error:
             raise
+        from tokenloom.redaction import redact
+
         # The store is the truth: the work decides how the command ends, and it may have published already.
         warning = redact(f"cannot record the run in Prefect ({error}): check PREFECT_API_URL, or use --no-server")
         started.run.notice(warning)
