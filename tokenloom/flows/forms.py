@@ -42,9 +42,11 @@ class _Reworded:
                     seen.add(choice["$ref"])
                     fields = handler.resolve_ref_schema(choice).get("properties", {})
                     fields |= {key: reword(inner) for key, inner in fields.items()}
-            short = "$ref" in field and _SHORT_FORMS.get(handler.resolve_ref_schema(field)["title"])
+            model = handler.resolve_ref_schema(field) if "$ref" in field else {}
+            short = _SHORT_FORMS.get(model.get("title", ""))
             tabs = [{"$ref": field["$ref"]}, *_tabs([{"type": short}])] if short else _tabs(choices)
-            about = {word: _as_typed(field[word]) for word in ("title", "description", "default") if word in field}
+            known = model | field if short else field  # tabs are not labelled by the model that one of them holds
+            about = {word: _as_typed(known[word]) for word in ("title", "description", "default") if word in known}
             return (field if tabs == choices else {"anyOf": tabs}) | about
 
         return reword(handler(core_schema))

@@ -1,6 +1,7 @@
 """A lineage graph made small enough to read: one box for all of a source's files, and one for each step's pieces."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tokenloom.lineage.answers import Graph, Node
@@ -53,7 +54,8 @@ def outline(graph: Graph) -> list[Box]:
     boxes: dict[tuple[str, str | None, bool], Box] = {}
     boxes_of = defaultdict(list)
     for node in graph["nodes"]:
-        for source in node["sources"] or [node["source"]]:
+        sources: Sequence[str | None] = node["sources"]
+        for source in sources or [node["source"]]:
             key = node["kind"], source, node["id"] == graph["ref"]
             box = boxes.setdefault(key, Box(len(boxes), node["kind"], source))
             box.nodes.append(node)
