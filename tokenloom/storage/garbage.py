@@ -21,7 +21,7 @@ from tokenloom.storage.versions import Version, histories, read_versions, remove
 # Only files with the store's own kinds of name are ever deleted.
 _DATA = re.compile(r"data/[0-9a-f]/[0-9a-f]{64}\.\w+|scratch/[0-9a-f]{32}")
 _ARTIFACT = re.compile(r"[a-z]+/[0-9a-f]{32}")
-_LEASE = re.compile(r"leases/(?:builds|sweeps|notes)/([0-9a-f]{32})[-\d]*\.json")
+_LEASE = re.compile(r"leases/(?:builds|sweeps|notes|claims/[0-9a-f]{32})/([0-9a-f]{32})[-\d]*\.json")
 _RECORD_START = b'{"format":'
 _CLOCK_SLACK = 2  # seconds: an object store rounds its times, and takes them from several machines
 

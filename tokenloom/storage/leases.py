@@ -14,13 +14,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
-from tokenloom.errors import DamagedError, StoppedError, StoreError
+from tokenloom.errors import DamagedError, PassingError, StoppedError, StoreError
 from tokenloom.hashing import json_digest
+from tokenloom.retrying import patiently
 from tokenloom.storage.processes import has_exited, this_machine
 from tokenloom.storage.store import Record, Store
 
 LIFETIME = 600.0  # seconds without renewal, by the store's own clock, after which the holder counts as dead
 _RENEWAL = 30.0
+_SWEEP_WAITS = (0.5, 2, 4)  # a sweep's lease that is left behind holds up every build until it expires
 _CLAIM_SECONDS = 60.0  # a claim that stays this long was left by a killed process
 
 Kind = Literal["builds", "sweeps"]
@@ -43,7 +45,12 @@ class Lease:
         self._record: Record = {"machine": this_machine(), "pid": os.getpid(), "started": None}
         self._lapsed = False
         self._renewed_here = time.time()
-        self.renew()
+        self._is_sweep = kind == "sweeps"
+        try:
+            self.renew()
+        except BaseException:  # it may have been written all the same
+            self._erase()
+            raise
         self._record["started"] = self._renewed
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         self._renewer.start()
@@ -68,8 +75,16 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         self._renewer.join(timeout=1)
+        self._erase()
+
+    def _erase(self) -> None:
         with suppress(StoreError):  # it expires by itself
-            self._store.files.delete(self._path)
+            try:
+                self._store.files.delete(self._path)
+            except PassingError:
+                if not self._is_sweep:
+                    raise
+                patiently(lambda: self._store.files.delete(self._path), _SWEEP_WAITS)
             self._store.files.each(self._store.files.delete, self._notes)
 
     def renew(self) -> None:
@@ -110,8 +125,8 @@ def claiming(store: Store, path: str) -> Iterator[None]:
         while True:
             store.put(own, {})
             now = time.monotonic()
-            others = [claim for claim in store.files.listing(folder) if claim != own]
-            if all(now - first_seen.setdefault(claim, now) > _CLAIM_SECONDS for claim in others):
+            ages = [now - first_seen.setdefault(claim, now) for claim in store.files.listing(folder) if claim != own]
+            if all(age > _CLAIM_SECONDS for age in ages):
                 break
             store.files.delete(own)
             own = f"{folder}/{uuid.uuid4().hex}.json"  # a new name, or others would take it for an old claim

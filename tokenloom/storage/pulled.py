@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from tokenloom.errors import RefError, StoreError
+from tokenloom.errors import DamagedError, RefError, StoreError
 from tokenloom.hashing import json_digest
 from tokenloom.quantities import short_bytes
 from tokenloom.storage.artifacts import Artifact, manifest_path
@@ -18,6 +18,7 @@ from tokenloom.storage.store import Record, Store
 from tokenloom.storage.versions import (
     dataset_of,
     kept_versions,
+    refuse_removed,
     resolve_ref,
     set_tag,
     tags_on,
@@ -52,6 +53,9 @@ def pull(store: Store, ref: str) -> Record:
             untag(records, version)
             for tag in tags:
                 set_tag(records, version, tag)
+        except DamagedError:
+            refuse_removed(store, version)
+            raise
         finally:
             cache.keep_only(_needed(cache))
     return {"ref": version.ref, "files": len(files), "bytes": size, "cache": str(cache.root)}

@@ -150,11 +150,15 @@ class RemoteFiles(Files):
         return None
 
     def listing(self, folder: str) -> dict[str, Entry]:
-        with self._at(folder) as (system, full):
-            return {
-                (folder + "/" + name.lstrip("/").removeprefix(full.lstrip("/")).lstrip("/")).lstrip("/"): _entry(info)
-                for name, info in files_below(system, full).items()
-            }
+        try:
+            with self._at(folder) as (system, full):
+                found = files_below(system, full)
+        except FileNotFoundError:
+            raise StoreUnreachableError(f"cannot list {self.describe(folder)}, though it exists") from None
+        return {
+            (folder + "/" + name.lstrip("/").removeprefix(full.lstrip("/")).lstrip("/")).lstrip("/"): _entry(info)
+            for name, info in found.items()
+        }
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError), self._at(path) as (system, full):

@@ -10,7 +10,7 @@ from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import SPLITS, dataset_fingerprint, split_files, split_fingerprint
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import read_columns
-from tokenloom.storage.versions import Version, dataset_of, resolve_ref
+from tokenloom.storage.versions import Version, dataset_of, refuse_removed, resolve_ref
 
 
 def verify(store: Store, version: Version) -> Record:
@@ -23,6 +23,8 @@ def verify(store: Store, version: Version) -> Record:
         problems = problems or _wrong_content(store, version, dataset) + _overlaps(store, dataset)
     except DamagedError as error:
         problems = [str(error)]
+    if problems:
+        refuse_removed(store, version)
     size = sum(file.size for file in files)
     return {"ref": version.ref, "ok": not problems, "files": len(files), "bytes": size, "problems": problems}
 

@@ -116,6 +116,12 @@ def dataset_of(store: Store, version: Version) -> Artifact:
     return artifact
 
 
+def refuse_removed(store: Store, version: Version) -> None:
+    """For files that turn out to be missing: gc has freed them if the version was removed meanwhile."""
+    if store.files.entry(_removal_path(version.name, version.number)):
+        raise RefError(f"{version.ref} was removed while it was being read")
+
+
 def tags_of(store: Store, history: History) -> dict[str, int]:
     records = store.files.each(lambda tag: store.get(_tag_path(history.name, tag)), history.tags)
     return {tag: record["number"] for tag, record in zip(history.tags, records, strict=True) if record}
