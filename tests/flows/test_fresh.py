@@ -9,7 +9,6 @@ from tests.corpus import prose
 from tests.project import work
 from tests.reference import documents, is_held_out, split_source, text_hash, texts
 from tokenloom.errors import RefError, SourceError, StoreUnreachableError
-from tokenloom.steps import publish
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import resolve_ref, set_tag
 
@@ -91,15 +90,16 @@ def test_an_increment_with_too_little_or_a_failed_source_is_not_taken_for_nothin
 
 
 def test_two_increments_at_once_never_overlap(project, monkeypatch):
-    both_ready, tries, add_version = threading.Barrier(2, timeout=60), [], publish.add_version
+    both_ready, tries, add = threading.Barrier(2, timeout=60), [], Store.add
 
-    def add_together(store, version):
-        tries.append(version.number)
-        if version.number == 1:
-            both_ready.wait()
-        return add_version(store, version)
+    def add_together(store, path, record):
+        if path.startswith("datasets/"):
+            tries.append(record["number"])
+            if record["number"] == 1:
+                both_ready.wait()
+        return add(store, path, record)
 
-    monkeypatch.setattr(publish, "add_version", add_together)
+    monkeypatch.setattr(Store, "add", add_together)
     source = {"path": project.jsonl("a.jsonl", ROWS), "tokens": 100}
     with ThreadPoolExecutor(2) as pool:
         reports = list(pool.map(lambda _: project.build(source, fresh_from="corpus@*"), range(2)))
@@ -111,13 +111,14 @@ def test_two_increments_at_once_never_overlap(project, monkeypatch):
 
 
 def test_a_lost_answer_from_the_store_does_not_make_a_second_increment(project, monkeypatch):
-    add_version = publish.add_version
+    add = Store.add
 
-    def lose_the_answer(store, version):
-        monkeypatch.setattr(publish, "add_version", add_version)
-        add_version(store, version)
-        raise StoreUnreachableError("no answer")
+    def lose_the_answer(store, path, record):
+        added = add(store, path, record)
+        if path == "datasets/corpus/v1.json":
+            raise StoreUnreachableError("no answer")
+        return added
 
-    monkeypatch.setattr(publish, "add_version", lose_the_answer)
+    monkeypatch.setattr(Store, "add", lose_the_answer)
     report = project.build({"path": project.jsonl("a.jsonl", ROWS), "tokens": 100}, fresh_from="corpus@*")
     assert [report["ref"]] == project.refs() == ["corpus@v1"]
