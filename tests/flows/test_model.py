@@ -102,18 +102,28 @@ def test_random_recipes_give_what_the_model_gives(tmp_path, monkeypatch, request
     files = {path: write_rows(random, project, path) for path in PATHS}
     recipe, published, barred = draw_recipe(random), {}, set()
     recipe |= draw_settings(random, recipe, published)
-    for _ in range(5):
-        monkeypatch.setattr("tokenloom.sources.pieces.PIECE_BYTES", random.choice([200, 500, 1 << 20]))
+    for turn in range(6):
+        if not turn or random.random() < 0.2:
+            monkeypatch.setattr("tokenloom.sources.pieces.PIECE_BYTES", random.choice([200, 500, 1 << 20]))
         print(recipe)  # pytest shows it on a failure
         published |= check(project, recipe, files, barred.union(*(published[ref] for ref in recipe["fresh_from"])))
-        match random.choice(["recipe", "recipe", "settings", "settings", "skip", "file", "forget"]):
+        match random.choice(["recipe", "setting", "setting", "dedupe", "count", "count", "file", "forget"]):
             case "recipe":
                 recipe = draw_recipe(random)
                 recipe |= draw_settings(random, recipe, published)
-            case "settings":
-                recipe |= random.sample(list(draw_settings(random, recipe, published).items()), 3)
-            case "skip":
-                random.choice(recipe["sources"])["skip_docs"] += 1
+            case "setting":
+                drawn = draw_settings(random, recipe, published)
+                changes = [(key, value) for key, value in drawn.items() if value != recipe[key]]
+                recipe.update(random.sample(changes, min(len(changes), 1)))
+            case "dedupe":
+                recipe["dedupe"] = not recipe["dedupe"]
+            case "count":
+                source = random.choice(recipe["sources"])
+                owner, key = random.choice(
+                    [(source, "skip_docs"), (recipe if "weight" in source else source, "tokens")]
+                )
+                if key in owner:
+                    owner[key] += random.randint(1, 3 if key == "skip_docs" else 60)
             case "file":
                 path = random.choice(PATHS)
                 files[path] = write_rows(random, project, path)
