@@ -18,8 +18,8 @@ from tokenloom.steps.holdout import HASHES
 from tokenloom.steps.sieve import Exclusion, Rules, Sieve
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.hashset import Hashes
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 
 BATCH = 250_000  # the documents of a shard, or of a piece of short rows
@@ -35,9 +35,9 @@ def batches(start: int, stop: int) -> Iterator[Hashes]:
 def dropped(sieve: Sieve, start: int, stop: int) -> int:
     count = 0
     for hashes in batches(start, stop):
-        fate, length = np.full(len(hashes), Fate.KEPT, np.uint8), np.ones(len(hashes), np.uint32)
+        fate, length = np.full(len(hashes), Reason.KEPT, np.uint8), np.ones(len(hashes), np.uint32)
         count += int(
-            np.count_nonzero(sieve.sift({"hash": hashes, "fate": fate, "length": length})["fate"] != Fate.KEPT)
+            np.count_nonzero(sieve.sift({"hash": hashes, "fate": fate, "length": length})["fate"] != Reason.KEPT)
         )
     return count
 
@@ -51,7 +51,7 @@ def fresh_from(store: Store, count: int) -> Sieve:
     for number, hashes in enumerate(batches(0, count)):
         with draft.open(f"{number}.parquet") as writer:
             tables.write_table(writer, {"hash": hashes})
-    earlier = Exclusion.of_tables(Fate.NOT_FRESH, store.files, list(committed(draft).files.values()))
+    earlier = Exclusion.of_tables(Reason.NOT_FRESH, store.files, list(committed(draft).files.values()))
     return Sieve(Rules(None, BUCKETS, False, [earlier]))
 
 
@@ -67,7 +67,7 @@ def dedupe_across(store: Store, count: int) -> Sieve:
     with draft.open(HASHES) as writer:
         for hashes in batches(0, count):
             writer.write(hashes.tobytes())
-    earlier = Exclusion.of_file(Fate.DUPLICATE, store.files, committed(draft).files[HASHES])
+    earlier = Exclusion.of_file(Reason.DUPLICATE, store.files, committed(draft).files[HASHES])
     return Sieve(Rules(None, BUCKETS, True, [earlier]))
 
 

@@ -40,7 +40,7 @@ def usage() -> Record:
 
 def flow(fields: Record, store: str, piece_bytes: int | None = None) -> Record:
     from tokenloom.flows import build_without_server
-    from tokenloom.recipe import Recipe
+    from tokenloom.recipe.model import Recipe
     from tokenloom.sources import pieces
 
     pieces.PIECE_BYTES = piece_bytes or pieces.PIECE_BYTES

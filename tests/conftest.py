@@ -15,7 +15,7 @@ from tests.servers.hub import serving
 from tests.servers.programs import required
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import Bucket, S3Server, find_weed
-from tokenloom.telemetry import TELEMETRY_OFF
+from tokenloom.tasks import TELEMETRY_OFF
 
 settings.register_profile(
     "tokenloom", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=[*HealthCheck]

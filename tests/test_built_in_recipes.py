@@ -11,7 +11,7 @@ from tests.corpus import prose
 from tests.project import work
 from tests.reference import GPT2_END, documents, hub_file, split_source, tiktoken_gpt2
 from tests.servers.hub import card
-from tokenloom.recipe_file import read_recipe
+from tokenloom.recipe.files import read_recipe
 
 M = 20  # tokens, for each million of the full recipe
 SCALE = M / 1e6

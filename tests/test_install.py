@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).parents[1]
 TEXTS = ["one", "two words", "três"]
 PROBE = """
 import json, tokenloom
-from tokenloom.recipe_file import built_in_recipes, read_recipe
+from tokenloom.recipe.files import built_in_recipes, read_recipe
 
 train = tokenloom.load("tiny", store="store").train
 print(json.dumps({

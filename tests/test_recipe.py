@@ -5,7 +5,7 @@ import yaml
 
 from tokenloom import Recipe
 from tokenloom.errors import RecipeError
-from tokenloom.recipe_file import built_in_recipes, read_recipe
+from tokenloom.recipe.files import built_in_recipes, read_recipe
 
 PLAIN = "name: mix\ntokenizer: bytes\nsources:\n  - name: web\n    path: a.jsonl\n"
 

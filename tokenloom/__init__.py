@@ -9,7 +9,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.lazy import imported
 
 if TYPE_CHECKING:
-    from tokenloom.recipe import Recipe, Source
+    from tokenloom.recipe.model import Recipe, Source
     from tokenloom.storage.dataset import Dataset, load
     from tokenloom.storage.raw import load_raw
     from tokenloom.storage.split import Split
@@ -18,7 +18,7 @@ __version__ = "0.1.0"
 __all__ = ["Dataset", "Recipe", "Source", "Split", "TokenloomError", "load", "load_raw"]
 
 _HOMES = {
-    "recipe": ["Recipe", "Source"],
+    "recipe.model": ["Recipe", "Source"],
     "storage.dataset": ["Dataset", "load"],
     "storage.raw": ["load_raw"],
     "storage.split": ["Split"],

@@ -283,7 +283,7 @@ def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch,
         return await send(session, request)
 
     monkeypatch.setattr(AIOHTTPSession, "send", conflicting)
-    monkeypatch.setattr("tokenloom.retrying.WAITS", [0] * 3)
+    monkeypatch.setattr("tokenloom.waiting.WAITS", [0] * 3)
     export("corpus", f"{s3.url}/out", "nanogpt", store=store)
     assert len(conflicts) == 2 and s3.keys() == ["out/train.bin", "out/val.bin"]
     assert s3.get("out/train.bin") == data.train.tokens().tobytes()

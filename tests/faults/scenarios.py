@@ -18,7 +18,7 @@ from tokenloom import lineage
 from tokenloom.errors import StoreError, UnavailableError
 from tokenloom.sources import formats
 from tokenloom.storage.store import Store
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 FORMATS = ["web.jsonl", "web.jsonl.gz", "web.parquet"]
 CHANGES = ["rewritten", "replaced", "truncated", "appended", "deleted"]

@@ -11,7 +11,7 @@ from tests.faults import scenarios
 from tests.waiting import is_running, until
 from tokenloom.errors import TokenloomError
 from tokenloom.tasks.workers import ProcessPool
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 
 def test_a_killed_build_loses_only_unfinished_pieces(trials, place):

@@ -10,7 +10,7 @@ from tests.servers.s3 import Bucket
 from tests.waiting import until
 from tokenloom.errors import StoreError
 from tokenloom.storage.store import open_files
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 
 class Saboteur(Proxy):

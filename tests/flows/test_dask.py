@@ -20,7 +20,7 @@ from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.flows import build_without_server
 from tokenloom.storage.store import Store
 from tokenloom.tasks.cluster import Cluster
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from tokenloom.flows.deployments import deployments
-from tokenloom.recipe_file import built_in_recipes
+from tokenloom.recipe.files import built_in_recipes
 
 
 def chosen(file=None, recipes=(), cron=None):

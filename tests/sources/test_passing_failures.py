@@ -103,7 +103,7 @@ def flaky(monkeypatch):
     Flaky.store, Flaky.pseudo_dirs, Flaky.faults = {}, [""], {}
     fsspec.register_implementation("flaky", Flaky, clobber=True)
     Flaky().pipe_file("flaky://data/a.jsonl", jsonl_bytes(["one", "two"]))
-    monkeypatch.setattr("tokenloom.retrying.WAITS", [0] * 6)
+    monkeypatch.setattr("tokenloom.waiting.WAITS", [0] * 6)
     return Flaky.faults
 
 

@@ -15,7 +15,7 @@ from tests.project import Project
 from tests.reference import text_hash, texts
 from tokenloom import lineage
 from tokenloom.errors import RefError, StoreError
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 ROWS = [f"nine-{number:04}" for number in range(12)]  # ten tokens each, with the end id
 CORPUS = {"corpus@v1": ROWS[0:2], "corpus@v2": ROWS[2:4], "corpus@v3": ROWS[3:5]}

@@ -6,16 +6,16 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tokenloom import allocation
 from tokenloom.errors import TokenloomError, UsageError
-from tokenloom.escapes import visible
+from tokenloom.tasks import processes
+from tokenloom.wording import visible
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # the process is ours
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
         sys.setswitchinterval(0.0003)  # the threads that feed the workers must not queue behind Prefect's import
-        allocation.tune()
+        processes.tune_memory()
         atexit.register(gc.freeze)  # which spares the last collection
     from tokenloom.cli.app import app
 

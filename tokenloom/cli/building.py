@@ -33,7 +33,7 @@ def build(
         from tokenloom.cli.display import showing
         from tokenloom.flows.command import finish
         from tokenloom.flows.launch import launch_build
-        from tokenloom.recipe_file import read_recipe
+        from tokenloom.recipe.files import read_recipe
         from tokenloom.tasks.run import Settings
 
         checked = read_recipe(recipe, overrides or (), scale)

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from tokenloom.escapes import visible
-from tokenloom.quantities import short_count
 from tokenloom.tasks.progress import Progress
+from tokenloom.wording import short_count, visible
 
 _LOG_SECONDS = 5
 

@@ -12,10 +12,9 @@ from tokenloom import lineage as queries
 from tokenloom.cli.options import Json, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError
-from tokenloom.escapes import one_line
 from tokenloom.lineage.answers import Dependents, Node
 from tokenloom.lineage.outline import Box, outline
-from tokenloom.quantities import short_bytes
+from tokenloom.wording import one_line, short_bytes
 
 _LISTED = 5  # of a box's files or artifacts
 

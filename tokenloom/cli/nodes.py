@@ -6,7 +6,7 @@ import typer
 
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, say
-from tokenloom.quantities import short_bytes
+from tokenloom.wording import short_bytes
 
 
 def pull(

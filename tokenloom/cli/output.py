@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tokenloom.escapes import one_line, visible
+from tokenloom.wording import one_line, visible
 
 _NUMBER = re.compile(r"[-+]?[\d,.]+( ?[a-zA-Z%]{1,2})?|-|")
 

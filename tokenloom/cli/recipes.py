@@ -9,8 +9,7 @@ import typer
 from tokenloom.cli.options import Json, Overrides, RecipeName, Scale, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError, suggestion
-from tokenloom.escapes import visible
-from tokenloom.quantities import short_bytes, short_count
+from tokenloom.wording import short_bytes, short_count, visible
 
 _REASONS_SHOWN = 10
 
@@ -24,7 +23,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Look at some files, and write a recipe for them."""
-    from tokenloom.scaffold import scaffold
+    from tokenloom.recipe.scaffold import scaffold
     from tokenloom.storage.store import Store
 
     if output.exists():
@@ -48,7 +47,7 @@ def plan(
 ) -> None:
     """Say what a build would reuse, what it would make, and why."""
     from tokenloom.flows.plan import plan as make_plan
-    from tokenloom.recipe_file import read_recipe
+    from tokenloom.recipe.files import read_recipe
 
     planned = make_plan(read_recipe(recipe, overrides or (), scale), store)
     if as_json:
@@ -89,8 +88,8 @@ def recipes(
     as_json: Json = False,
 ) -> None:
     """List the built-in recipes, or print one."""
-    from tokenloom.recipe_file import built_in_recipes
-    from tokenloom.recipe_schema import recipe_schema
+    from tokenloom.recipe.files import built_in_recipes
+    from tokenloom.recipe.schema import recipe_schema
 
     if schema:
         return print_json(recipe_schema())

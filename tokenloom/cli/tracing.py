@@ -9,8 +9,8 @@ import typer
 from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
-from tokenloom.encoding import decode_file
 from tokenloom.errors import UsageError
+from tokenloom.sources.encoding import decode_file
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Amount, Place

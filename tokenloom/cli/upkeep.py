@@ -7,7 +7,7 @@ import typer
 from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
-from tokenloom.quantities import short_bytes
+from tokenloom.wording import short_bytes
 
 
 def tag(

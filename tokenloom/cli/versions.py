@@ -9,9 +9,9 @@ from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.errors import UsageError
-from tokenloom.escapes import one_line
 from tokenloom.lineage import wording
 from tokenloom.lineage.answers import Card
+from tokenloom.wording import one_line
 
 
 def ls(
@@ -104,7 +104,7 @@ def _print_card(card: Card) -> None:
 
 def verify(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
     """Check a version's every byte, its holdout and its freshness."""
-    from tokenloom.quantities import short_bytes
+    from tokenloom.wording import short_bytes
 
     report = lineage.verify(ref, store=store)
     if as_json:

@@ -5,9 +5,9 @@ import numpy as np
 from tokenloom.exports.auto_tokenizer import loadable_name
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
-from tokenloom.quantities import short_count
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.span import Span
+from tokenloom.wording import short_count
 
 
 def check(data: Contents) -> None:

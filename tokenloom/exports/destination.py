@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from tokenloom.errors import StoreError, TokenloomError, UsageError
-from tokenloom.retrying import patiently
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 from tokenloom.storage.store import open_files
+from tokenloom.waiting import patiently
 
 UNFINISHED = "UNFINISHED"
 _NOTICE = b"This export is still running, or was killed. If it was killed, delete the folder and export again.\n"

@@ -6,7 +6,7 @@ from tokenloom.errors import DamagedError, OutdatedError
 from tokenloom.flows.mixture import gather
 from tokenloom.flows.reader import PartReader
 from tokenloom.flows.resolved import Resolved, resolve
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.steps import fingerprint, mix, pack
 from tokenloom.steps.fresh import refuse_retraining
 from tokenloom.steps.job import Job

@@ -2,7 +2,7 @@
 
 from tokenloom.errors import DamagedError, RefError
 from tokenloom.flows.resolved import Resolved
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.redaction import redact_all
 from tokenloom.sources.pieces import Piece
 from tokenloom.storage.layout import read_origins

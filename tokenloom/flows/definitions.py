@@ -9,8 +9,8 @@ from tokenloom.flows.awaiting import await_run
 from tokenloom.flows.launch import launch_build
 from tokenloom.flows.places import refuse_temporary_sources
 from tokenloom.flows.served import served_flow
-from tokenloom.recipe import Recipe
-from tokenloom.recipe_file import read_recipe
+from tokenloom.recipe.files import read_recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.tasks.reporting import report_build
 from tokenloom.tasks.run import Settings
 

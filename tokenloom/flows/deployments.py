@@ -7,9 +7,9 @@ from pathlib import Path
 import yaml
 from cronsim import CronSim, CronSimError
 
-from tokenloom.encoding import decode_file
 from tokenloom.errors import UsageError
-from tokenloom.recipe_file import read_recipe
+from tokenloom.recipe.files import read_recipe
+from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.store import Record
 
 POOL = "tokenloom"

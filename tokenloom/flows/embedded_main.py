@@ -5,11 +5,11 @@ import select
 import socket
 import sys
 
-from tokenloom.tasks import lifeline
+from tokenloom.tasks import processes
 
 
 def main() -> None:
-    lifeline.hold()
+    processes.end_with_parent()
     gc.disable()  # collecting while hundreds of models are built takes a good part of the start-up
     import uvicorn
     from prefect.server.api.server import create_app

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Self
 
 from tokenloom.flows.chain import build_dataset
-from tokenloom.recipe import Recipe
-from tokenloom.recipe_file import read_recipe
+from tokenloom.recipe.files import read_recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.storage.store import Record, StoreUrl
 from tokenloom.tasks.run import Recorder, Run, Settings
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 
 class Launched:

@@ -7,11 +7,11 @@ from tokenloom.errors import SourceError
 from tokenloom.flows.reader import PartReader, expected_tokens
 from tokenloom.flows.resolved import Located, Resolved, blamed, locate, may_fail
 from tokenloom.hashing import first_validation_bucket
-from tokenloom.recipe import Recipe, Source
+from tokenloom.recipe.model import Recipe, Source
 from tokenloom.steps.contribution import Contribution
 from tokenloom.steps.holdout import HASHES
 from tokenloom.steps.sieve import Exclusion, Rules
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.run import Run
 
 _SOURCES_AT_ONCE = 4
@@ -63,7 +63,7 @@ class Mixture:
     def __init__(self, run: Run, recipe: Recipe, resolved: Resolved, reader: type[PartReader]) -> None:
         self._run, self._recipe, self._resolved, self._reader = run, recipe, resolved, reader
         self.increment = resolved.fresh.follows is not None
-        self._exclusions = [Exclusion.of_tables(Fate.NOT_FRESH, run.store.files, resolved.fresh.indexes)]
+        self._exclusions = [Exclusion.of_tables(Reason.NOT_FRESH, run.store.files, resolved.fresh.indexes)]
         self._held_out: list[Exclusion] = []
         self._earlier: list[Exclusion] = []
 
@@ -111,9 +111,9 @@ class Mixture:
         given.parts.append(part)
         hashes = part.holdout.files.get(HASHES)
         if hashes and source.validation_only:
-            self._held_out.append(Exclusion.of_file(Fate.VALIDATION_COPY, files, hashes))
+            self._held_out.append(Exclusion.of_file(Reason.VALIDATION_COPY, files, hashes))
         if hashes and recipe.dedupe:
-            self._earlier.append(Exclusion.of_file(Fate.DUPLICATE, files, hashes))
+            self._earlier.append(Exclusion.of_file(Reason.DUPLICATE, files, hashes))
 
 
 def _settle_shortfall(run: Run, group: list[Contribution]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from prefect.context import FlowRunContext
 
 from tokenloom.errors import RecipeError, StoreError, UsageError
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.storage.store import MARKER, Store, StoreUrl, store_url
 
 

@@ -10,7 +10,7 @@ from tokenloom.flows.dry_run import DryReader, DryRun, UnmadeError
 from tokenloom.flows.mixture import Mixture
 from tokenloom.flows.reader import TOKENS_PER_BYTE, PartReader
 from tokenloom.flows.resolved import blamed, locate, may_fail, resolve
-from tokenloom.recipe import Recipe, Source
+from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.compression import is_compressed
 from tokenloom.sources.formats import format_by_name
 from tokenloom.sources.inputs import InputFile

@@ -21,8 +21,8 @@ from tokenloom.storage.barred import held_in, holders_among
 from tokenloom.storage.layout import INDEX
 from tokenloom.storage.tables import read_columns
 from tokenloom.tasks.run import Run
-from tokenloom.threads import ahead, settle, spawn
 from tokenloom.tokenizing.unknown import unknown_warnings
+from tokenloom.waiting import ahead, settle, spawn
 
 TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
 

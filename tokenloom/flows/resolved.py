@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tokenloom.errors import BadRowError, SourceError
-from tokenloom.recipe import Recipe, Source
+from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.locations import Listing, list_files
 from tokenloom.sources.options import check_options
 from tokenloom.sources.reading import Reading

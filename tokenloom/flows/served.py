@@ -23,7 +23,7 @@ from tokenloom.flows.places import refuse_temporary_store
 from tokenloom.redaction import redact_all
 from tokenloom.storage.store import Record
 from tokenloom.tasks.recording import recording
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -9,9 +9,9 @@ from tokenloom.errors import DamagedError
 from tokenloom.flows.places import existing_store
 from tokenloom.flows.served import served_flow
 from tokenloom.lineage.answers import Verdict
-from tokenloom.quantities import short_bytes
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tasks.recording import recorded
+from tokenloom.wording import short_bytes
 
 
 @served_flow(name="tokenloom-verify", flow_run_name="verify")

@@ -2,8 +2,8 @@
 
 import runpy
 
-from tokenloom.tasks import lifeline
+from tokenloom.tasks import processes
 
 if __name__ == "__main__":
-    lifeline.hold(with_children=True)
+    processes.end_with_parent(with_children=True)
     runpy.run_module("prefect", run_name="__main__", alter_sys=True)

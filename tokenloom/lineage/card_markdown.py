@@ -2,9 +2,9 @@
 
 import re
 
-from tokenloom.escapes import one_line
 from tokenloom.lineage import wording
 from tokenloom.lineage.answers import Card
+from tokenloom.wording import one_line
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)|@(?=\S*\.)")
 

@@ -3,10 +3,9 @@
 import json
 from html import escape
 
-from tokenloom.escapes import visible
 from tokenloom.lineage import drawings, wording
 from tokenloom.lineage.answers import Card, Graph
-from tokenloom.quantities import short_count
+from tokenloom.wording import short_count, visible
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2430; --faint: #5b6675; --line: #d5dbe3; --paper: #fff; --panel: #f4f6f9;

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
 from tokenloom.lineage.places import source_numbers
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.hashset import HashSet
 from tokenloom.storage.layout import SPLITS

@@ -4,11 +4,10 @@ from collections import defaultdict
 from functools import cache
 from html import escape
 
-from tokenloom.escapes import one_line
 from tokenloom.lineage.answers import Graph, Lengths, Share
 from tokenloom.lineage.outline import Box, outline
 from tokenloom.lineage.wording import counted
-from tokenloom.quantities import short_count
+from tokenloom.wording import one_line, short_count
 
 _WIDTH = 880
 _BOX_WIDTH, _BOX_HEIGHT, _GAP = 200, 56, 24

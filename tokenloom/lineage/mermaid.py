@@ -2,9 +2,9 @@
 
 import re
 
-from tokenloom.escapes import one_line
 from tokenloom.lineage.answers import Dependents, Graph
 from tokenloom.lineage.outline import outline
+from tokenloom.wording import one_line
 
 # A label may hold HTML, Markdown, icons and formulas, so all but plain words goes as entity codes.
 _MARKUP = re.compile(r"[^\w ,./@×-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|@(?=\S*\.)|(?<=direction) ")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tokenloom.lineage.answers import Graph, Node
 from tokenloom.lineage.wording import counted
-from tokenloom.quantities import short_count
+from tokenloom.wording import short_count
 
 
 @dataclass(eq=False)

@@ -24,8 +24,8 @@ from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import DOCUMENTS
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
@@ -101,7 +101,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
         for group in range(parquet.num_row_groups):
             keys = parquet.read_row_group(group, ["hash", "fate"])
             stored = to_numpy(keys["hash"])
-            hits = np.isin(stored, np.array(hashes, np.uint64)) & (to_numpy(keys["fate"]) == Fate.KEPT)
+            hits = np.isin(stored, np.array(hashes, np.uint64)) & (to_numpy(keys["fate"]) == Reason.KEPT)
             texts = parquet.read_row_group(group, ["text"])["text"] if hits.any() else []
             for at in np.flatnonzero(hits).tolist():
                 if text := texts[at].as_py():  # a row of ids has none

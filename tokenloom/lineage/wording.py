@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokenloom.escapes import visible
 from tokenloom.lineage.answers import Card, Sample
+from tokenloom.wording import visible
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
 

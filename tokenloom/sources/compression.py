@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokenloom import limits
-from tokenloom.encoding import chunk_stream
 from tokenloom.errors import SourceError
+from tokenloom.sources.encoding import chunk_stream
 
 if sys.version_info >= (3, 14):
     from compression import zstd

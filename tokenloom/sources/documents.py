@@ -16,7 +16,7 @@ from tokenloom.sources.fields import Content, extractor, field_names, records_in
 from tokenloom.sources.pieces import Piece, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Rows
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
 ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
@@ -44,7 +44,7 @@ class Documents:
 
     origins: list[int] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
-    fates: list[int] = field(default_factory=list)
+    reasons: list[int] = field(default_factory=list)
     hashes: bytearray = field(default_factory=bytearray)  # little-endian uint64
     contents: list[str | bytes] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)  # in bytes
@@ -66,28 +66,28 @@ class Documents:
             return self._drop(origin, row, BadRow(TOO_LARGE))
         self.origins.append(origin)
         self.rows.append(row)
-        self.fates.append(0)
+        self.reasons.append(0)
         self.hashes += hash_bytes(data)
         self.contents.append(content)
         self.sizes.append(len(data))
         self.size += len(data) + ROW_BYTES
         return None
 
-    def withdraw(self, position: int, fate: Fate) -> None:
-        self.fates[position], self.contents[position] = fate, ""
+    def withdraw(self, position: int, fate: Reason) -> None:
+        self.reasons[position], self.contents[position] = fate, ""
 
     def bar(self, barred: Collection[int]) -> None:
         """Keep the barred documents out of whatever is stored."""
         if barred:
             found = np.isin(np.frombuffer(self.hashes, "<u8"), np.fromiter(barred, np.uint64))
-            for position in np.flatnonzero(found & (np.array(self.fates) == Fate.KEPT)).tolist():
-                self.withdraw(position, Fate.BARRED)
+            for position in np.flatnonzero(found & (np.array(self.reasons) == Reason.KEPT)).tolist():
+                self.withdraw(position, Reason.BARRED)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {
             "origin": np.array(self.origins, np.uint32),
             "row": np.array(self.rows, np.int64),
-            "fate": np.array(self.fates, np.uint8),
+            "fate": np.array(self.reasons, np.uint8),
             "hash": np.frombuffer(self.hashes, "<u8"),
             "bytes": np.array(self.sizes, np.uint32),
         }
@@ -99,7 +99,9 @@ class Documents:
             )
         self.origins.append(origin)
         self.rows.append(row)
-        self.fates.append(why if isinstance(why, Fate) else Fate.BAD_ROW if isinstance(why, BadRow) else Fate.BLANK)
+        self.reasons.append(
+            why if isinstance(why, Reason) else Reason.BAD_ROW if isinstance(why, BadRow) else Reason.BLANK
+        )
         self.hashes += bytes(8)
         self.contents.append(why if isinstance(why, str) else "")
         self.sizes.append(0)
@@ -124,7 +126,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
             for number, row in _after_skip(formats.read(part, file, reading), part.skip):
                 content = extract(row) if isinstance(row, dict) else row
                 if watching and isinstance(row, dict):
-                    watching = content is Fate.MISSING
+                    watching = content is Reason.MISSING
                     first_missing = number if first_missing is None else first_missing
                     seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
                     records = records or (records_in(row) if watching else None)

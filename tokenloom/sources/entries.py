@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, cast
 
-from tokenloom.encoding import as_utf8, encoding_of
 from tokenloom.errors import SourceError
 from tokenloom.sources import compression
+from tokenloom.sources.encoding import as_utf8, encoding_of
 from tokenloom.sources.inputs import InputFile
 
 

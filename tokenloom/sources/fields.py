@@ -12,9 +12,9 @@ from tokenloom.errors import UsageError
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.transforms import load_transform
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 
-Content = str | bytes | Fate | BadRow  # text, ids as little-endian uint32, or why there is neither
+Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
 
 
 def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
@@ -45,7 +45,7 @@ def field_names(row: dict[str, Any], depth: int = 3) -> list[str]:
 
 
 def as_ids(value: Any) -> Content:
-    if isinstance(value, Fate):
+    if isinstance(value, Reason):
         return value
     if not isinstance(value, list) or not set(map(type, value)) <= {int}:
         return BadRow("has ids that are not a list of whole numbers")
@@ -55,7 +55,7 @@ def as_ids(value: Any) -> Content:
 
 
 def _nine_bit_ids(value: Any) -> Content:
-    if isinstance(value, Fate):
+    if isinstance(value, Reason):
         return value
     try:
         return unpack_nine_bit(from_base64(value)).astype("<u4").tobytes()
@@ -69,15 +69,15 @@ def field_of(row: dict[str, Any], name: str) -> Any:
     while key not in row:
         key, dot, _ = key.rpartition(".")
         if not dot:
-            return Fate.MISSING
+            return Reason.MISSING
     value = row[key]
     if value is None or (type(value) is float and math.isnan(value)):  # pandas writes a missing value as NaN
-        return Fate.NULL
+        return Reason.NULL
     if key == name:
         return value
     if isinstance(value, list):
         value = {str(number): item for number, item in enumerate(value)}
-    return field_of(value, name[len(key) + 1 :]) if isinstance(value, dict) else Fate.MISSING
+    return field_of(value, name[len(key) + 1 :]) if isinstance(value, dict) else Reason.MISSING
 
 
 def records_in(row: dict[str, Any], depth: int = 3) -> str | None:
@@ -90,7 +90,7 @@ def records_in(row: dict[str, Any], depth: int = 3) -> str | None:
 
 
 def _as_text(value: Any, what: str) -> Content:
-    if isinstance(value, Fate):
+    if isinstance(value, Reason):
         return value
     if isinstance(value, str):
         return str(value)
@@ -107,12 +107,12 @@ def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content
     texts = []
     for _, name in parts:
         value = field_of(row, name) if name else ""
-        text = "" if value is Fate.NULL else str(value) if type(value) in (int, float) else value
+        text = "" if value is Reason.NULL else str(value) if type(value) in (int, float) else value
         if not isinstance(text := _as_text(text, f'field "{name}"'), str):
             return text
         texts.append(text)
     if not "".join(texts).strip():
-        return Fate.BLANK
+        return Reason.BLANK
     return "".join(literal + text for (literal, _), text in zip(parts, texts, strict=True))
 
 
@@ -124,6 +124,6 @@ def _transformed(function: Callable[[dict[str, Any]], object], row: dict[str, An
     except Exception as error:
         return BadRow(f"made the transform raise {type(error).__name__}: {str(error)[:200]}", passing=True)
     if result is None:
-        return Fate.FILTERED
+        return Reason.FILTERED
     content = as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")
     return content._replace(passing=True) if isinstance(content, BadRow) else content

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
 from tokenloom.errors import SourceError
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources.hub_api import Commit, Repository
 from tokenloom.sources.hub_card import check_card_options, read_config, reading_options

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from tokenloom.errors import SourceError, suggestion
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.sources.formats import format_by_name
 from tokenloom.sources.hub_api import Commit
 from tokenloom.sources.reading import Reading

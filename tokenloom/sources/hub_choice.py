@@ -18,7 +18,7 @@ from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_pat
 from datasets.load import infer_module_for_data_files_list
 
 from tokenloom.errors import SourceError
-from tokenloom.file_formats import ARCHIVES
+from tokenloom.recipe.formats import ARCHIVES
 from tokenloom.redaction import redact
 from tokenloom.sources.compression import is_compressed
 from tokenloom.sources.formats import format_by_name

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from tokenloom.errors import PassingError, TokenloomError, UnavailableError
 from tokenloom.redaction import redact
-from tokenloom.retrying import patiently
 from tokenloom.storage.filesystems import connect, kind_of
+from tokenloom.waiting import patiently
 
 R = TypeVar("R")
 

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokenloom.errors import SourceError, TokenloomError
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
 from tokenloom.sources.names import is_clutter, is_data, is_unnamed_tar, passed_over, splits_named

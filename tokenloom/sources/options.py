@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from tokenloom.errors import RecipeError
-from tokenloom.file_formats import ARCHIVES, FORMATS
-from tokenloom.recipe import Source
+from tokenloom.recipe.formats import ARCHIVES, FORMATS
+from tokenloom.recipe.model import Source
 from tokenloom.sources.formats import format_by_name
 from tokenloom.sources.inputs import InputFile
 

@@ -8,7 +8,7 @@ from tokenloom.errors import RecipeError
 from tokenloom.sources.transforms import transform_digest
 
 if TYPE_CHECKING:  # workers and queries do without pydantic
-    from tokenloom.recipe import Source
+    from tokenloom.recipe.model import Source
 
 
 @dataclass(frozen=True)

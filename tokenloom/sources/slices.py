@@ -11,7 +11,7 @@ from tokenloom import limits
 from tokenloom.errors import BadRowError, SourceError, UnavailableError
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 
 SKIPPED = "skipped"  # the kind of a slice that lies wholly within skip_docs, or was passed over
 TOO_LARGE = f"is over the limit of {limits.DOCUMENT_BYTES >> 20} MiB for one document"
@@ -29,7 +29,7 @@ class BadRow(NamedTuple):
     passing: bool = False  # it may be no fact about the bytes, so it is never served from the cache
 
 
-Row = dict[str, Any] | bytes | BadRow | Fate  # bytes are token ids, as little-endian uint32
+Row = dict[str, Any] | bytes | BadRow | Reason  # bytes are token ids, as little-endian uint32
 Rows = Iterator[tuple[int, Row]]  # each with its number
 
 
@@ -93,7 +93,7 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
     try:
         for number, row, row_size in rows:
             first = first if batch else number
-            plain = row[:3] if type(row) is BadRow else row.value if type(row) is Fate else row
+            plain = row[:3] if type(row) is BadRow else row.value if type(row) is Reason else row
             batch.append((number - first, plain))
             size += row_size + 16
             if size >= cutting.target:
@@ -109,4 +109,4 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
 
 def read_rows(piece: Slice, file: InputFile, reading: Reading) -> Rows:
     for number, row in marshal.loads(piece.data or b""):  # made by slice_rows in this build; never stored
-        yield number, BadRow(*row) if type(row) is tuple else Fate(row) if type(row) is int else row
+        yield number, BadRow(*row) if type(row) is tuple else Reason(row) if type(row) is int else row

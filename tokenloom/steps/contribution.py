@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.store import Record
 

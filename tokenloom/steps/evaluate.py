@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.errors import UsageError
-from tokenloom.eval_batches import fingerprint
 from tokenloom.hashing import json_digest
 from tokenloom.steps.job import Job, Step
 from tokenloom.storage.artifacts import Draft
 from tokenloom.storage.dataset import Dataset, contents_of
+from tokenloom.storage.eval_batches import fingerprint
 from tokenloom.storage.store import Record
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tokenizing.engines import open_engine

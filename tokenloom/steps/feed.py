@@ -107,9 +107,9 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
             ids or (raw.decode("utf-8", "surrogatepass") if raw and keep_surrogates else text)
             for text, ids, raw in zip(*(table[column].to_pylist() for column in ("text", "ids", "raw")), strict=True)
         ]
-        origins, rows, fates, sizes = (tables.to_numpy(table[c]).tolist() for c in ("origin", "row", "fate", "bytes"))
+        origins, rows, reasons, sizes = (tables.to_numpy(table[c]).tolist() for c in ("origin", "row", "fate", "bytes"))
         hashes = bytearray(tables.to_numpy(table["hash"]).astype(np.dtype("<u8")).tobytes())
-        yield Documents(origins, rows, fates, hashes, contents, sizes)
+        yield Documents(origins, rows, reasons, hashes, contents, sizes)
 
 
 def write_problems(draft: Draft, problems: list[Problem]) -> Record:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import orjson
 
 from tokenloom.hashing import json_digest
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.redaction import redact_all
 from tokenloom.steps.contribution import Contribution
 from tokenloom.steps.job import Job, Step

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tokenloom.errors import RecipeError
-from tokenloom.recipe import Recipe
+from tokenloom.recipe.model import Recipe
 from tokenloom.storage.artifacts import Artifact, File
 from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import split_files

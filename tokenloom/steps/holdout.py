@@ -9,8 +9,8 @@ from tokenloom.steps.job import Job, Step
 from tokenloom.steps.sieve import Rules, Sieve
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import IDS, INDEX, SPLITS
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record
 
 HASHES = "hashes.bin"  # of both splits, where later sources must leave these documents out
@@ -35,7 +35,7 @@ def tables_of(holdout: Artifact, splits: tuple[str, ...] = SPLITS) -> list[File]
 
 def _work(draft: Draft, params: Record, payload: tuple[list[tuple[Artifact, Places]], Rules]) -> Record:
     pieces, rules = payload
-    sieve, fates = Sieve(rules), np.zeros(len(Fate), np.int64)
+    sieve, reasons = Sieve(rules), np.zeros(len(Reason), np.int64)
     totals = {split: {"tokens": 0, "documents": 0, "bytes": 0} for split in SPLITS}
     with ExitStack() as stack:
         writers = {}
@@ -43,16 +43,16 @@ def _work(draft: Draft, params: Record, payload: tuple[list[tuple[Artifact, Plac
         for number, (piece, places) in enumerate(pieces):
             rows = sieve.sift(tables.read_columns(draft.store.files, piece.files[INDEX]))
             fate, held = rows.pop("fate"), rows.pop("held")
-            fates += np.bincount(fate, minlength=len(Fate))
+            reasons += np.bincount(fate, minlength=len(Reason))
             if hashes:
-                hashes.write(rows["hash"][fate == Fate.KEPT].astype("<u8").tobytes())
+                hashes.write(rows["hash"][fate == Reason.KEPT].astype("<u8").tobytes())
             rows["piece"] = np.full(len(fate), number, np.uint32)
             rows["offset"] = np.cumsum(rows["length"], dtype=np.int64) - rows["length"]
             if places:
                 origins, first_rows = np.array(places, np.int64)[rows["origin"]].T
                 rows |= {"origin": origins.astype(np.uint32), "row": rows["row"] + first_rows}
             for split, side in zip(SPLITS, (~held, held), strict=True):
-                chosen = {name: column[side & (fate == Fate.KEPT)] for name, column in rows.items()}
+                chosen = {name: column[side & (fate == Reason.KEPT)] for name, column in rows.items()}
                 totals[split]["bytes"] += int(chosen.pop("bytes").sum(dtype=np.int64))
                 totals[split]["tokens"] += int(chosen["length"].sum(dtype=np.int64))
                 totals[split]["documents"] += len(chosen["hash"])
@@ -62,8 +62,8 @@ def _work(draft: Draft, params: Record, payload: tuple[list[tuple[Artifact, Plac
                         writers[split] = stack.enter_context(tables.table_writer(file, table.schema))
                     writers[split].write_table(table)
     return totals | {
-        "rows": int(fates.sum()),
-        "dropped": {fate.name.lower(): int(fates[fate]) for fate in Fate if fate != Fate.KEPT and fates[fate]},
+        "rows": int(reasons.sum()),
+        "dropped": {fate.name.lower(): int(reasons[fate]) for fate in Reason if fate != Reason.KEPT and reasons[fate]},
         "pieces": [piece.files[IDS].path if IDS in piece.files else "" for piece, _ in pieces],
     }
 

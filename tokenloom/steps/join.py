@@ -15,8 +15,8 @@ from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.steps.feed import Feed, Supply, read_documents, without_barred, write_documents
 from tokenloom.steps.job import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import DOCUMENTS, UNFINISHED
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record
 
 
@@ -40,8 +40,8 @@ class _Joiner:
     def take(self, origin: int, row: int, fate: int, content: str | bytes) -> None:
         if isinstance(content, bytes):
             self.out.add(origin, row, BadRow("is ids, which cannot be joined", fatal=True))
-        elif fate != Fate.KEPT and not (fate == Fate.BLANK and self._starts and self.open.rows):
-            self.out.add(origin, row, Fate(fate))
+        elif fate != Reason.KEPT and not (fate == Reason.BLANK and self._starts and self.open.rows):
+            self.out.add(origin, row, Reason(fate))
         else:
             if self._starts and self._starts(content.partition("\n")[0]):
                 self.finish()
@@ -56,7 +56,7 @@ class _Joiner:
 
     def take_whole(self, origin: int, row: int, fate: int, content: str | bytes) -> None:
         self.finish()
-        self.out.add(origin, row, content if fate == Fate.KEPT else Fate(fate))
+        self.out.add(origin, row, content if fate == Reason.KEPT else Reason(fate))
 
     def finish(self) -> None:
         if self.open.rows:
@@ -75,7 +75,9 @@ def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact | None, 
 
     def joined() -> Iterator[Documents]:
         for batch in supply.batches(files, keep_surrogates=True):
-            for origin, row, fate, content in zip(batch.origins, batch.rows, batch.fates, batch.contents, strict=True):
+            for origin, row, fate, content in zip(
+                batch.origins, batch.rows, batch.reasons, batch.contents, strict=True
+            ):
                 take = joiner.take_whole if params["whole"][origin] else joiner.take
                 take(places[origin][0], places[origin][1] + row, fate, content)
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 
 from tokenloom.errors import BadRowError, SourceError
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem
 from tokenloom.sources.names import passed_over
 from tokenloom.sources.options import idle_option
@@ -16,14 +16,14 @@ from tokenloom.sources.pieces import Piece
 from tokenloom.steps.feed import read_problems
 from tokenloom.steps.holdout import Places
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.files import Files
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns
 
 _DEFAULT_BAD_SHARE = 0.1
 _DEFAULT_BAD_ROWS = 10
-_NO_DOCUMENT = (Fate.BLANK, Fate.NULL, Fate.MISSING, Fate.BAD_ROW, Fate.FILTERED, Fate.REPEATED_HEADER)
+_NO_DOCUMENT = (Reason.BLANK, Reason.NULL, Reason.MISSING, Reason.BAD_ROW, Reason.FILTERED, Reason.REPEATED_HEADER)
 
 
 class Ledger:
@@ -69,7 +69,7 @@ class Ledger:
 
     def check(self, tokens: Artifact, places: Places, extent: Columns | None) -> None:
         """Raise or report the piece's bad rows, as far as the rows in `extent`, or all of them."""
-        bad = tokens.meta["problems"] if extent is None else int(np.count_nonzero(extent["fate"] == Fate.BAD_ROW))
+        bad = tokens.meta["problems"] if extent is None else int(np.count_nonzero(extent["fate"] == Reason.BAD_ROW))
         for found in sorted(read_problems(self._files, tokens), key=lambda problem: (problem.origin, problem.row)):
             problem = found.placed(places) if places else found
             if problem.kind == "fieldless":

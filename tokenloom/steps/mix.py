@@ -22,7 +22,7 @@ from tokenloom.storage.spill import Spill, spilling
 from tokenloom.storage.store import Record
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
-    from tokenloom.recipe import Recipe
+    from tokenloom.recipe.model import Recipe
     from tokenloom.steps.contribution import Contribution
 
 _MOST_SHARDS = 1_000_000

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from tokenloom.hashing import BUCKETS
 from tokenloom.storage.artifacts import File, read_chunks
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.files import Files
 from tokenloom.storage.hashset import Hashes, HashSet
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.tables import Columns, read_columns
 
 
@@ -23,19 +23,19 @@ from tokenloom.storage.tables import Columns, read_columns
 class Exclusion:
     """Documents to drop. Their hashes are read on first use, and then shared by all sources."""
 
-    fate: Fate
+    fate: Reason
     identity: list[str]  # for the key
     batches: Callable[[], Iterable[Hashes]]
     _set: HashSet | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    def of_tables(cls, fate: Fate, files: Files, tables: Sequence[File]) -> "Exclusion":
+    def of_tables(cls, fate: Reason, files: Files, tables: Sequence[File]) -> "Exclusion":
         identity = [table.sha256 for table in tables]
         return cls(fate, identity, lambda: (read_columns(files, table, ["hash"])["hash"] for table in tables))
 
     @classmethod
-    def of_file(cls, fate: Fate, files: Files, file: File) -> "Exclusion":
+    def of_file(cls, fate: Reason, files: Files, file: File) -> "Exclusion":
         """From a file of bare hashes, which unlike a table can be checked without being held whole."""
         return cls(fate, [file.sha256], lambda: (np.frombuffer(chunk, "<u8") for chunk in read_chunks(files, file)))
 
@@ -65,7 +65,7 @@ class Sieve:
 
     def reaches(self, index: Columns, hashes: list[int]) -> bool:
         """Whether the next piece holds one of these documents within the extent."""
-        held = (index["fate"] == Fate.KEPT) & np.isin(index["hash"], np.array(hashes, np.uint64))
+        held = (index["fate"] == Reason.KEPT) & np.isin(index["hash"], np.array(hashes, np.uint64))
         return bool(
             held.any() and held[: len(deepcopy(self, {id(self._rules): self._rules}).sift(index)["hash"])].any()
         )
@@ -74,15 +74,15 @@ class Sieve:
         """The next piece's rows that lie within the extent, with their `fate` and whether they are `held` out."""
         hashes, fate = index["hash"], index["fate"].copy()
         for exclusion in self._rules.exclusions:
-            fate[(fate == Fate.KEPT) & exclusion.holds(hashes)] = exclusion.fate
+            fate[(fate == Reason.KEPT) & exclusion.holds(hashes)] = exclusion.fate
         if self._rules.dedupe:
-            kept = np.flatnonzero(fate == Fate.KEPT)
+            kept = np.flatnonzero(fate == Reason.KEPT)
             first = kept[np.unique(hashes[kept], return_index=True)[1]]
             first = first[~self._seen.holds(hashes[first])]
-            fate[kept], fate[first] = Fate.DUPLICATE, Fate.KEPT
+            fate[kept], fate[first] = Reason.DUPLICATE, Reason.KEPT
             self._seen.add(hashes[first])
         held = hashes % np.uint64(BUCKETS) >= self._rules.first_validation_bucket
-        totals = self.tokens + np.cumsum(index["length"] * ((fate == Fate.KEPT) & ~held), dtype=np.int64)
+        totals = self.tokens + np.cumsum(index["length"] * ((fate == Reason.KEPT) & ~held), dtype=np.int64)
         extent = len(totals) if self._rules.budget is None else int(totals.searchsorted(self._rules.budget)) + 1
         self.tokens = int(totals[:extent].max(initial=self.tokens))
         return {name: column[:extent] for name, column in (index | {"fate": fate, "held": held}).items()}

@@ -13,9 +13,9 @@ from tokenloom.sources.documents import Documents, Problem
 from tokenloom.steps.feed import Feed, Supply, without_barred, write_problems
 from tokenloom.steps.job import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft, read_file
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import IDS, INDEX, TOKENIZER
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec
@@ -81,13 +81,13 @@ def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], Columns]:
     if encoder.spec.engine != "bytes" and max(batch.sizes, default=0) > limits.WORD_BYTES:
         _refuse_overlong_words(batch)
     index = batch.columns()
-    kept = np.flatnonzero(index["fate"] == Fate.KEPT)
+    kept = np.flatnonzero(index["fate"] == Reason.KEPT)
     ids, lengths = encoder.encode(batch.contents if len(kept) == len(batch.rows) else [batch.contents[n] for n in kept])
     ends, view = np.cumsum(lengths).tolist(), ids.data
     index["length"], index["check"] = np.zeros((2, len(batch.rows)), np.uint32)
     index["length"][kept] = lengths
     index["check"][kept] = checksums([view[start:end] for start, end in zip([0, *ends], ends, strict=False)])
-    index["fate"][kept[lengths == 0]] = Fate.BLANK  # the tokenizer's normaliser left nothing of it
+    index["fate"][kept[lengths == 0]] = Reason.BLANK  # the tokenizer's normaliser left nothing of it
     return ids, index
 
 
@@ -96,14 +96,14 @@ def _refuse_unknown_ids(batch: Documents, vocab_size: int) -> None:
         if isinstance(content, bytes) and (top := int(np.frombuffer(content, "<u4").max())) >= vocab_size:
             reason = f"has the id {top}, outside the tokenizer's vocabulary of {vocab_size:,}"
             batch.problems.append(Problem(batch.origins[position], batch.rows[position], reason))
-            batch.withdraw(position, Fate.BAD_ROW)
+            batch.withdraw(position, Reason.BAD_ROW)
 
 
 def _refuse_overlong_words(batch: Documents) -> None:
     for position, content in enumerate(batch.contents):
-        if isinstance(content, str) and batch.fates[position] == Fate.KEPT and (reason := overlong_word(content)):
+        if isinstance(content, str) and batch.reasons[position] == Reason.KEPT and (reason := overlong_word(content)):
             batch.problems.append(Problem(batch.origins[position], batch.rows[position], reason))
-            batch.withdraw(position, Fate.BAD_ROW)
+            batch.withdraw(position, Reason.BAD_ROW)
 
 
 STEP = Step("tokenize", 1, _work)

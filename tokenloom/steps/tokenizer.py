@@ -12,7 +12,7 @@ from tokenloom.tokenizing.encoder import specify
 from tokenloom.tokenizing.resolve import Definition
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
-    from tokenloom.recipe import Tokenizer
+    from tokenloom.recipe.model import Tokenizer
 
 
 def job(options: "Tokenizer", definition: Definition) -> Job:

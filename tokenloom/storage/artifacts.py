@@ -8,14 +8,19 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
+
+from typing_extensions import TypeVar
 
 from tokenloom.errors import DamagedError, StoreError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
-from tokenloom.storage.store import Record, Store
-from tokenloom.threads import spawn
+from tokenloom.storage.store import Record, Store, from_record
+from tokenloom.waiting import spawn
+
+P = TypeVar("P", default=Any, covariant=True)
+R = TypeVar("R", default=Any, covariant=True)
 
 _LIBRARIES = ("tokenloom", "tokenizers", "tiktoken", "pyarrow", "numpy")
 _READ_BYTES = 16 << 20
@@ -29,15 +34,18 @@ class File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Artifact:
+class Artifact(Generic[P, R]):
+    """A manifest. Its step declares the types of its parameters and of its result, `meta`."""
+
     id: str  # step/key
-    params: Record
+    params: P
     inputs: list[str]
     files: dict[str, File]
-    meta: Record
+    meta: R
     run: str
     created: str
     libraries: dict[str, str]
+    features: list[str] = field(default_factory=list)  # that a reader must understand
 
     @property
     def step(self) -> str:
@@ -49,13 +57,17 @@ class Artifact:
         return json_digest([self.id, {name: file.sha256 for name, file in self.files.items()}, self.meta])[:32]
 
     def record(self) -> Record:
-        record = {column.name: getattr(self, column.name) for column in fields(self)}
+        record = {
+            column.name: getattr(self, column.name)
+            for column in fields(self)
+            if column.name != "features" or self.features
+        }
         return record | {"files": {name: file._asdict() for name, file in self.files.items()}}
 
     @classmethod
     def from_record(cls, record: Record) -> "Artifact":
-        files: Record = {"files": {name: File(**file) for name, file in record["files"].items()}}
-        return cls(**record | files)
+        files: Record = {"files": {name: from_record(File, file) for name, file in record["files"].items()}}
+        return from_record(Artifact, record | files)
 
 
 def manifest_path(artifact_id: str) -> str:
@@ -160,6 +172,7 @@ class Draft:
     files: dict[str, File] = field(default_factory=dict)
     waiting: dict[Path, str] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # as against the files that it only lists
+    features: list[str] = field(default_factory=list)
 
     @contextmanager
     def open(self, name: str) -> Iterator[Writer]:

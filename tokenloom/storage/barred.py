@@ -9,9 +9,9 @@ import numpy as np
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.artifacts import Artifact, File, all_artifact_ids
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import DOCUMENTS, IDS, INDEX, UNFINISHED
 from tokenloom.storage.manifests import Manifests
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store, now
 from tokenloom.storage.tables import read_columns
 
@@ -33,7 +33,7 @@ def held_in(store: Store, artifact: Artifact, documents: list[int]) -> list[int]
     if not table or not documents:
         return []
     rows = read_columns(store.files, table, ["hash", "fate"])
-    return np.intersect1d(rows["hash"][rows["fate"] == Fate.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
+    return np.intersect1d(rows["hash"][rows["fate"] == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
 
 
 def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:

@@ -15,11 +15,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tokenloom.errors import DamagedError, PassingError, StoreError, UsageError
-from tokenloom.quantities import parse_count, short_bytes
 from tokenloom.storage.artifacts import File, read_chunks
 from tokenloom.storage.digests import Digests, cache_folder
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
+from tokenloom.wording import parse_count, short_bytes
 
 _DEFAULT_CAP = "50GB"
 _WAITS = (0.5, 2, 8)  # seconds before each further try

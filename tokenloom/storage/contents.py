@@ -19,7 +19,7 @@ class Contents:
         self.ref = version.ref
         self.tokenizer: Record = artifact.meta["tokenizer"]
         self.sources: list[str] = [source["name"] for source in artifact.meta["sources"]]
-        self.splits = {name: self._split(name) for name in SPLITS}
+        self.splits: dict[str, Span] = {name: self._split(name) for name in SPLITS}
         self.train, self.validation = self.splits.values()
 
     @cached_property

@@ -10,7 +10,7 @@ from tokenloom.storage.pulled import pulled_records
 from tokenloom.storage.split import Split
 from tokenloom.storage.store import MARKER, Store, StoreUrl
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 _CHECKED_BYTES = 16 << 30
 _PATIENCE = 5  # seconds to wait for the store, when there is a pulled copy to fall back on

@@ -1,5 +1,8 @@
 """What a dataset artifact holds, and how its fingerprint follows from that."""
 
+from collections.abc import Mapping
+from typing import Literal, TypedDict
+
 import orjson
 
 from tokenloom.hashing import json_digest
@@ -8,7 +11,8 @@ from tokenloom.storage.files import Files
 from tokenloom.storage.store import Record
 from tokenloom.storage.versions import Version
 
-SPLITS = ("train", "validation")
+SplitName = Literal["train", "validation"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation")
 ORIGINS = "origins.json"  # the input files, which the indexes name by number
 SKIPPED_ROWS = "skipped.jsonl"
 TOKENIZER = "tokenizer.json"
@@ -16,6 +20,110 @@ DOCUMENTS = "documents.parquet"  # of a download or a join
 UNFINISHED = "unfinished.parquet"  # the rows that a join leaves to the next
 INDEX = "index.parquet"  # of a tokenized piece
 IDS = "tokens.ids"  # of a tokenized piece
+ROWS = "kept.rows"  # of a holdout, or of a search for copies
+
+
+class Counts(TypedDict):
+    tokens: int
+    documents: int
+
+
+class SideCounts(Counts):
+    bytes: int
+
+
+class ShardCounts(Counts):
+    """Its documents are those that start in it."""
+
+    skip: int  # tokens of its first document that lie in earlier shards
+
+
+class SplitRecord(Counts):
+    shards: list[ShardCounts]
+    fingerprint: str
+
+
+class TokenizerSpec(TypedDict):
+    engine: str
+    digest: str
+    vocab_size: int
+    begin: list[int]
+    end: list[int]
+    special_text: str
+
+
+class TokenizerRecord(TokenizerSpec):
+    name: str
+    revision: str | None
+    library: str
+
+
+class ExtentSummary(TypedDict):
+    """A source, or one of its configs. A hub source's pin adds fields."""
+
+    config: str | None
+    tokens: int
+    holdout: str  # the id of an artifact that has all its pieces upstream
+    read: dict[str, SideCounts]
+
+
+class SourceSummary(Counts):
+    name: str
+    budget: int | None
+    validation: Counts
+    dropped: dict[str, int]
+    used_as: str
+    reason: str | None
+    errors: list[str]
+    parts: list[ExtentSummary]
+
+
+class DatasetParams(TypedDict):
+    tokenizer_revision: str | None
+    fresh_from: list[str]
+    recipe: Record
+    library: str
+    origins: str  # their digest
+    sources: list[SourceSummary]
+
+
+class DatasetResult(TypedDict):
+    fingerprint: str
+    provenance: str
+    dtype: str
+    tokenizer: TokenizerRecord
+    splits: dict[str, SplitRecord]
+    sources: list[SourceSummary]
+
+
+DatasetArtifact = Artifact[DatasetParams, DatasetResult]
+
+
+class OriginSlice(TypedDict):
+    kind: str
+    digest: str
+    first_row: int
+    at: list[int] | None
+    documents: list[str]  # the downloads or joins that keep its text
+
+
+class Origin(TypedDict):
+    """An input file, or a member of an archive. A remote file's pin adds fields."""
+
+    source: str
+    file: str
+    path: str
+    size: int | None
+    lined: bool
+    slices: list[OriginSlice]
+
+
+class BadRowReport(TypedDict):
+    source: str
+    file: str
+    row: int
+    line: int | None
+    reason: str
 
 
 def shard_name(split: str, number: int) -> str:
@@ -37,7 +145,7 @@ def split_fingerprint(shards: list[File], hashes_sha256: str, lengths_sha256: st
     return json_digest({"shards": [file.sha256 for file in shards], "hashes": hashes_sha256, "lengths": lengths_sha256})
 
 
-def dataset_fingerprint(tokenizer: Record, dtype: str, splits: dict[str, str]) -> str:
+def dataset_fingerprint(tokenizer: Mapping[str, object], dtype: str, splits: dict[str, str]) -> str:
     meaning = {key: tokenizer[key] for key in ("digest", "begin", "end", "special_text")}
     return json_digest({"tokenizer": meaning, "dtype": dtype, "splits": splits})
 

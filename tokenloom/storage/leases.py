@@ -16,9 +16,9 @@ from typing import Literal, NamedTuple
 
 from tokenloom.errors import DamagedError, PassingError, StoppedError, StoreError
 from tokenloom.hashing import json_digest
-from tokenloom.retrying import patiently
 from tokenloom.storage.processes import has_exited, this_machine
 from tokenloom.storage.store import Record, Store
+from tokenloom.waiting import patiently
 
 LIFETIME = 600.0  # seconds without renewal, by the store's own clock, after which the holder counts as dead
 _RENEWAL = 30.0

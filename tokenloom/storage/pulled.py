@@ -10,7 +10,6 @@ from pathlib import Path
 
 from tokenloom.errors import DamagedError, RefError, StoreError
 from tokenloom.hashing import json_digest
-from tokenloom.quantities import short_bytes
 from tokenloom.storage.artifacts import Artifact, manifest_path
 from tokenloom.storage.cache import Cache
 from tokenloom.storage.digests import cache_folder
@@ -25,6 +24,7 @@ from tokenloom.storage.versions import (
     untag,
     version_path,
 )
+from tokenloom.wording import short_bytes
 
 
 def pulled_records(store: Store) -> Store:

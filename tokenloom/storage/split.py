@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.errors import at_least
-from tokenloom.eval_batches import EvalBatches
+from tokenloom.storage.eval_batches import EvalBatches
 from tokenloom.storage.span import Span
 
 if TYPE_CHECKING:

@@ -1,10 +1,13 @@
 """A store's root, and its records: JSON files that carry a format version and a checksum of themselves."""
 
+import inspect
 import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import orjson
 
@@ -14,9 +17,11 @@ from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 
-FORMAT = 1
+FORMAT = 2  # the newest that this code reads. Only a manifest that lists features is written as 2
+FEATURES: frozenset[str] = frozenset()  # that this code understands
 MARKER = "tokenloom-store.json"
 
+T = TypeVar("T")
 Record = dict[str, Any]
 StoreUrl = str | os.PathLike[str] | None
 
@@ -95,7 +100,10 @@ class Store:
 
 
 def seal(record: Record) -> bytes:
-    return orjson.dumps({"format": FORMAT, **record, "checksum": json_digest(record)[:16]}) + b"\n"
+    return (
+        orjson.dumps({"format": 2 if record.get("features") else 1, **record, "checksum": json_digest(record)[:16]})
+        + b"\n"
+    )
 
 
 def unseal(data: bytes, place: str) -> Record:
@@ -104,5 +112,18 @@ def unseal(data: bytes, place: str) -> Record:
         if (found := record.pop("format")) > FORMAT:
             raise StoreError(f"{place} has format {found}, newer than this Tokenloom's {FORMAT}: upgrade Tokenloom")
         if record.pop("checksum") == json_digest(record)[:16]:
+            if lacking := ", ".join(sorted(set(record.get("features", ())) - FEATURES)):
+                raise StoreError(f"{place} needs features that this Tokenloom lacks ({lacking}): upgrade Tokenloom")
             return record
     raise DamagedError(f"{place} is damaged: it is not a record that matches its checksum")
+
+
+def from_record(kind: Callable[..., T], record: Mapping[str, Any]) -> T:
+    """A dataclass or named tuple from its stored fields. Those that a later release added are passed over."""
+    names = _parameters(kind)
+    return kind(**{name: value for name, value in record.items() if name in names})
+
+
+@cache
+def _parameters(kind: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(kind).parameters)

@@ -3,7 +3,8 @@
 Arrays cross as buffers, because `pa.array` and `to_numpy` import pandas: half a second and 60 MB in every worker.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -80,3 +81,15 @@ def read_groups(files: Files, file: File) -> Iterator[Columns]:
 
 def _columns(table: pa.Table) -> Columns:
     return {name: to_numpy(table[name]) for name in table.column_names}
+
+
+def digests_of_indexes(files: Files, indexes: Iterable[tuple[File, int]]) -> tuple[str, str, int]:
+    """A split's SHA-256 of hashes and of lengths, and its tokens, from each index and its shard's `skip`."""
+    hashes, lengths, tokens = sha256(), sha256(), 0
+    for file, skip in indexes:
+        index = read_columns(files, file, ["hash", "length"])
+        own = slice(1 if skip else 0, None)
+        hashes.update(index["hash"][own].data)
+        lengths.update(index["length"][own].data)
+        tokens += int(index["length"][own].sum(dtype=np.int64))
+    return hashes.hexdigest(), lengths.hexdigest(), tokens

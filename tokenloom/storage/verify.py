@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import sha256
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.artifacts import Artifact, File, read_chunks
 from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import SPLITS, dataset_fingerprint, split_files, split_fingerprint
 from tokenloom.storage.store import Record, Store
-from tokenloom.storage.tables import read_columns
+from tokenloom.storage.tables import digests_of_indexes, read_columns
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed, resolve_ref
 
 
@@ -39,18 +38,13 @@ def _damage(store: Store, file: File) -> str | None:
 
 
 def _wrong_content(store: Store, version: Version, dataset: Artifact) -> list[str]:
-    problems, fingerprints = [], {}
+    problems, fingerprints = [], dict[str, str]()
     for split in SPLITS:
-        hashes, lengths, tokens = sha256(), sha256(), 0
-        shards = dataset.meta["splits"][split]["shards"]
-        for shard, file in zip(shards, split_files(dataset, split, ".parquet"), strict=True):
-            index = read_columns(store.files, file, ["hash", "length"])
-            own = slice(1 if shard["skip"] else 0, None)
-            hashes.update(index["hash"][own].tobytes())
-            lengths.update(index["length"][own].tobytes())
-            tokens += int(index["length"][own].sum(dtype="int64"))
+        skips = [shard["skip"] for shard in dataset.meta["splits"][split]["shards"]]
+        indexes = zip(split_files(dataset, split, ".parquet"), skips, strict=True)
+        hashes, lengths, tokens = digests_of_indexes(store.files, indexes)
         ids = split_files(dataset, split, ".bin")
-        fingerprints[split] = split_fingerprint(ids, hashes.hexdigest(), lengths.hexdigest())
+        fingerprints[split] = split_fingerprint(ids, hashes, lengths)
         stored = sum(file.size for file in ids) // (2 if version.dtype == "uint16" else 4)
         if not tokens == stored == version.splits[split]["tokens"]:
             problems.append(f"{split}: the index counts {tokens:,} tokens, and the shards hold {stored:,}")

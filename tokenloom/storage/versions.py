@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from tokenloom.errors import DamagedError, RefError, UsageError, suggestion
 from tokenloom.storage.artifacts import Artifact, manifest_path, read_manifest
 from tokenloom.storage.leases import claiming
-from tokenloom.storage.store import Store, now
+from tokenloom.storage.store import Store, from_record, now
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
@@ -94,7 +94,7 @@ def read_versions(store: Store, name: str, numbers: list[int]) -> list[Version]:
     def read(number: int) -> Version:
         if not (record := store.get(version_path(name, number))):
             raise DamagedError(f"{store.files.describe(version_path(name, number))} is missing")
-        return Version(**record)
+        return from_record(Version, record)
 
     return store.files.each(read, numbers)
 

@@ -5,8 +5,8 @@ Each function takes an iterable and gives an iterator, and checks its arguments 
 
 from typing import TYPE_CHECKING, Any
 
-from tokenloom.eval_batches import fingerprint
 from tokenloom.lazy import imported
+from tokenloom.storage.eval_batches import fingerprint
 from tokenloom.stream.holdout import bucket, partition
 from tokenloom.stream.orders import endless, round_robin, shuffle
 from tokenloom.stream.reading import rows

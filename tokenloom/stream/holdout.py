@@ -6,11 +6,11 @@ from typing import Literal, TypeVar
 
 from tokenloom.errors import SourceError, UsageError, at_least, one_of
 from tokenloom.hashing import BUCKETS, document_hash, first_validation_bucket, is_blank
-from tokenloom.recipe import Holdout
+from tokenloom.recipe.model import Holdout
 from tokenloom.sources.fields import field_names
 from tokenloom.sources.reading import Reading
-from tokenloom.storage.fates import Fate
 from tokenloom.storage.layout import SPLITS
+from tokenloom.storage.reasons import Reason
 from tokenloom.stream.contents import Document, Ids, content_of
 
 D = TypeVar("D", bound=Document)
@@ -43,10 +43,10 @@ def partition(
         fields, found = None, False
         for document in documents:
             place = _place(content_of(document, text_field), normalize)
-            found |= place is not Fate.MISSING
+            found |= place is not Reason.MISSING
             if not found and not fields and isinstance(document, Mapping):
                 fields = field_names(dict(document))
-            if isinstance(place, Fate):
+            if isinstance(place, Reason):
                 counts[place.name.lower()] += 1
             elif (place >= first) == (split == "validation"):
                 yield document
@@ -56,10 +56,10 @@ def partition(
     return side()
 
 
-def _place(content: str | Ids | Fate, normalize: bool) -> int | Fate:
+def _place(content: str | Ids | Reason, normalize: bool) -> int | Reason:
     """The bucket, or why there is none."""
-    if isinstance(content, Fate):
+    if isinstance(content, Reason):
         return content
     if isinstance(content, str):
-        return Fate.BLANK if is_blank(content) else bucket(content, normalize=normalize)
-    return document_hash(content.astype("<u4").tobytes()) % BUCKETS if len(content) else Fate.BLANK
+        return Reason.BLANK if is_blank(content) else bucket(content, normalize=normalize)
+    return document_hash(content.astype("<u4").tobytes()) % BUCKETS if len(content) else Reason.BLANK

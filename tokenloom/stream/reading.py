@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tokenloom.errors import SourceError, UsageError
-from tokenloom.recipe import Source
-from tokenloom.recipe_file import checked_source
+from tokenloom.recipe.files import checked_source
+from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem, read_piece
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
@@ -20,7 +20,7 @@ from tokenloom.sources.options import all_text, check_options
 from tokenloom.sources.pieces import Piece, cut_files
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import Slice
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 
 _NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
@@ -57,12 +57,12 @@ class Rows:
         # Lone surrogates stay until `encode`, so that `partition` finds the hash that a build would.
         for batch in read_piece(Piece([file], [part]), self._reading, keep_surrogates=True):
             bad = {problem.row: problem for problem in batch.problems if problem.kind != "fieldless"}
-            for row, fate, content in zip(batch.rows, batch.fates, batch.contents, strict=True):
+            for row, fate, content in zip(batch.rows, batch.reasons, batch.contents, strict=True):
                 number = part.first_row + row
-                if fate == Fate.KEPT:
+                if fate == Reason.KEPT:
                     yield {**_content(content), "file": name, "row": number}
                     continue
-                self.dropped[Fate(fate).name.lower()] += 1
+                self.dropped[Reason(fate).name.lower()] += 1
                 if row in bad:
                     line = bad[row].line or (part.lined and number + 1)
                     self._refuse(f"{name} line {line}" if line else f"{name} row {number}", bad[row])

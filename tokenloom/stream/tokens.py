@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from tokenloom.errors import SourceError, at_least
-from tokenloom.eval_batches import EvalBatches
 from tokenloom.hashing import without_surrogates
-from tokenloom.recipe import Tokenizer
-from tokenloom.recipe_file import checked_tokenizer
+from tokenloom.recipe.files import checked_tokenizer
+from tokenloom.recipe.model import Tokenizer
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.eval_batches import EvalBatches
+from tokenloom.storage.reasons import Reason
 from tokenloom.stream.contents import Document, Ids, content_of
 from tokenloom.tokenizing.encoder import Encoder, specify
 from tokenloom.tokenizing.engines import slow_engine_notice
@@ -57,7 +57,7 @@ def _encoder(options: Tokenizer, definition: Definition) -> Encoder:
 
 def _encodable(document: Document, text_field: str) -> str | Ids:
     content = content_of(document, text_field)
-    if isinstance(content, Fate):
+    if isinstance(content, Reason):
         raise SourceError(
             f'a document is neither text, ids, nor a row with "{text_field}" or "ids": {str(document)[:80]} '
             "(stream.partition drops and counts such rows)"

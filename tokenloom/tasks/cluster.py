@@ -23,7 +23,7 @@ from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact
 from tokenloom.storage.store import Store
 from tokenloom.tasks.answers import answer
-from tokenloom.threads import spawn
+from tokenloom.waiting import spawn
 
 R = TypeVar("R")
 

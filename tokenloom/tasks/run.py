@@ -18,7 +18,7 @@ from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Record, Store, StoreUrl, now
 from tokenloom.tasks.progress import Progress
 from tokenloom.tasks.workers import InProcess, ProcessPool, Workers, usable_cores
-from tokenloom.threads import settle, spawn
+from tokenloom.waiting import settle, spawn
 
 R = TypeVar("R")
 Work = Callable[[], tuple[R, bool]]  # gives its result, and whether that was there already

@@ -9,8 +9,7 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from tokenloom import allocation
-from tokenloom.tasks import lifeline
+from tokenloom.tasks import processes
 from tokenloom.tasks.answers import answer
 from tokenloom.tasks.channel import Channel
 
@@ -20,8 +19,8 @@ def main() -> None:
     # closes, which on Linux ends the process.
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
-    lifeline.hold()
-    allocation.tune()
+    processes.end_with_parent()
+    processes.tune_memory()
     import_module("tokenloom.steps.tokenize")  # while the flow resolves its sources
     gc.freeze()
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))

@@ -38,7 +38,7 @@ def usable_cores() -> int:
 
 
 def start_python(module: str, arguments: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """Run a module that calls `lifeline.hold`, in a session of its own, so that Ctrl-C reaches the parent alone."""
+    """Run a module that calls `end_with_parent`, in a session of its own, so that Ctrl-C reaches the parent alone."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,

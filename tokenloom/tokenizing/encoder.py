@@ -1,17 +1,18 @@
 """Documents to ids, each framed by its begin and end ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tokenloom.encoding import decode_file
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.layout import TOKENIZER
+from tokenloom.sources.encoding import decode_file
+from tokenloom.storage.layout import TOKENIZER, TokenizerSpec
+from tokenloom.storage.store import from_record
 from tokenloom.tokenizing.engines import Engine, open_engine
 from tokenloom.tokenizing.resolve import Definition
 from tokenloom.tokenizing.special import USUAL_ENDS
@@ -30,6 +31,10 @@ class Spec:
     begin: list[int]
     end: list[int]
     special_text: str
+
+    @classmethod
+    def of(cls, record: TokenizerSpec) -> "Spec":
+        return from_record(cls, record)
 
     @property
     def dtype(self) -> str:
@@ -109,6 +114,5 @@ class Encoder:
 
 def stored_encoder(data: "Contents") -> Encoder:
     """The encoder that built a version."""
-    described = data.tokenizer
-    spec = Spec(**{option.name: described[option.name] for option in fields(Spec)})
+    spec = Spec.of(data.artifact.meta["tokenizer"])
     return Encoder(spec, data.node.read(data.artifact.files[TOKENIZER]))

@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from tokenloom.encoding import decode_file
 from tokenloom.errors import TokenizerError, suggestion
 from tokenloom.redaction import redact
+from tokenloom.sources.encoding import decode_file
 
 # tiktoken's gpt2 and r50k_base are this file's BPE, and the tests show equal ids, so they take the fast engine.
 _GPT2 = "openai-community/gpt2"

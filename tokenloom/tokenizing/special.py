@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-from tokenloom.encoding import decode_file
 from tokenloom.errors import TokenizerError
+from tokenloom.sources.encoding import decode_file
 from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
 
 USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>", "<|eos|>", "[SEP]")

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import PurePosixPath
 
 from tokenloom.errors import SourceError
-from tokenloom.file_formats import ARCHIVES, FORMATS
+from tokenloom.recipe.formats import ARCHIVES, FORMATS
 from tokenloom.sources.compression import is_compressed
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile

@@ -18,11 +18,11 @@ from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from tokenloom import limits
-from tokenloom.encoding import chunk_stream, encoding_of
 from tokenloom.errors import SourceError
-from tokenloom.file_formats import ARCHIVES
+from tokenloom.recipe.formats import ARCHIVES
 from tokenloom.sources import formats
 from tokenloom.sources.compression import check_expansion, decompressed, is_compressed
+from tokenloom.sources.encoding import chunk_stream, encoding_of
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.jsonl import parse_exactly
 from tokenloom.sources.formats.text import text_row

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom import limits
-from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.errors import BadRowError, SourceError
+from tokenloom.sources.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 
 _LINES_BEFORE_HEADER = 20
 ESCAPE_HINT = "escape: '\\' if a backslash marks the inner ones"
@@ -87,12 +87,12 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
         if not cells or (blank and len(cells) == 1 < width):
             continue  # an empty line is no row
         if blank:
-            yield next(numbers), Fate.BLANK, 0
+            yield next(numbers), Reason.BLANK, 0
             continue
         if header.repeated_by(cells):
             # skip_docs does not count it, so that appended tables skip as they would apart.
             if (number := next(numbers)) - repeats >= skip:
-                yield number, Fate.REPEATED_HEADER, 0
+                yield number, Reason.REPEATED_HEADER, 0
             repeats += 1
             continue
         if len(cells) < width or any(cells[width:]):

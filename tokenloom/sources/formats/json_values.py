@@ -6,8 +6,8 @@ import re
 from collections.abc import Generator, Iterator
 
 from tokenloom import limits
-from tokenloom.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.errors import BadRowError, SourceError
+from tokenloom.sources.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats import jsonl
 from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, MisreadError, Row, Slice, slice_rows

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from tokenloom import limits
-from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import SourceError
+from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.lines import cut_lines, lines_of
 from tokenloom.sources.inputs import InputFile

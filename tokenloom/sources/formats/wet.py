@@ -6,7 +6,7 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from tokenloom import limits
-from tokenloom.encoding import NOT_UTF8
+from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from tokenloom import limits
-from tokenloom.encoding import decode_file
 from tokenloom.errors import RecipeError
+from tokenloom.sources.encoding import decode_file
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.RECIPE_NESTING}"
 

@@ -1,4 +1,4 @@
-"""Counts as people write and read them."""
+"""Counts as people write and read them, and users' text made safe to show."""
 
 import re
 from decimal import Decimal
@@ -33,3 +33,15 @@ def _scaled(count: float, units: list[str]) -> str:
     while count >= 999.5 and len(units) > 1:
         count, units = count / 1000, units[1:]
     return f"{count:.3g}{units[0]}"
+
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Control characters, apart from newline and tab, as their escapes."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")

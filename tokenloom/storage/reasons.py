@@ -1,9 +1,9 @@
-"""What became of a row. The numbers are part of the store's format; the names are the reasons in summaries."""
+"""Why a row is in neither split, or KEPT. The numbers are an index's `fate` column; summaries use the names."""
 
 from enum import IntEnum
 
 
-class Fate(IntEnum):
+class Reason(IntEnum):
     KEPT = 0
     BLANK = 1
     NULL = 2

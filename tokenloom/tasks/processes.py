@@ -1,5 +1,7 @@
-"""Ends a child process with its parent, however that ends: the pipe on its standard input closes."""
+"""Processes of our own: how they start, use memory, and end with their parent."""
 
+import ctypes
+import gc
 import os
 import threading
 from contextlib import suppress
@@ -7,7 +9,8 @@ from contextlib import suppress
 _GRACE_SECONDS = 2
 
 
-def hold(*, with_children: bool = False) -> None:
+def end_with_parent(*, with_children: bool = False) -> None:
+    """However the parent ends, the pipe on this process's standard input closes."""
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nothing else may read from it
 
@@ -33,3 +36,15 @@ def end_tree(pid: int) -> None:
                 with suppress(psutil.NoSuchProcess):
                     end(process)
             left = psutil.wait_procs(left, _GRACE_SECONDS if end is psutil.Process.terminate else 0.5)[1]
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_memory() -> None:
+    gc.set_threshold(200_000)  # imports and rows make objects by the million, and few cycles
+    with suppress(OSError, AttributeError):  # glibc alone has these
+        # A piece's buffer is then used again, rather than given back and faulted in anew for the next piece.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 24 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)

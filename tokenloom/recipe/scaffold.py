@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from tokenloom.encoding import NOT_UTF8
 from tokenloom.errors import BadRowError, SourceError, UnavailableError
-from tokenloom.recipe import Source
+from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
+from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.fields import records_in
 from tokenloom.sources.formats.delimited import ESCAPE_HINT
 from tokenloom.sources.inputs import InputFile
@@ -23,7 +23,7 @@ from tokenloom.sources.locations import list_files
 from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow, Row
-from tokenloom.storage.fates import Fate
+from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 
 Options = dict[str, tuple[Any, str]]  # a source's keys, each with its value and the reason for it
@@ -170,7 +170,7 @@ def _rows(file: InputFile, options: Options) -> list[Row]:
     reading = Reading(text_field="", **{key: value for key, (value, _) in options.items()})
     with closing(cut_files([file], reading, 0)) as pieces, reading_errors(file):
         found = (row for cut in next(pieces, []) if cut.digest for _, row in formats.read(cut, file, reading))
-        return [row for row in itertools.islice(found, _ROWS_READ) if not isinstance(row, Fate)]
+        return [row for row in itertools.islice(found, _ROWS_READ) if not isinstance(row, Reason)]
 
 
 def _measure(row: dict[str, Any], prefix: str, texts: Counter[str], ids: Counter[str], holders: Counter[str]) -> None:

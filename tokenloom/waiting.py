@@ -1,10 +1,12 @@
-"""Threads that wait, for workers or for a store. They are daemons, so that none can hold up an exit."""
+"""Threads that wait, and trying again after a fault that may pass."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import TypeVar
+
+from tokenloom.errors import PassingError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,6 +20,7 @@ def settle(future: Future[R], work: Callable[[], R]) -> None:
 
 
 def spawn(work: Callable[[], R]) -> Future[R]:
+    """On a daemon thread, which cannot hold up an exit."""
     future: Future[R] = Future()
     threading.Thread(target=settle, args=(future, work), daemon=True).start()
     return future
@@ -50,3 +53,19 @@ def ahead(
         wait([future for _, future in under_way])
     if ended and not isinstance(ended, StopIteration):
         raise ended
+
+
+WAITS: Sequence[float] = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
+
+
+def patiently(call: Callable[[], R], waits: Sequence[float] | None = None) -> R:
+    """The call's result. Its last PassingError is raised when the waits run out."""
+    from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
+
+    pauses = [*(WAITS if waits is None else waits), 0]
+    return Retrying(
+        retry=retry_if_exception_type(PassingError),
+        stop=stop_after_attempt(len(pauses)),
+        wait=lambda state: pauses[state.attempt_number - 1],
+        reraise=True,
+    )(call)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tokenloom.errors import suggestion
-from tokenloom.file_formats import FORMATS
 from tokenloom.hashing import BUCKETS
-from tokenloom.quantities import parse_count
+from tokenloom.recipe.formats import FORMATS
 from tokenloom.storage.versions import NAME
+from tokenloom.wording import parse_count
 
 
 def _count(value: Any) -> Any:

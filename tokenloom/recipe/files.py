@@ -10,14 +10,14 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from tokenloom.errors import RecipeError, suggestion
-from tokenloom.file_formats import FORMATS
-from tokenloom.recipe import Recipe, Source, Tokenizer
-from tokenloom.recipe_text import parse_file, parse_yaml
+from tokenloom.recipe.formats import FORMATS
+from tokenloom.recipe.model import Recipe, Source, Tokenizer
+from tokenloom.recipe.text import parse_file, parse_yaml
 from tokenloom.redaction import redact
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_BUILT_IN = Path(__file__).parent / "recipes"
+_BUILT_IN = Path(__file__).parent / "built_in"
 _PLAINER = {
     "Field required": "is missing",
     "Input should be a valid string": "should be one text, not empty or a list (put no, on or {braces} in quotes)",
