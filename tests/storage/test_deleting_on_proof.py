@@ -95,11 +95,16 @@ def test_forgets_dry_run_gives_the_same_answer_and_writes_nothing(project):
 
 
 @pytest.mark.parametrize("fields", [{}, {"fresh_from": "corpus@*"}])
-@pytest.mark.parametrize("held", [True, False])
-def test_a_bar_just_before_the_record_is_written_withdraws_the_version(on_disk, fields, held):
+@pytest.mark.parametrize(("held", "listing_fails"), [(True, False), (True, True), (False, False)])
+def test_a_bar_just_before_the_record_is_written_withdraws_the_version(on_disk, fields, held, listing_fails):
     project, disk = on_disk()
     text, answers = ROWS[2] if held else "in no source", []
-    disk.strike(lambda act: answers.append(lineage.forget(text=text, store=disk.url)), {"mkdir"}, [0], "datasets/")
+
+    def forget(act):
+        answers.append(lineage.forget(text=text, store=disk.url))
+        disk.strike(faulty.fail, faulty.LISTINGS, [0] * listing_fails, "barred")
+
+    disk.strike(forget, {"mkdir"}, [0], "datasets/")
     report = project.build("a.jsonl", **fields)
     assert answers[0]["versions"] == []
     assert project.refs() == [report["ref"]] == ["corpus@v2" if held else "corpus@v1"]

@@ -25,17 +25,25 @@ def publish(
 ) -> tuple[Version, Artifact, bool]:
     """The version, its dataset, and whether it is new. An increment `follows` the versions that it is fresh from."""
     meta = dataset.meta
+
+    def unbarred(version: Version) -> Version:
+        """`forget` bars and then looks for versions. So it has seen this run's, or its bar shows now."""
+        if version.run == lease.id and _holds(store, dataset, sorted(set(barred_hashes(store)) - set(barred))):
+            remove_version(store, version, withdrawn=True)
+            raise OutdatedError(f"a document was barred meanwhile, so {version.ref} is withdrawn")
+        return version
+
     while True:
         history = history_of(store, name)
         if follows is not None and history.numbers != follows:
             for added in read_versions(store, name, [number for number in history.numbers if number not in follows]):
                 if (added.run, added.dataset) == (lease.id, dataset.id):  # an earlier try, whose answer was lost
-                    return added, dataset, True
+                    return unbarred(added), dataset, True
             raise OutdatedError(f"another increment of {name} was published meanwhile")
         for latest in read_versions(store, name, history.kept[-1:]):
             same = (latest.fingerprint, latest.provenance) == (meta["fingerprint"], meta["provenance"])
             if same and (standing := dataset if latest.dataset == dataset.id else lookup(store, latest.dataset)):
-                return latest, standing, False
+                return unbarred(latest), standing, False
         lease.renew()
         lease.note([dataset.id])
         if not lookup(store, dataset.id):
@@ -59,11 +67,7 @@ def publish(
                 "and read their record back, which is safe only if its listings are never stale"
             )
         if add_version(store, version, atomic=atomic):
-            # `forget` bars and then looks for versions. So it has seen this one, or its bar shows now.
-            if _holds(store, dataset, sorted(set(barred_hashes(store)) - set(barred))):
-                remove_version(store, version, withdrawn=True)
-                raise OutdatedError(f"a document was barred meanwhile, so {version.ref} is withdrawn")
-            return version, dataset, True
+            return unbarred(version), dataset, True
 
 
 def _holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:
