@@ -55,7 +55,7 @@ def test_a_worker_that_died_idle_costs_no_try():
 
 
 def test_a_piece_that_kills_every_worker_is_named(trials, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.tasks.run.RETRY_WAITS", [0] * 6)
+    monkeypatch.setattr("tokenloom.waiting.WAITS", [0] * 6)
     trial = trials(tmp_path, seed=2)
     trial.set_trap()
     result = spawn(lambda: trial.build(workers=2))

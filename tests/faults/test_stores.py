@@ -33,7 +33,7 @@ class Saboteur(Proxy):
 @pytest.fixture
 def bucket(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that every fault reaches Tokenloom's own retries
-    monkeypatch.setattr("tokenloom.tasks.run.RETRY_WAITS", [0.05] * 6)
+    monkeypatch.setattr("tokenloom.waiting.WAITS", [0.05] * 6)
     with Saboteur(s3_server.port) as proxy:
         yield Bucket(s3_server, proxy, monkeypatch)
 

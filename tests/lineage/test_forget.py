@@ -9,7 +9,7 @@ from tests.corpus import prose
 from tests.project import Project, work
 from tests.reference import text_hash, texts
 from tokenloom import lineage
-from tokenloom.tasks.run import Run
+from tokenloom.tasks.runner import Runner
 
 SECRET = "a private matter"
 ROWS = [*prose(70), SECRET, *prose(100, "more")]
@@ -100,15 +100,15 @@ def test_a_removed_versions_shard_is_listed_until_gc(project):
 
 @pytest.mark.parametrize("moment", ["tokenize", "mix", "fingerprint"])
 def test_a_document_barred_during_a_build_is_not_published(project, monkeypatch, moment):
-    task = Run.task
+    run = Runner.run
 
-    def task_then_forget(self, step, *arguments, **options):
-        result = task(self, step, *arguments, **options)
-        if step == moment:
+    def run_then_forget(self, task):
+        result = run(self, task)
+        if task.name == moment:
             lineage.forget(text=SECRET)
         return result
 
-    monkeypatch.setattr(Run, "task", task_then_forget)
+    monkeypatch.setattr(Runner, "run", run_then_forget)
     assert texts(project.dataset(project.jsonl("a.jsonl", ROWS)).train) == [row for row in ROWS if row != SECRET]
     assert project.refs() == ["corpus@v1"]
     lineage.gc(delete=True)

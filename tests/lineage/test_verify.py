@@ -4,12 +4,10 @@ import pytest
 from tests.corpus import prose
 from tests.reference import is_held_out, text_hash
 from tokenloom import lineage
-from tokenloom.steps.sieve import Exclusion, Sieve
 
 
 def test_a_document_in_both_splits_fails(project, monkeypatch):
-    sift = Sieve.sift
-    monkeypatch.setattr(Sieve, "sift", lambda self, index: sift(self, index) | {"held": index["row"] == 20})
+    monkeypatch.setattr("tokenloom.steps.holdout.is_held_out", lambda index, _: index["row"] == 20)
     project.build(project.jsonl("a.jsonl", [*prose(20), prose(20)[13]]), holdout=0.1, shard_tokens=200)
     (problem,) = lineage.verify("corpus")["problems"]
     assert f"{text_hash(prose(20)[13]):016x}" in problem and "both train and validation" in problem
@@ -22,7 +20,7 @@ def test_a_document_that_is_not_fresh_fails_even_after_rm_and_gc(project, monkey
     project.build(project.jsonl("old.jsonl", [stale]), name="old")
     source = project.jsonl("a.jsonl", [*prose(20), stale])
     project.build(source, name="sound", fresh_from=["old@v1"], holdout=0.5)
-    monkeypatch.setattr(Exclusion, "holds", lambda self, hashes: np.zeros(len(hashes), bool))
+    monkeypatch.setattr("tokenloom.steps.copies.matches", lambda *_: np.empty(0, int))
     project.build(project.jsonl("b.jsonl", [*prose(21), stale]), fresh_from=["old@v1"], holdout=0.5)
     lineage.remove("old")
     lineage.gc(delete=True)

@@ -31,15 +31,16 @@ def build(
         if workers != 1 and not dask and "tokenloom.flows.launch" not in sys.modules:
             start_spare()
         from tokenloom.cli.display import showing
-        from tokenloom.flows.command import finish
-        from tokenloom.flows.launch import launch_build
+        from tokenloom.flows.command import run_command
+        from tokenloom.flows.launch import Launch
         from tokenloom.recipe.files import read_recipe
-        from tokenloom.tasks.run import Settings
+        from tokenloom.tasks.workers import Settings
 
         checked = read_recipe(recipe, overrides or (), scale)
-        with launch_build(checked, Settings(store, workers, dask)) as started, showing(started.run.progress):
-            result = finish(
-                started, "build", {"recipe": checked, "workers": workers, "dask": dask}, server=not no_server
+        launch = Launch.of_build(checked, Settings(store, workers, dask))
+        with showing(launch.progress):
+            result = run_command(
+                launch, "build", {"recipe": checked, "workers": workers, "dask": dask}, server=not no_server
             )
     if as_json:
         return print_json(result)

@@ -32,13 +32,14 @@ def evaluate(
     }
     with stoppable("Stopped. Run the same command to start again."), redirect_stdout(sys.stderr):
         from tokenloom.cli.display import showing
-        from tokenloom.flows.command import finish
-        from tokenloom.flows.launch import Launched
+        from tokenloom.flows.command import run_command
+        from tokenloom.flows.launch import Launch
         from tokenloom.flows.scoring import score_models, table
-        from tokenloom.tasks.run import Settings
+        from tokenloom.tasks.workers import Settings
 
-        with Launched(partial(score_models, **asked), Settings(store)) as started, showing(started.run.progress):
-            report = finish(started, "evaluate", asked, server=not no_server)
+        launch = Launch(partial(score_models, **asked), Settings(store))
+        with showing(launch.progress):
+            report = run_command(launch, "evaluate", asked, server=not no_server)
     if as_json:
         return print_json(report)
     rows = table(report)

@@ -6,18 +6,14 @@ from typing import TYPE_CHECKING, Any
 from tokenloom.lazy import imported
 
 if TYPE_CHECKING:
-    from tokenloom.flows.definitions import build, build_built_in, build_from_form
-    from tokenloom.flows.evaluation import evaluate
+    from tokenloom.flows.definitions import build, build_built_in, build_from_form, evaluate, gc, verify
     from tokenloom.flows.launch import build_without_server
-    from tokenloom.flows.upkeep import gc, verify
 
 __all__ = ["build", "build_built_in", "build_from_form", "build_without_server", "evaluate", "gc", "verify"]
 
 _HOMES = {
-    "definitions": ["build", "build_built_in", "build_from_form"],
-    "evaluation": ["evaluate"],
+    "definitions": ["build", "build_built_in", "build_from_form", "evaluate", "gc", "verify"],
     "launch": ["build_without_server"],
-    "upkeep": ["gc", "verify"],
 }
 
 

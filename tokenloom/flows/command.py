@@ -1,17 +1,39 @@
-"""A flow as the command line runs it: the work starts at once, and Prefect is imported only if there is some."""
+"""A flow as the command line runs it. Prefect is imported, and a server started, only if there is work to record."""
 
 import os
 import sys
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
 
-from tokenloom.flows.launch import Launched, head_start
-from tokenloom.storage.store import Record
+from tokenloom.flows.launch import Launch, Report
+from tokenloom.redaction import redact
+from tokenloom.storage.store import store_url
+from tokenloom.tasks.progress import Progress
+from tokenloom.tasks.runner import WorkNeededError
 
 
-def finish(started: Launched, flow: str, parameters: Record, *, server: bool) -> Record:
-    if not server or not (os.environ.get("PREFECT_API_URL") or started.has_work()):
-        return started.report()
-    head_start.set(started)
-    started.result.add_done_callback(lambda _: setattr(started.run.progress, "doing", "record the run in Prefect"))
+@dataclass
+class Watcher:
+    """What a command shows of its flow, and keeps of it in case Prefect fails afterwards."""
+
+    progress: Progress
+    outcome: Report | Exception | None = None
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def run_command(launch: Launch, flow: str, parameters: dict[str, Any], *, server: bool) -> Report:
+    if not server:
+        return launch.run()
+    if not os.environ.get("PREFECT_API_URL"):
+        with suppress(WorkNeededError):
+            return replace(launch, settings=replace(launch.settings, cached_only=True)).run()
+    launch.progress.doing = "start the run in Prefect"
+    token = watcher.set(watching := Watcher(launch.progress))
+    store = url if "://" in (url := store_url(launch.settings.store)) else os.path.abspath(os.path.expanduser(url))
     try:
         if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
             _start_server()
@@ -19,18 +41,18 @@ def finish(started: Launched, flow: str, parameters: Record, *, server: bool) ->
         from tokenloom.flows.served import quiet_console
 
         with quiet_console():
-            result: Record = getattr(flows, flow)(**parameters, store=started.run.store.files.url)
-            return result
+            report: Report = getattr(flows, flow)(**parameters, store=store)
+            return report
     except Exception as error:
-        if started.result.done() and started.result.exception() is error:
-            raise
-        from tokenloom.redaction import redact
-
+        if isinstance(watching.outcome, Exception):
+            raise watching.outcome from None
         # The store is the truth: the work decides how the command ends, and it may have published already.
         warning = redact(f"cannot record the run in Prefect ({error}): check PREFECT_API_URL, or use --no-server")
-        started.run.notice(warning)
-    result = started.report()
-    return result | {"warnings": list(started.run.progress.notices)} if "warnings" in result else result
+        launch.progress.notices.append(warning)
+    finally:
+        watcher.reset(token)
+    report = watching.outcome or launch.run()
+    return report | {"warnings": list(launch.progress.notices)} if "warnings" in report else report
 
 
 def _start_server() -> None:

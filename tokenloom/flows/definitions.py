@@ -1,18 +1,25 @@
-"""The flows that build. They differ only in the form that Prefect's UI shows for them."""
+"""The Prefect flows. Those that build differ only in the form that the UI shows for them."""
 
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from tokenloom.errors import TokenloomError
-from tokenloom.flows.awaiting import await_run
-from tokenloom.flows.launch import launch_build
-from tokenloom.flows.places import refuse_temporary_sources
+from prefect.artifacts import create_table_artifact
+
+from tokenloom import lineage
+from tokenloom.errors import DamagedError, TokenloomError
+from tokenloom.flows.launch import Launch
+from tokenloom.flows.places import existing_store, refuse_temporary_sources
+from tokenloom.flows.reporting import artifact_key, report_build, run_in_flow
+from tokenloom.flows.scoring import score_models, table
 from tokenloom.flows.served import served_flow
+from tokenloom.lineage.answers import Verdict
 from tokenloom.recipe.files import read_recipe
 from tokenloom.recipe.model import Recipe
-from tokenloom.tasks.reporting import report_build
-from tokenloom.tasks.run import Settings
+from tokenloom.storage.versions import kept_versions
+from tokenloom.tasks.prefect import as_task
+from tokenloom.tasks.workers import Settings
+from tokenloom.wording import short_bytes
 
 BuiltIn = Literal["demo", "wikitext2", "wikitext103", "mixture250m", "mixture500m", "mixture1b", "physics-scenes"]
 
@@ -49,7 +56,7 @@ def build(
     """
     checked = read_recipe(recipe, overrides or (), scale)
     refuse_temporary_sources(checked)
-    return await_run(partial(launch_build, checked, Settings(store, workers, dask)), report_build)
+    return run_in_flow(Launch.of_build(checked, Settings(store, workers, dask)), partial(report_build, store=store))
 
 
 @served_flow(name="tokenloom-build-built-in", flow_run_name=_run_name)
@@ -76,3 +83,74 @@ def build_from_form(recipe: Recipe, *, store: str | None = None) -> dict[str, An
         store: The store's folder or URL. Empty means the worker's TOKENLOOM_STORE.
     """
     return build.fn(recipe, store)
+
+
+@served_flow(name="tokenloom-evaluate", flow_run_name="evaluate {ref}")
+def evaluate(
+    ref: str,
+    student: str,
+    teacher: str | None = None,
+    *,
+    seq_len: int | None = None,
+    batch_size: int = 4,
+    store: str | Path | None = None,
+) -> dict[str, Any]:
+    """Score Hugging Face models on a version's holdout, overall and for each source.
+
+    Args:
+        ref: The version, such as web-mix@v3.
+        student: The model to score: a hub id, or a folder.
+        teacher: A second model, to score too and to measure the student's KL divergence from.
+        seq_len: Tokens of context. Empty means 1024, or less if a model takes less.
+        batch_size: Sequences in each call of a model.
+        store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
+    """
+    existing_store(store)
+    work = partial(score_models, ref=ref, student=student, teacher=teacher, seq_len=seq_len, batch_size=batch_size)
+    key = artifact_key(ref.partition("@")[0], "evaluation")
+    return run_in_flow(
+        Launch(work, Settings(store)),
+        lambda result: create_table_artifact(table(result), key, result["message"]),
+    )
+
+
+@served_flow(name="tokenloom-verify", flow_run_name="verify")
+def verify(refs: list[str] | None = None, *, store: str | Path | None = None) -> dict[str, Any]:
+    """Read every byte of some versions, and fail if any is damaged.
+
+    Args:
+        refs: The versions to check. Empty means all.
+        store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
+    """
+
+    def check(ref: str) -> Verdict:
+        if not (verdict := lineage.verify(ref, store=store))["ok"]:
+            raise DamagedError(f"{verdict['ref']}: {'; '.join(verdict['problems'][:5])}")
+        return verdict
+
+    opened = existing_store(store)
+    sound, faults = [], []
+    for ref in refs or [version.ref for version in kept_versions(opened)]:
+        try:
+            sound.append(as_task("verify", f"verify {ref}", partial(check, ref)))
+        except DamagedError as error:
+            faults.append(str(error))
+    if faults:
+        way_out = "delete the damaged files and build the versions' recipes again"
+        raise DamagedError(f"{len(faults)} version(s) failed; {way_out}. " + "\n".join(faults))
+    return {"versions": sound, "message": f"{len(sound)} version(s) are sound"}
+
+
+@served_flow(name="tokenloom-gc", flow_run_name="gc")
+def gc(*, delete: bool = False, keep_last: int | None = None, store: str | Path | None = None) -> dict[str, Any]:
+    """Free the space that no kept version or running build needs.
+
+    Args:
+        delete: Really delete. Without it, only say what would go.
+        keep_last: Also remove all but each name's last versions. Tagged ones stay.
+        store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
+    """
+    existing_store(store)
+    found = as_task("gc", "gc", lambda: lineage.gc(keep_last=keep_last, delete=delete, store=store))
+    amount = f"{short_bytes(found['bytes'])} and {len(found['versions'])} version(s)"
+    return {**found, "message": f"{'freed' if delete else 'would free'} {amount}"}

@@ -18,7 +18,7 @@ import httpx
 from filelock import FileLock
 
 from tokenloom.errors import TokenloomError
-from tokenloom.tasks.workers import start_python
+from tokenloom.tasks.processes import start_python
 
 SERVER_SETTINGS = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",

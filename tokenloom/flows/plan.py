@@ -1,153 +1,149 @@
 """What a build would do, and why: exact figures for the pieces that are in the store, and estimates for the rest."""
 
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from contextlib import closing, suppress
+from typing import TypedDict
 
-from tokenloom.errors import SourceError
-from tokenloom.flows.chain import assemble
-from tokenloom.flows.changes import Changes
-from tokenloom.flows.dry_run import DryReader, DryRun, UnmadeError
-from tokenloom.flows.mixture import Mixture
-from tokenloom.flows.reader import TOKENS_PER_BYTE, PartReader
-from tokenloom.flows.resolved import blamed, locate, may_fail, resolve
-from tokenloom.recipe.model import Recipe, Source
-from tokenloom.sources.compression import is_compressed
-from tokenloom.sources.formats import format_by_name
-from tokenloom.sources.inputs import InputFile
-from tokenloom.storage.layout import INDEX
-from tokenloom.storage.store import Record, StoreUrl
-from tokenloom.storage.tables import read_columns
+from tokenloom.errors import DamagedError, RefError
+from tokenloom.flows.graph import assemble, choose
+from tokenloom.flows.resolve import Resolved
+from tokenloom.recipe.model import Recipe
+from tokenloom.redaction import redact_all
+from tokenloom.sources.cutting import UNFETCHED, text_per_byte
+from tokenloom.sources.pieces import Piece
+from tokenloom.steps.select import Selection
+from tokenloom.storage.layout import read_origins
+from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.versions import dataset_of, resolve_ref
+from tokenloom.tasks.planning import PlanRunner, UnforeseenError
+from tokenloom.tasks.progress import Progress
+from tokenloom.tasks.workers import Settings
 
-_PACKING = 2.5  # about how much larger text is than its compressed file
+_NOT_READING = {"path", "tokens", "weight", "on_short", "max_repeats", "on_bad_row", "max_bad_share", "on_error",
+                "fallback", "fallback_below", "validation_only", "config", "revision", "data_files"}  # fmt: skip
 
 
-@dataclass
-class _Forecast:
+class Forecast(TypedDict):
     name: str
     budget: int | None
     used_as: str
-    tokens: int = 0
-    cached_pieces: int = 0
-    pieces_to_make: int = 0
-    tokens_to_make: int = 0
-    download_bytes: int = 0
-    reasons: list[str] = field(default_factory=list)
-
-    @property
-    def missing(self) -> float:
-        return self.budget - self.tokens if self.budget else float("inf")
-
-    def add_unmade(self, tokens: float, download_bytes: float, reasons: list[str]) -> None:
-        wanted = round(min(tokens, self.missing))
-        self.tokens += wanted
-        self.tokens_to_make += wanted
-        self.download_bytes += round(download_bytes * wanted / tokens if tokens else download_bytes)
-        self.pieces_to_make += 1
-        self.reasons += reasons
+    tokens: int
+    cached_pieces: int
+    pieces_to_make: int
+    tokens_to_make: int
+    download_bytes: int
+    reasons: list[str]
 
 
-class _Survey(PartReader):
-    def add_to(self, forecast: _Forecast, changes: Changes, per_byte: float) -> None:
-        with ExitStack() as cutters:
-            for unit in self.units(cutters, fetch=False):
-                self._add_unfetched(forecast, per_byte)
-                if forecast.missing <= 0:
-                    return
-                try:
-                    tokens = self.through_steps(unit)[1]
-                except UnmadeError as step:
-                    piece = unit.piece
-                    remote = piece.files and str(step) == "download"
-                    packed = piece.size / _text_per_byte(piece.files[0]) if remote else 0
-                    reasons = changes.reasons(forecast.name, piece) if piece.files else []
-                    forecast.add_unmade(piece.size * per_byte, packed, reasons)
-                else:
-                    earlier = self._sieve.tokens
-                    self._sieve.sift(read_columns(self._run.store.files, tokens.files[INDEX]))
-                    forecast.tokens += int(min(self._sieve.tokens - earlier, forecast.missing))
-                    forecast.cached_pieces += 1
-                if forecast.missing <= 0:
-                    return
-        self._add_unfetched(forecast, per_byte)
-
-    def _add_unfetched(self, forecast: _Forecast, per_byte: float) -> None:
-        for file, size, known in self.unfetched:
-            if forecast.missing > 0:
-                reason = f"{file.label} has not been downloaded" + (" that far" if known else "")
-                passed = min(size, round(known / _text_per_byte(file)))
-                if format_by_name(file.name) != "parquet":  # a stream is read from its start again
-                    forecast.download_bytes += passed
-                forecast.add_unmade((size - passed) * _text_per_byte(file) * per_byte, size - passed, [reason])
-        self.unfetched.clear()
+class Plan(TypedDict):
+    name: str
+    latest: str | None
+    up_to_date: bool
+    first_step_to_run: str | None
+    changed_keys: list[str]
+    sources: list[Forecast]
+    warnings: list[str]
 
 
-def _text_per_byte(file: InputFile) -> float:
-    return _PACKING if is_compressed(file.name) or format_by_name(file.name) in ("parquet", "zip") else 1
-
-
-class _Planner:
-    def __init__(self, recipe: Recipe, store: StoreUrl) -> None:
-        self.recipe, self.run = recipe, DryRun(store)
-        self.resolved = resolve(self.run, recipe)
-        self.changes = Changes(self.run.store, recipe, self.resolved)
-        self._mixture = Mixture(self.run, recipe, self.resolved, DryReader)
-
-    def forecasts(self) -> list[_Forecast]:
-        """Each source's, and those of the reserves that these figures would call on."""
-        recipe, found = self.recipe, []
-        for source, budget in zip(recipe.sources, recipe.budgets().values(), strict=True):
-            found.append(first := self._forecast(source, budget, "source"))
-            if not budget or first.tokens >= budget:
-                continue
-            if source.fallback and first.tokens < (source.fallback_below or budget):
-                first.reasons.append(f'it may be short of its budget: falls back on "{source.fallback}"')
-                found.append(self._forecast(recipe.reserve(source.fallback), budget - first.tokens, "fallback"))
-            else:
-                first.reasons.append(f"it may be short of its budget: on_short is {source.on_short}")
-                first.tokens = min(budget, first.tokens * (source.max_repeats or 1))
-        total = sum(forecast.tokens for forecast in found)
-        if (top_up := recipe.top_up) and total < (top_up.below or top_up.to):
-            found.append(self._forecast(recipe.reserve(top_up.source), top_up.to - total, "top_up"))
-        return found
-
-    def _forecast(self, source: Source, budget: int | None, used_as: str) -> _Forecast:
-        forecast = _Forecast(source.name, budget, used_as)
-        per_byte = 1 if self.recipe.tokenizer.name == "bytes" else TOKENS_PER_BYTE
-        for located in self.resolved.sources.get(source.name) or locate(self.run, self.recipe, source):
-            if located.error:
-                forecast.reasons.append(str(located.error))
-            elif forecast.missing > 0:
-                survey = _Survey(self.run, self.resolved, located, self._mixture.rules(source, budget))
-                try:
-                    survey.add_to(forecast, self.changes, per_byte)
-                except SourceError as error:
-                    if not may_fail(source, error):
-                        raise blamed(source, error) from None
-                    forecast.reasons.append(str(blamed(source, error)))
-        forecast.reasons = list(dict.fromkeys(forecast.reasons))
-        forecast.tokens *= not source.validation_only
-        return forecast
-
-
-def plan(recipe: Recipe, store: StoreUrl) -> Record:
-    planner = _Planner(recipe, store)
-    forecasts, latest = planner.forecasts(), planner.changes.version
-    try:
-        dataset, first_step = assemble(planner.run, recipe, planner.resolved, DryReader), None
-    except UnmadeError as step:
-        dataset, first_step = None, str(step)
-    if dataset:
-        exact = {source["name"]: source["tokens"] for source in dataset.meta["sources"]}
-        for forecast in forecasts:
-            forecast.tokens = exact.get(forecast.name, 0)
+def plan(recipe: Recipe, store: StoreUrl) -> Plan:
+    with closing(PlanRunner(Settings(store), Progress())) as run:
+        (resolved, selections), dataset = choose(run, recipe), None
+        with suppress(UnforeseenError):
+            if any(selection.tokens for selection in selections):
+                dataset = assemble(run, recipe, resolved, selections)
+        changes = _Changes(run.store, recipe, resolved)
+    forecasts, latest = [_forecast(run, selection, changes) for selection in selections], changes.version
+    for forecast, source in zip(forecasts, dataset.meta["sources"] if dataset else [], strict=False):
+        forecast["tokens"] = source["tokens"]
     made = dataset and (dataset.meta["fingerprint"], dataset.meta["provenance"])
     same = latest is not None and made == (latest.fingerprint, latest.provenance)
-    return {
-        "name": recipe.name,
-        "latest": latest and latest.ref,
-        "up_to_date": same or not (dataset or first_step),
-        "first_step_to_run": first_step,
-        "changed_keys": planner.changes.keys(),
-        "sources": [asdict(forecast) for forecast in forecasts],
-        "warnings": planner.run.progress.notices,
-    }
+    return Plan(
+        name=recipe.name,
+        latest=latest.ref if latest else None,
+        up_to_date=same or not (dataset or run.first_missing),
+        first_step_to_run=run.first_missing,
+        changed_keys=changes.keys(),
+        sources=forecasts,
+        warnings=run.progress.notices,
+    )
+
+
+def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> Forecast:
+    pieces = [kept for extent in selection.extents for kept in extent.pieces]
+    missing = [kept for kept in pieces if run.made(kept.tokens)]
+    reasons, download_bytes = list(selection.errors), 0.0
+    for piece, _, text, tokens, holdout in missing:
+        if not piece.files:  # the last join
+            continue
+        file, first = piece.files[0], piece.slices[0]
+        if file.remote and text and run.made(text):
+            download_bytes += piece.size / text_per_byte(file) * holdout.meta["tokens"] / max(1, tokens.meta["tokens"])
+        if first.kind == UNFETCHED:
+            download_bytes += 0 if first.format == "parquet" else first.reach  # a stream is read from its start again
+            reasons.append(f"{file.label} has not been downloaded" + " that far" * bool(first.reach))
+        else:
+            reasons += changes.reasons(selection.source.name, piece)
+    return Forecast(
+        name=selection.source.name,
+        budget=selection.budget,
+        used_as=selection.used_as,
+        tokens=selection.tokens,
+        cached_pieces=len(pieces) - len(missing),
+        pieces_to_make=len(missing),
+        tokens_to_make=min(sum(kept.holdout.meta["tokens"] for kept in missing), selection.budget or 2**63),
+        download_bytes=round(download_bytes),
+        reasons=list(dict.fromkeys(reasons + selection.doubts)),
+    )
+
+
+class _Changes:
+    """What differs between a recipe, with its files as they are now, and its latest version."""
+
+    def __init__(self, store: Store, recipe: Recipe, resolved: Resolved) -> None:
+        self.version, self._origins, self._old = None, {}, {}
+        self._new = redact_all(recipe.model_dump(mode="json", exclude_defaults=True))
+        try:
+            self.version = resolve_ref(store, recipe.name)
+            dataset = dataset_of(store, self.version)
+            self._origins = {(o["source"], o["file"]): o for o in read_origins(store.files, dataset)}
+            self._old = dataset.params["recipe"]
+            self._same_tokenizer = dataset.inputs[0] == resolved.pins.tokenizer.id
+        except (RefError, DamagedError):
+            self.version = None
+
+    def keys(self) -> list[str]:
+        """The recipe's keys that differ, named as `--set` names them."""
+        if not self.version:
+            return []
+        old, new = _flat(self._old), _flat(self._new)
+        return sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+
+    def reasons(self, source: str, piece: Piece) -> list[str]:
+        if not self.version:
+            return ["there is no earlier version"]
+        if not self._same_tokenizer:
+            return ["the tokenizer changed"]
+        old, new = (_sources(recipe).get(source, {}) for recipe in (self._old, self._new))
+        if options := sorted(key for key in (old.keys() | new.keys()) - _NOT_READING if old.get(key) != new.get(key)):
+            return [f"{', '.join(options)} changed" if old else "the source is new"]
+        reasons = []
+        for cut in piece.wanted:
+            file = piece.files[cut.file]
+            origin = self._origins.get((source, file.label + (f"::{cut.member}" if cut.member else "")))
+            if origin and cut.digest in [known["digest"] for known in origin["slices"]]:
+                continue
+            further = origin and origin["size"] == file.size and cut.first_row > origin["slices"][-1]["first_row"]
+            reasons.append(f"{file.label} {'is read further' if further else 'changed' if origin else 'is new'}")
+        return reasons or ["its tokens are not in the store, or came from another transform or tokenizer library"]
+
+
+def _sources(recipe: Record) -> dict[str, Record]:
+    return {source["name"]: source for source in [*recipe["sources"], *recipe.get("reserves", [])]}
+
+
+def _flat(recipe: Record) -> Record:
+    flat = {key: value for key, value in recipe.items() if key != "folder"}
+    for kind in ("sources", "reserves"):
+        sources = recipe.get(kind, [])
+        flat[kind] = [source["name"] for source in sources]
+        flat |= {f"{kind}.{s['name']}.{key}": value for s in sources for key, value in s.items() if key != "name"}
+    return flat

@@ -4,15 +4,17 @@ from tokenloom.errors import at_least
 from tokenloom.steps import evaluate
 from tokenloom.storage.dataset import load
 from tokenloom.storage.store import Record
-from tokenloom.tasks.run import Run
+from tokenloom.tasks.runner import Runner
 
 
-def score_models(run: Run, ref: str, student: str, teacher: str | None, seq_len: int | None, batch_size: int) -> Record:
+def score_models(
+    run: Runner, ref: str, student: str, teacher: str | None, seq_len: int | None, batch_size: int
+) -> Record:
     at_least(1, seq_len=1 if seq_len is None else seq_len, batch_size=batch_size)
     data = load(ref, run.store.files.url)
     names = {"student": student} | ({"teacher": teacher} if teacher else {})
-    models = run.task(
-        "resolve", "resolve models", lambda: ({r: evaluate.pin_model(n) for r, n in names.items()}, False), "models"
+    models = run.call(
+        "resolve", "resolve models", lambda: {r: evaluate.pin_model(n) for r, n in names.items()}, "models"
     )
 
     def advance(tokens: int) -> None:
@@ -22,7 +24,8 @@ def score_models(run: Run, ref: str, student: str, teacher: str | None, seq_len:
 
     report = run.make(evaluate.job(data, models, seq_len, batch_size, advance), data.ref, after=["models"])
     loss = report.meta["overall"]["student"]["loss"]
-    return report.meta | {
+    return {
+        **report.meta,
         "ref": data.ref,
         "models": report.params["models"],
         "artifact": report.id,

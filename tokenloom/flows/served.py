@@ -22,7 +22,7 @@ from tokenloom.flows.forms import form_signature
 from tokenloom.flows.places import refuse_temporary_store
 from tokenloom.redaction import redact_all
 from tokenloom.storage.store import Record
-from tokenloom.tasks.recording import recording
+from tokenloom.tasks.prefect import submitted
 from tokenloom.waiting import spawn
 
 P = ParamSpec("P")
@@ -73,20 +73,20 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
         if not context or not isinstance(context.flow, _ServedFlow) or context.flow.fn is not flow:  # called as `.fn`
             return function(*args, **kwargs)
         log = get_run_logger()
-        with recording(context) as recorder:
-            try:
-                refuse_temporary_store((context.parameters or {}).get("store"))
-                result = function(*args, **kwargs)
-            except TokenloomError as error:
-                log.error("%s", error)
-                return Failed(message=str(error), data=error)
-            except BaseException as error:
-                if not isinstance(error, Exception):
-                    log.warning("Stopped. Finished pieces are kept: run it again to go on.")
-                raise
-            finally:
-                if (expected := _expected.get()) is not None:
-                    expected[recorder.flow_run["id"]] = recorder.recorded
+        try:
+            refuse_temporary_store((context.parameters or {}).get("store"))
+            result = function(*args, **kwargs)
+        except TokenloomError as error:
+            log.error("%s", error)
+            return Failed(message=str(error), data=error)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                log.warning("Stopped. Finished pieces are kept: run it again to go on.")
+            raise
+        finally:
+            count = submitted.pop(run_id := str(context.flow_run and context.flow_run.id), 0)
+            if (expected := _expected.get()) is not None:
+                expected[run_id] = count
         log.info("%s", result["message"])
         return Completed(message=result["message"], data=result)
 

@@ -15,8 +15,7 @@ from tokenloom.flows.deployments import POOL
 from tokenloom.flows.embedded import Server
 from tokenloom.flows.registration import own_deployments, register
 from tokenloom.storage.store import Record, Store, StoreUrl
-from tokenloom.tasks.processes import end_tree
-from tokenloom.tasks.workers import start_python
+from tokenloom.tasks.processes import end_tree, start_python
 
 _RUNS_AT_ONCE = 2
 _WORKER_START_SECONDS = 180

@@ -1,23 +1,25 @@
 """Keeps a remote piece's documents as zstd Parquet, so that no later build fetches them again."""
 
-from tokenloom.steps.feed import Feed, Supply, without_barred, write_documents
-from tokenloom.steps.job import Job, Step
+from typing import NotRequired, cast
+
+from tokenloom.steps.documents import ESTIMATE, Input, Loaded, PieceParams, RowCounts, read_batches, write_documents
+from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Draft
 from tokenloom.storage.layout import DOCUMENTS
-from tokenloom.storage.store import Record
 
 
-def job(feed: Feed, barred: list[int], *, to_join: bool) -> Job:
+class Params(PieceParams):
+    to_join: NotRequired[bool]
+
+
+def job(piece: Input, barred: list[int], *, to_join: bool) -> Job[Params, RowCounts]:
     """Rows that are yet to be joined are not documents, so none of them is barred, and they are kept apart."""
-    params, barred = (feed.params | {"to_join": True}, []) if to_join else (feed.params, barred)
-    return Job(STEP, params, feed.inputs, lambda: (feed.supply(), barred))
+    params = cast(Params, {**piece.params, **({"to_join": True} if to_join else {})})
+    return STEP.job(params, piece.inputs, lambda: (piece.load(), [] if to_join else barred), ESTIMATE)
 
 
-def _work(draft: Draft, params: Record, payload: tuple[Supply, list[int]]) -> Record:
-    supply, barred = payload
-    return write_documents(
-        draft, DOCUMENTS, without_barred(supply.batches(draft.store.files, keep_surrogates=True), barred)
-    )
+def _work(draft: Draft, params: Params, given: tuple[Loaded, list[int]]) -> RowCounts:
+    return write_documents(draft, DOCUMENTS, read_batches(draft.store.files, *given, keep_surrogates=True))
 
 
-STEP = Step("download", 1, _work)
+STEP = Step("download", 1, _work, size="piece")

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from tokenloom.errors import UsageError
 from tokenloom.hashing import json_digest
-from tokenloom.steps.job import Job, Step
+from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Draft
 from tokenloom.storage.dataset import Dataset, contents_of
 from tokenloom.storage.eval_batches import fingerprint
@@ -28,6 +28,20 @@ class Model:
     name: str
     revision: str  # the hub's commit, or a digest of a folder's files
     tokenizer: str | None  # the path of its tokenizer.json
+
+
+class Params(TypedDict):
+    models: dict[str, dict[str, str]]  # each role's name and revision
+    seq_len: int | None
+    batch_size: int
+    libraries: dict[str, str]
+
+
+class Result(TypedDict):
+    seq_len: int
+    fingerprint: str
+    overall: Record
+    sources: list[Record]
 
 
 def pin_model(name: str) -> Model:
@@ -54,7 +68,7 @@ def pin_model(name: str) -> Model:
 
 def job(
     data: Dataset, models: dict[str, Model], seq_len: int | None, batch_size: int, advance: Callable[[int], None]
-) -> Job:
+) -> Job[Params, Result]:
     try:
         libraries = {name: version(name) for name in ("torch", "transformers")}
     except PackageNotFoundError:
@@ -62,14 +76,14 @@ def job(
     if all(data.validation.source(name).num_tokens < 2 for name in data.sources):
         raise UsageError(f"{data.ref} has no validation tokens to score: build it with a holdout")
     pins = {role: {"name": model.name, "revision": model.revision} for role, model in models.items()}
-    params = {"models": pins, "seq_len": seq_len, "batch_size": batch_size, "libraries": libraries}
-    return Job(STEP, params, [contents_of(data).artifact], lambda: (data, models, advance))
+    params = Params(models=pins, seq_len=seq_len, batch_size=batch_size, libraries=libraries)
+    return STEP.job(params, [contents_of(data).artifact], lambda: (data, models, advance))
 
 
-def _work(draft: Draft, params: Record, payload: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Record:
+def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Result:
     from tokenloom.distill.scoring import score, windows
 
-    data, pinned, advance = payload
+    data, pinned, advance = given
     models = {role: _load(model, data) for role, model in pinned.items()}
     longest = min(getattr(model.config, "max_position_embeddings", None) or 2**31 for model in models.values())
     if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
@@ -134,4 +148,4 @@ def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
                 raise UsageError(f"{fault}: its id {token} is {found!r}, and the dataset's is {wanted!r}")
 
 
-STEP = Step("evaluate", 1, _work, heavy=False)
+STEP = Step("evaluate", 1, _work, size="local")

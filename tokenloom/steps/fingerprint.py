@@ -1,93 +1,135 @@
 """The dataset: a manifest that names the shards, their fingerprint, and beside it where they came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import orjson
 
 from tokenloom.hashing import json_digest
-from tokenloom.recipe.model import Recipe
 from tokenloom.redaction import redact_all
-from tokenloom.steps.contribution import Contribution
-from tokenloom.steps.job import Job, Step
-from tokenloom.steps.pack import SHARD
+from tokenloom.steps.mix import Mixed
+from tokenloom.steps.pack import SHARD, Packed
+from tokenloom.steps.select import Selected, Selection
+from tokenloom.steps.step import Job, Step
+from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage import layout
-from tokenloom.storage.artifacts import Artifact, Draft
-from tokenloom.storage.store import Record
+from tokenloom.storage.artifacts import Draft, File
+from tokenloom.storage.layout import (
+    BadRowReport,
+    DatasetParams,
+    DatasetResult,
+    ExtentSummary,
+    Origin,
+    ShardCounts,
+    SourceSummary,
+    SplitName,
+    SplitRecord,
+    TokenizerRecord,
+    TokenizerSpec,
+)
+from tokenloom.storage.tables import digests_of_indexes
 from tokenloom.tokenizing.encoder import Spec
 from tokenloom.tokenizing.engines import library_line
 
+if TYPE_CHECKING:  # workers start sooner without pydantic
+    from tokenloom.recipe.model import Recipe
+
 
 @dataclass(frozen=True)
-class _Payload:
-    tokenizer: Artifact
-    mix: Artifact
-    shards: list[Artifact]
-    origins: list[Record]
-    bad_rows: list[Record]
+class Pins:
+    """What resolve found beside the sources."""
+
+    tokenizer: Pinned
+    tokenizer_revision: str | None
+    fresh_from: list[str]
+
+
+@dataclass(frozen=True)
+class _Given:
+    tokenizer: TokenizerSpec
+    files: dict[str, File]
+    shards: dict[SplitName, list[ShardCounts]]
+    origins: list[Origin]
+    bad_rows: list[BadRowReport]
 
 
 def job(
-    recipe: Recipe,
-    tokenizer: Artifact,
-    contributions: list[Contribution],
-    mix: Artifact,
-    shards: list[Artifact],
-    pins: Record,
-) -> Job:
-    """`pins` is what resolve found beside the sources: the tokenizer's revision, and the versions to be fresh from."""
-    parts = [part for source in contributions for part in source.parts]
-    origins = [origin for part in parts for origin in part.origins]
-    params = pins | {
-        "recipe": redact_all(recipe.model_dump(mode="json", exclude_defaults=True)),
-        "library": library_line(tokenizer.meta["engine"]),
-        "origins": json_digest(origins),
-        "sources": [_describe(source, mix, number) for number, source in enumerate(contributions)],
+    recipe: "Recipe",
+    pins: Pins,
+    sources: Sequence[tuple[Selection, Selected]],
+    mixed: Sequence[Mixed],
+    packed: Sequence[Packed],
+) -> Job[DatasetParams, DatasetResult]:
+    tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
+    origins = [origin for extent in extents for origin in extent.origins]
+    params = DatasetParams(
+        tokenizer_revision=pins.tokenizer_revision,
+        fresh_from=pins.fresh_from,
+        recipe=redact_all(recipe.model_dump(mode="json", exclude_defaults=True)),
+        library=library_line(tokenizer.meta["engine"]),
+        origins=json_digest(origins),
+        sources=[_summary(*source) for source in sources],
+    )
+    files = tokenizer.files | {name: file for each in mixed for name, file in each.files.items()}
+    files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in packed}
+    shards = {
+        split: [shard for each in mixed if each.params["split"] == split for shard in each.meta["shards"]]
+        for split in layout.SPLITS
     }
-    payload = _Payload(tokenizer, mix, shards, origins, [row for part in parts for row in part.bad_rows])
-    return Job(STEP, params, [tokenizer, mix, *shards], lambda: payload)
+    given = _Given(tokenizer.meta, files, shards, origins, [row for extent in extents for row in extent.bad_rows])
+    return STEP.job(params, [tokenizer, *mixed, *packed], lambda: given)
 
 
-def _describe(source: Contribution, mix: Artifact, number: int) -> Record:
-    return {
-        "name": source.source.name,
-        **mix.meta["train"]["sources"][number],
-        "budget": source.budget,
-        "validation": mix.meta["validation"]["sources"][number],
-        "dropped": source.dropped,
-        "used_as": source.used_as,
-        "reason": source.reason,
-        "errors": source.errors,
-        "parts": [
-            {"config": part.config, "tokens": part.tokens, "holdout": part.holdout.id, **part.pin}
-            | {"read": {split: part.holdout.meta[split] for split in layout.SPLITS}}
-            for part in source.parts
-        ],
-    }
+def _summary(selection: Selection, selected: Selected) -> SourceSummary:
+    extents = [
+        {"config": extent.config, "tokens": extent.tokens, "holdout": selected.id, **extent.pin}
+        | {"read": {split: extent.counts(split) for split in layout.SPLITS}}
+        for extent in selection.extents
+    ]
+    return SourceSummary(
+        name=selection.source.name,
+        **selected.meta["train"],
+        budget=selection.budget,
+        validation=selected.meta["validation"],
+        dropped=selection.dropped,
+        used_as=selection.used_as,
+        reason=selection.reason,
+        errors=selection.errors,
+        parts=cast(list[ExtentSummary], extents),
+    )
 
 
-def _work(draft: Draft, params: Record, payload: _Payload) -> Record:
-    draft.files |= payload.tokenizer.files | payload.mix.files
-    draft.files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in payload.shards}
-    draft.write(layout.ORIGINS, orjson.dumps(payload.origins))
-    draft.write(layout.SKIPPED_ROWS, b"".join(orjson.dumps(row) + b"\n" for row in payload.bad_rows))
-    splits = {}
-    for name in layout.SPLITS:
-        split = payload.mix.meta[name]
-        ids = [draft.files[f"{layout.shard_name(name, number)}.bin"] for number in range(len(split["shards"]))]
-        splits[name] = {key: split[key] for key in ("tokens", "documents", "shards")}
-        splits[name]["fingerprint"] = layout.split_fingerprint(ids, split["hashes_sha256"], split["lengths_sha256"])
-    spec, dtype = payload.tokenizer.meta, Spec(**payload.tokenizer.meta).dtype
-    named = {"name": params["recipe"]["tokenizer"]["name"], "revision": params["tokenizer_revision"]}
-    counts = [[source[key] for key in ("name", "tokens", "documents", "dropped")] for source in params["sources"]]
-    places = [[o["source"], o["file"], [part["digest"] for part in o["slices"]]] for o in payload.origins]
-    return {
-        "fingerprint": layout.dataset_fingerprint(spec, dtype, {name: s["fingerprint"] for name, s in splits.items()}),
-        "provenance": json_digest([counts, places]),
-        "dtype": dtype,
-        "tokenizer": named | spec | {"library": params["library"]},
-        "splits": splits,
-        "sources": params["sources"],
-    }
+def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
+    draft.files |= given.files
+    draft.write(layout.ORIGINS, orjson.dumps(given.origins))
+    draft.write(layout.SKIPPED_ROWS, b"".join(orjson.dumps(row) + b"\n" for row in given.bad_rows))
+    splits: dict[str, SplitRecord] = {}
+    for name, shards in given.shards.items():
+        names = [layout.shard_name(name, number) for number in range(len(shards))]
+        indexes = [(given.files[f"{each}.parquet"], shard["skip"]) for each, shard in zip(names, shards, strict=True)]
+        hashes, lengths, tokens = digests_of_indexes(draft.store.files, indexes)
+        splits[name] = SplitRecord(
+            tokens=tokens,
+            documents=sum(shard["documents"] for shard in shards),
+            shards=shards,
+            fingerprint=layout.split_fingerprint([given.files[f"{each}.bin"] for each in names], hashes, lengths),
+        )
+    dtype, name = Spec.of(given.tokenizer).dtype, params["recipe"]["tokenizer"]["name"]
+    counts = [[each["name"], each["tokens"], each["documents"], each["dropped"]] for each in params["sources"]]
+    places = [[each["source"], each["file"], [cut["digest"] for cut in each["slices"]]] for each in given.origins]
+    return DatasetResult(
+        fingerprint=layout.dataset_fingerprint(
+            given.tokenizer, dtype, {key: s["fingerprint"] for key, s in splits.items()}
+        ),
+        provenance=json_digest([counts, places]),
+        dtype=dtype,
+        tokenizer=TokenizerRecord(
+            name=name, revision=params["tokenizer_revision"], **given.tokenizer, library=params["library"]
+        ),
+        splits=splits,
+        sources=params["sources"],
+    )
 
 
-STEP = Step("fingerprint", 1, _work, heavy=False)
+STEP = Step("fingerprint", 2, _work)

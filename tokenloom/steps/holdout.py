@@ -1,71 +1,137 @@
-"""Parts one source's documents into training and validation, by hash alone, and counts the rows that go to neither."""
+"""Gives each document of a piece its side, by hash alone, and ends the piece where the source's budget is met.
 
-from contextlib import ExitStack
+It comes before any cut or repeat, which would leak. Its output does not say where the piece lies in its source, so
+it serves wherever the piece turns up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from tokenloom.hashing import json_digest
-from tokenloom.steps.job import Job, Step
-from tokenloom.steps.sieve import Rules, Sieve
-from tokenloom.storage import tables
-from tokenloom.storage.artifacts import Artifact, Draft, File
-from tokenloom.storage.layout import IDS, INDEX, SPLITS
+from tokenloom.hashing import BUCKETS
+from tokenloom.steps import copies
+from tokenloom.steps.step import Job, Step
+from tokenloom.steps.tokenize import Tokenized
+from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
+from tokenloom.storage.layout import IDS, INDEX, ROWS, SideCounts
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Record
-
-HASHES = "hashes.bin"  # of both splits, where later sources must leave these documents out
-
-Places = list[tuple[int, int]] | None  # each slice's origin and first row; None where a join has applied them
+from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
+from tokenloom.storage.tables import Columns, read_columns
 
 
-def job(pieces: list[tuple[Artifact, Places]], rules: Rules) -> Job:
-    params = {
-        "places": [places for _, places in pieces],
-        "budget": rules.budget,
-        "first_validation_bucket": rules.first_validation_bucket,
-        "dedupe": rules.dedupe,
-        "without": [[rule.fate.name.lower(), json_digest(rule.identity)] for rule in rules.exclusions],
-    }
-    return Job(STEP, params, [piece for piece, _ in pieces], lambda: (pieces, rules))
+class Unknown(TypedDict):
+    id: int
+    dtype: str
 
 
-def tables_of(holdout: Artifact, splits: tuple[str, ...] = SPLITS) -> list[File]:
-    return [holdout.files[f"{split}.parquet"] for split in splits if f"{split}.parquet" in holdout.files]
+class Params(TypedDict):
+    budget: int | None  # the training tokens that are still missing, if this piece may have as many
+    first_validation_bucket: int
+    piece: int | None  # its number among the pieces that `copies` searched
+    unknown: Unknown | None  # the token to count
 
 
-def _work(draft: Draft, params: Record, payload: tuple[list[tuple[Artifact, Places]], Rules]) -> Record:
-    pieces, rules = payload
-    sieve, reasons = Sieve(rules), np.zeros(len(Reason), np.int64)
-    totals = {split: {"tokens": 0, "documents": 0, "bytes": 0} for split in SPLITS}
-    with ExitStack() as stack:
-        writers = {}
-        hashes = stack.enter_context(draft.open(HASHES)) if rules.dedupe or not rules.first_validation_bucket else None
-        for number, (piece, places) in enumerate(pieces):
-            rows = sieve.sift(tables.read_columns(draft.store.files, piece.files[INDEX]))
-            fate, held = rows.pop("fate"), rows.pop("held")
-            reasons += np.bincount(fate, minlength=len(Reason))
-            if hashes:
-                hashes.write(rows["hash"][fate == Reason.KEPT].astype("<u8").tobytes())
-            rows["piece"] = np.full(len(fate), number, np.uint32)
-            rows["offset"] = np.cumsum(rows["length"], dtype=np.int64) - rows["length"]
-            if places:
-                origins, first_rows = np.array(places, np.int64)[rows["origin"]].T
-                rows |= {"origin": origins.astype(np.uint32), "row": rows["row"] + first_rows}
-            for split, side in zip(SPLITS, (~held, held), strict=True):
-                chosen = {name: column[side & (fate == Reason.KEPT)] for name, column in rows.items()}
-                totals[split]["bytes"] += int(chosen.pop("bytes").sum(dtype=np.int64))
-                totals[split]["tokens"] += int(chosen["length"].sum(dtype=np.int64))
-                totals[split]["documents"] += len(chosen["hash"])
-                if (table := tables.to_table(chosen)).num_rows:
-                    if split not in writers:
-                        file = stack.enter_context(draft.open(f"{split}.parquet"))
-                        writers[split] = stack.enter_context(tables.table_writer(file, table.schema))
-                    writers[split].write_table(table)
-    return totals | {
-        "rows": int(reasons.sum()),
-        "dropped": {fate.name.lower(): int(reasons[fate]) for fate in Reason if fate != Reason.KEPT and reasons[fate]},
-        "pieces": [piece.files[IDS].path if IDS in piece.files else "" for piece, _ in pieces],
-    }
+class Result(TypedDict):
+    rows: int  # within the extent
+    last_origin: int  # of those rows
+    train: SideCounts  # the last document uncut
+    validation: SideCounts
+    dropped: dict[str, int]
+    tokens: int  # of all those rows, dropped ones too
+    documents: int
+    unknown: int
 
 
-STEP = Step("holdout", 2, _work, heavy=False)
+HeldOut = Artifact[Params, Result]
+
+
+class _Given(NamedTuple):
+    files: dict[str, File]
+    copies: list[RowRange]
+
+
+@dataclass(frozen=True)
+class Rule:
+    first_validation_bucket: int
+    unknown: Unknown | None
+
+
+def job(
+    piece: Tokenized, rule: Rule, budget: int | None, searches: Sequence[copies.Search], number: int
+) -> Job[Params, Result]:
+    """`number` is the piece's place in the `searches` for copies."""
+    params = Params(
+        budget=budget,
+        first_validation_bucket=rule.first_validation_bucket,
+        piece=number if searches else None,
+        unknown=rule.unknown,
+    )
+    return STEP.job(
+        params,
+        [piece, *(search.artifact for search in searches)],
+        lambda: _Given(piece.files, [search.rows_of(number) for search in searches]),
+        "run" if INDEX in piece.files else _estimate(piece.meta["tokens"], params),
+    )
+
+
+def _work(draft: Draft, params: Params, given: _Given) -> Result:
+    files = draft.store.files
+    index = read_columns(files, given.files[INDEX])
+    reasons = index["fate"].copy()
+    dropped = read_rows(files, given.copies, copies.COPY)
+    reasons[dropped["position"]] = dropped["reason"]
+    held = is_held_out(index, params["first_validation_bucket"])
+    if (budget := params["budget"]) is not None:
+        totals = np.cumsum(index["length"] * ((reasons == Reason.KEPT) & ~held), dtype=np.int64)
+        extent = int(totals.searchsorted(budget)) + 1
+        index, reasons, held = (
+            {name: column[:extent] for name, column in index.items()},
+            reasons[:extent],
+            held[:extent],
+        )
+    index["offset"] = np.cumsum(index["length"], dtype=np.int64) - index["length"]
+    train, validation = (np.flatnonzero((reasons == Reason.KEPT) & side) for side in (~held, held))
+    kept = np.concatenate([train, validation])
+    write_rows(draft, ROWS, DOCUMENT, {name: column[kept] for name, column in index.items() if name in DOCUMENT.fields})
+    tokens, unknown = int(index["length"].sum(dtype=np.int64)), 0
+    if (token := params["unknown"]) and tokens:
+        ids = np.frombuffer(read_file(files, given.files[IDS]), np.dtype(token["dtype"]).newbyteorder("<"), tokens)
+        unknown = int(np.count_nonzero(ids == token["id"]))
+    counts = np.bincount(reasons).tolist()
+    return Result(
+        rows=len(reasons),
+        last_origin=int(index["origin"].max(initial=0)),
+        train=_counts(index["length"][train], index["bytes"][train]),
+        validation=_counts(index["length"][validation], index["bytes"][validation]),
+        dropped={Reason(number).name.lower(): count for number, count in enumerate(counts) if number and count},
+        tokens=tokens,
+        documents=int(np.count_nonzero(index["length"])),
+        unknown=unknown,
+    )
+
+
+def is_held_out(index: Columns, first_validation_bucket: int) -> "np.ndarray":
+    held: np.ndarray = index["hash"] % np.uint64(BUCKETS) >= first_validation_bucket
+    return held
+
+
+def _counts(lengths: "np.ndarray", sizes: "np.ndarray") -> SideCounts:
+    return SideCounts(
+        tokens=int(lengths.sum(dtype=np.int64)), documents=len(lengths), bytes=int(sizes.sum(dtype=np.int64))
+    )
+
+
+def _estimate(tokens: int, params: Params) -> Result:
+    share = params["first_validation_bucket"] / BUCKETS
+    if (budget := params["budget"]) is not None and tokens * share > budget:
+        tokens = int(budget / share) + 1
+    train = SideCounts(tokens=int(tokens * share), documents=1, bytes=0)
+    validation = SideCounts(tokens=tokens - train["tokens"], documents=0, bytes=0)
+    return Result(
+        rows=1, last_origin=0, train=train, validation=validation, dropped={}, tokens=tokens, documents=1, unknown=0
+    )
+
+
+STEP = Step("holdout", 3, _work, size="small")

@@ -7,32 +7,55 @@ found their own document starts as they were cut, so nothing is joined to their 
 
 import re
 from collections.abc import Iterator
+from typing import TypedDict
 
 from tokenloom import limits
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import TOO_LARGE, BadRow
-from tokenloom.steps.feed import Feed, Supply, read_documents, without_barred, write_documents
-from tokenloom.steps.job import Job, Step
-from tokenloom.storage.artifacts import Artifact, Draft
+from tokenloom.steps.documents import (
+    ESTIMATE,
+    Input,
+    Loaded,
+    PieceParams,
+    RowCounts,
+    Stored,
+    read_batches,
+    read_documents,
+    without_barred,
+    write_documents,
+)
+from tokenloom.steps.step import Job, Step
+from tokenloom.storage.artifacts import Draft
 from tokenloom.storage.layout import DOCUMENTS, UNFINISHED
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Record
+
+
+class Rule(TypedDict):
+    join_rows: int | None
+    document_start: str | None
+
+
+class Params(PieceParams, Rule):
+    places: list[
+        tuple[int, int]
+    ]  # the origin and first row of each of the piece's slices. With none, it is the last join
+    whole: list[bool]  # which slices hold documents already
+    unfinished: str | None  # the digest of the rows that the join before it left
 
 
 def job(
-    feed: Feed, piece: Piece, places: list[tuple[int, int]], rule: Record, before: Artifact | None, barred: list[int]
-) -> Job:
-    """`places` gives the origin and first row of each of the piece's slices. With none, this is the last join."""
+    rows: Input, piece: Piece, places: list[tuple[int, int]], rule: Rule, before: Stored | None, barred: list[int]
+) -> Job[Params, RowCounts]:
     left = before.files.get(UNFINISHED) if before else None
     whole = [bool(rule["document_start"]) and cut.format == "text" for cut in piece.wanted]
-    params = feed.params | rule | {"places": places, "whole": whole, "unfinished": left and left.sha256}
-    return Job(STEP, params, feed.inputs, lambda: (feed.supply(), before, barred))
+    params = Params(**rows.params, **rule, places=places, whole=whole, unfinished=left.sha256 if left else None)
+    return STEP.job(params, rows.inputs, lambda: (rows.load(), before, barred), ESTIMATE)
 
 
 class _Joiner:
-    def __init__(self, params: Record) -> None:
-        self._count: int | None = params["join_rows"]
+    def __init__(self, params: Rule) -> None:
+        self._count = params["join_rows"]
         self._starts = re.compile(params["document_start"]).match if params["document_start"] else None
         self.open = Documents()
         self.out = Documents()
@@ -66,15 +89,15 @@ class _Joiner:
             self.open = Documents()
 
 
-def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact | None, list[int]]) -> Record:
-    supply, before, barred = payload
+def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list[int]]) -> RowCounts:
+    loaded, before, barred = given
     files, places, joiner = draft.store.files, params["places"], _Joiner(params)
     for left in read_documents(files, before, UNFINISHED, keep_surrogates=True) if before else ():
         for origin, row, content in zip(left.origins, left.rows, left.contents, strict=True):
             joiner.open.add(origin, row, content, keep_surrogates=True)
 
     def joined() -> Iterator[Documents]:
-        for batch in supply.batches(files, keep_surrogates=True):
+        for batch in read_batches(files, loaded, [], keep_surrogates=True):
             for origin, row, fate, content in zip(
                 batch.origins, batch.rows, batch.reasons, batch.contents, strict=True
             ):

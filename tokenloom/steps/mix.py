@@ -1,146 +1,122 @@
-"""Which documents, in which order, meet each budget exactly. It writes every shard's index, and reads no token.
+"""Which documents some shards hold, in order. It writes their indexes a window at a time, and reads no token."""
 
-It holds a few numbers for every document of the dataset, so its memory is what limits a build's size.
-"""
-
-from hashlib import sha256
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import accumulate
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenloom.errors import RecipeError
-from tokenloom.steps.holdout import tables_of
-from tokenloom.steps.job import Job, Step
-from tokenloom.steps.order import ORDERS, Lengths, running_totals
+from tokenloom.hashing import json_digest
+from tokenloom.steps.order import ORDERS, Numbers
+from tokenloom.steps.select import Selected, SelectedSplit
+from tokenloom.steps.step import Job, Step
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import SPLITS, shard_name
-from tokenloom.storage.spill import Spill, spilling
-from tokenloom.storage.store import Record
+from tokenloom.storage.layout import SPLITS, ShardCounts, SplitName, shard_name
+from tokenloom.storage.rows import consecutive
+from tokenloom.storage.tables import Columns
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
     from tokenloom.recipe.model import Recipe
-    from tokenloom.steps.contribution import Contribution
 
 _MOST_SHARDS = 1_000_000
+_JOB_TOKENS = 1 << 26  # smaller shards share a job, or each would read the same windows again
+_JOB_SHARDS = 1024
 
 
-class _Stream(NamedTuple):
-    """One source's documents in turn: their rows in the table of all, and their lengths after any cut."""
-
-    rows: NDArray[Any]
-    lengths: Lengths
-
-
-def job(recipe: "Recipe", contributions: "list[Contribution]") -> Job:
-    if (shards := sum(source.tokens for source in contributions) // recipe.shard_tokens) > _MOST_SHARDS:
-        raise RecipeError(f"shard_tokens would make {shards:,} shards, and the limit is {_MOST_SHARDS:,}: raise it")
-    holdouts = [part.holdout for source in contributions for part in source.parts]
-    params = {
-        "order": recipe.order,
-        "seed": recipe.seed if recipe.order == "shuffle" else 0,
-        "restart": recipe.restart_short_sources,
-        "shard_tokens": recipe.shard_tokens,
-        "sources": [
-            {"tokens": source.tokens, "origins": [len(part.origins) for part in source.parts]}
-            for source in contributions
-        ],
-    }
-    return Job(STEP, params, holdouts, lambda: holdouts)
+class Params(TypedDict):
+    split: SplitName
+    order: str
+    seed: int
+    shard_tokens: int
+    first_shard: int
+    end: int  # the split's tokens up to the end of the job's last shard
 
 
-def _work(draft: Draft, params: Record, holdouts: list[Artifact]) -> Record:
-    splits, pieces = {}, [path for holdout in holdouts for path in holdout.meta["pieces"]]
+class Result(TypedDict):
+    tokens: int
+    shards: list[ShardCounts]
+
+
+Mixed = Artifact[Params, Result]
+
+
+def jobs(recipe: "Recipe", sources: Sequence[Selected]) -> list[Job[Params, Result]]:
+    size, found = recipe.shard_tokens, []
+    reach = size * min(max(1, _JOB_TOKENS // size), _JOB_SHARDS)
     for split in SPLITS:
-        with spilling(draft.store.files) as table:
-            mixed, sources = _mix(params, _streams(draft.store.files, params, holdouts, split, table), split)
-            splits[split] = _write_indexes(draft, split, params["shard_tokens"], mixed, table, pieces)
-            splits[split]["sources"] = sources
-    return splits
+        total = sum(source.meta[split]["tokens"] for source in sources)
+        if split == "train" and total // size > _MOST_SHARDS:
+            raise RecipeError(
+                f"shard_tokens would make {total // size:,} shards, and the limit is {_MOST_SHARDS:,}: raise it"
+            )
+        order = recipe.order if split == "train" else "concat"
+        seed = recipe.seed if order == "shuffle" else 0
+        for start in range(0, total, reach):
+            end = min(total, start + reach)
+            params = Params(split=split, order=order, seed=seed, shard_tokens=size, first_shard=start // size, end=end)
+            found.append(STEP.job(params, sources, lambda: sources))
+    return found
 
 
-def _streams(files: Files, params: Record, holdouts: list[Artifact], split: str, table: Spill) -> list[_Stream]:
-    """Only rows and lengths stay in memory. The rest goes to `table`, with origins and pieces numbered throughout."""
-    total = sum(holdout.meta[split]["documents"] for holdout in holdouts)
-    lengths, narrow = np.empty(total, np.uint32), np.uint32 if total < 2**32 else np.int64
-    remaining, ends = iter(holdouts), []
-    row = origin = piece = 0
-    for source in params["sources"]:
-        for origins, holdout in zip(source["origins"], remaining, strict=False):
-            for file in tables_of(holdout, (split,)):
-                for part in tables.read_groups(files, file):
-                    table.append(part | {"origin": part["origin"] + origin, "piece": part["piece"] + piece})
-                    lengths[row : row + len(part["length"])] = part["length"]
-                    row += len(part["length"])
-            origin, piece = origin + origins, piece + len(holdout.meta["pieces"])
-        ends.append(row)
-    return [_Stream(np.arange(start, end, dtype=narrow), lengths[start:end]) for start, end in pairwise([0, *ends])]
+class _Mixture:
+    """A split's documents in their final order, a window at a time."""
+
+    def __init__(self, files: Files, params: Params, selected: Sequence[Selected]) -> None:
+        self._sources = [SelectedSplit(files, each, params["split"]) for each in selected]
+        self._first_origins = list(accumulate((each.params["origins"] for each in selected), initial=0))
+        self._first_pieces = list(accumulate((len(each.ids_paths) for each in self._sources), initial=0))
+        self.ids_paths = [path for each in self._sources for path in each.ids_paths]
+        self.windows = ORDERS[params["order"]]([each.sizes for each in self._sources], params["seed"])
+
+    def window(self, files: Files, number: int) -> tuple[Columns, Numbers]:
+        """Its index, and where each document ends in the split."""
+        runs = self.windows.runs_of(number)
+        stored = np.lexsort((runs.firsts, runs.sources))  # they are read source by source, and each from its start
+        parts = []
+        for source in np.unique(runs.sources).tolist():
+            own = runs.take(stored[runs.sources[stored] == source])
+            part = self._sources[source].index(files, own.firsts, own.counts)
+            part["origin"] += self._first_origins[source]
+            part["piece"] += self._first_pieces[source]
+            parts.append(part)
+        read_at = np.empty_like(stored)
+        read_at[stored] = np.cumsum(runs.counts[stored]) - runs.counts[stored]
+        order = consecutive(read_at, runs.counts)[self.windows.arrange(number, consecutive(runs.firsts, runs.counts))]
+        index = {name: np.concatenate([part[name] for part in parts]).take(order) for name in parts[0]}
+        return index, self.windows.starts[number] + np.cumsum(index["length"], dtype=np.int64)
 
 
-def _mix(params: Record, streams: list[_Stream], split: str) -> tuple[_Stream, list[Record]]:
-    """All sources' documents in their final order, and what each source gives."""
-    if split == "train" and params["restart"]:
-        streams = _restarted(streams)
-    elif split == "train":
-        streams = [
-            _to_budget(stream, source["tokens"]) for stream, source in zip(streams, params["sources"], strict=True)
-        ]
-    sources = [{"tokens": int(lengths.sum(dtype=np.int64)), "documents": len(lengths)} for _, lengths in streams]
-    order = ORDERS[params["order"] if split == "train" else "concat"]([s.lengths for s in streams], params["seed"])
-    return _Stream(*(np.concatenate(column)[order] for column in zip(*streams, strict=True))), sources
+_mixtures: dict[str, _Mixture] = {}  # a worker deals the blocks once, and not for every job
 
 
-def _write_indexes(
-    draft: Draft, split: str, shard_tokens: int, mixed: _Stream, table: Spill, pieces: list[str]
-) -> Record:
-    rows, lengths = mixed
-    stops = running_totals(lengths)
-    total = int(stops[-1]) if len(stops) else 0
-    shards, hashes = [], sha256()
-    for number, start in enumerate(range(0, total, shard_tokens)):
-        end = min(total, start + shard_tokens)
-        first, last = int(stops.searchsorted(start, "right")), int(stops.searchsorted(end)) + 1
-        index = table.take(rows[first:last])
-        index |= {"whole": index["length"], "length": lengths[first:last]}
-        skip = start - int(stops[first]) + int(lengths[first])
-        hashes.update(index["hash"][1 if skip else 0 :].tobytes())
-        with draft.open(f"{shard_name(split, number)}.parquet") as writer:
-            tables.write_table(writer, index | {"piece": tables.labels_to_arrow(index["piece"], pieces)})
-        shards.append({"tokens": end - start, "documents": last - first - bool(skip), "skip": skip})
-    return {
-        "tokens": total,
-        "documents": len(lengths),
-        "hashes_sha256": hashes.hexdigest(),
-        "lengths_sha256": sha256(lengths.data).hexdigest(),
-        "shards": shards,
-    }
+def _work(draft: Draft, params: Params, selected: Sequence[Selected]) -> Result:
+    files, size = draft.store.files, params["shard_tokens"]
+    key = json_digest([params["split"], params["order"], params["seed"], [each.digest for each in selected]])
+    if not (mixture := _mixtures.get(key)):
+        _mixtures.clear()
+        mixture = _mixtures[key] = _Mixture(files, params, selected)
+    shards: list[ShardCounts] = []
+    current = -1
+    for start in range(params["first_shard"] * size, params["end"], size):
+        end, rows, skip = min(params["end"], start + size), 0, 0
+        with draft.open(f"{shard_name(params['split'], start // size)}.parquet") as writer, ExitStack() as stack:
+            for number in mixture.windows.overlapping(start, end):
+                if number != current:
+                    current, (index, stops) = number, mixture.window(files, number)
+                first, last = int(stops.searchsorted(start, "right")), int(stops.searchsorted(end)) + 1
+                part = {name: column[first:last] for name, column in index.items()}
+                table = tables.to_table(part | {"piece": tables.labels_to_arrow(part["piece"], mixture.ids_paths)})
+                if not rows:
+                    skip = start - int(stops[first]) + int(part["length"][0])
+                    parquet = stack.enter_context(tables.table_writer(writer, table.schema))
+                parquet.write_table(table)
+                rows += table.num_rows
+        shards.append(ShardCounts(tokens=end - start, documents=rows - bool(skip), skip=skip))
+    return Result(tokens=sum(shard["tokens"] for shard in shards), shards=shards)
 
 
-def _to_budget(stream: _Stream, budget: int) -> _Stream:
-    """Repeat the documents if they are too few, and cut the last one to fit."""
-    if not budget:
-        return stream
-    ends = running_totals(stream.lengths)
-    passes, rest = divmod(budget - 1, int(ends[-1]))
-    last = int(ends.searchsorted(rest, "right"))
-    if not passes and budget == ends[-1]:
-        return stream
-    rows, lengths = (np.resize(column, passes * len(ends) + last + 1) for column in stream)
-    lengths[-1] -= int(ends[last]) - rest - 1
-    return _Stream(rows, lengths)
-
-
-def _restarted(streams: list[_Stream]) -> list[_Stream]:
-    """Shorter sources start again, up to the very document with which every source has been read through."""
-    longest = max(len(stream.rows) for stream in streams)
-    closing = max(number for number, stream in enumerate(streams) if len(stream.rows) == longest)
-    return [
-        _Stream(*(np.resize(column, longest - (number > closing)) for column in stream)) if len(stream.rows) else stream
-        for number, stream in enumerate(streams)
-    ]
-
-
-STEP = Step("mix", 1, _work)
+STEP = Step("mix", 2, _work)

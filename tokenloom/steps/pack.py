@@ -1,18 +1,20 @@
 """One shard: the ids of the documents in its index, in order, gathered a window at a time from the pieces."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
 import numpy as np
 
 from tokenloom.errors import DamagedError
 from tokenloom.steps import order
-from tokenloom.steps.job import Job, Step
+from tokenloom.steps.mix import Mixed
+from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Ids, checksums
+from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File, damage
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import SPLITS, shard_name
-from tokenloom.storage.store import Record
+from tokenloom.storage.layout import ShardCounts, shard_name
 from tokenloom.storage.tables import Columns
 from tokenloom.tokenizing.encoder import Spec
 
@@ -23,27 +25,36 @@ _VIEW_BYTES = 512  # a shorter document is copied faster than a view of it is ma
 _WINDOW_DOCUMENTS = 1 << 17
 
 
-def jobs(mix: Artifact, tokenizer: Artifact) -> Iterator[Job]:
-    spec = Spec(**tokenizer.meta)
-    for split in SPLITS:
-        for number, shard in enumerate(mix.meta[split]["shards"]):
-            index = mix.files[f"{shard_name(split, number)}.parquet"]
-            params = shard | {"shard": shard_name(split, number), "dtype": spec.dtype, "end": spec.end[-1:]}
-            yield Job(STEP, params, [mix], lambda index=index: index)  # type: ignore[misc]
+class Params(ShardCounts):
+    shard: str
+    dtype: str
+    end: list[int]  # the id that ends a cut document, if there is one
 
 
-def _work(draft: Draft, params: Record, index_file: File) -> Record:
+class Result(TypedDict):
+    tokens: int
+
+
+Packed = Artifact[Params, Result]
+
+
+def jobs(mixed: Sequence[Mixed], tokenizer: Pinned) -> list[Job[Params, Result]]:
+    spec = Spec.of(tokenizer.meta)
+
+    def job(mix: Mixed, number: int, shard: ShardCounts) -> Job[Params, Result]:
+        name = shard_name(mix.params["split"], number)
+        params = Params(**shard, shard=name, dtype=spec.dtype, end=spec.end[-1:])
+        return STEP.job(params, [mix], lambda: mix.files[f"{name}.parquet"])
+
+    return [job(mix, *shard) for mix in mixed for shard in enumerate(mix.meta["shards"], mix.params["first_shard"])]
+
+
+def _work(draft: Draft, params: Params, index_file: File) -> Result:
     dtype = np.dtype(params["dtype"]).newbyteorder("<")
-    table = tables.open_table(draft.store.files, index_file).read(
-        ["piece", "offset", "whole", "length", "check"], use_threads=False
-    )
-    pieces = table["piece"].combine_chunks()
-    paths = pieces.dictionary.to_pylist()
-    index = {name: tables.to_numpy(pieces.indices if name == "piece" else table[name]) for name in table.column_names}
     end_id = np.array(params["end"], dtype).tobytes()
     skip, left = params["skip"] * dtype.itemsize, params["tokens"] * dtype.itemsize
     with draft.open(SHARD) as writer:
-        for window in _windows(index):
+        for paths, window in _windows(draft.store.files, index_file):
             documents = _read(draft.store.files, paths, window, dtype.itemsize)
             for cut in np.flatnonzero(window["length"] < window["whole"]):
                 kept = int(window["length"][cut]) * dtype.itemsize - len(end_id)
@@ -57,13 +68,22 @@ def _work(draft: Draft, params: Record, index_file: File) -> Record:
     return {"tokens": params["tokens"]}
 
 
-def _windows(index: Columns) -> Iterator[Columns]:
-    ends, start = np.cumsum(index["whole"], dtype=np.int64), 0
-    while start < len(ends):
-        end = int(ends.searchsorted(int(ends[start]) + order.WINDOW_TOKENS, "right"))
-        end = min(end, start + _WINDOW_DOCUMENTS)
-        yield {name: column[start:end] for name, column in index.items()}
-        start = end
+def _windows(files: Files, index_file: File) -> Iterator[tuple[list[str], Columns]]:
+    """The index in parts that fit in memory, each with the paths that its `piece` column numbers."""
+    parquet = tables.open_table(files, index_file)
+    for group in range(parquet.num_row_groups):
+        table = parquet.read_row_group(group, ["piece", "offset", "whole", "length", "check"], use_threads=False)
+        pieces = table["piece"].combine_chunks()
+        index = {
+            name: tables.to_numpy(pieces.indices if name == "piece" else table[name]) for name in table.column_names
+        }
+        paths, ends, start = pieces.dictionary.to_pylist(), np.cumsum(index["whole"], dtype=np.int64), 0
+        while start < len(ends):
+            end = min(
+                int(ends.searchsorted(int(ends[start]) + 2 * order.WINDOW_TOKENS, "right")), start + _WINDOW_DOCUMENTS
+            )
+            yield paths, {name: column[start:end] for name, column in index.items()}
+            start = end
 
 
 def _read(files: Files, paths: list[str], window: Columns, width: int) -> list[Ids]:

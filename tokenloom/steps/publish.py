@@ -22,6 +22,7 @@ def publish(
     follows: list[int] | None,
     barred: list[int],
     warn: Callable[[str], None],
+    before_writing: Callable[[], None],
 ) -> tuple[Version, Artifact, bool]:
     """The version, its dataset, and whether it is new. An increment `follows` the versions that it is fresh from."""
     meta = dataset.meta
@@ -44,6 +45,7 @@ def publish(
             same = (latest.fingerprint, latest.provenance) == (meta["fingerprint"], meta["provenance"])
             if same and (standing := dataset if latest.dataset == dataset.id else lookup(store, latest.dataset)):
                 return unbarred(latest), standing, False
+        before_writing()
         lease.renew()
         lease.note([dataset.id])
         if not lookup(store, dataset.id):

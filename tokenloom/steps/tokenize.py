@@ -10,13 +10,13 @@ from xxhash import xxh3_64_intdigest
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.sources.documents import Documents, Problem
-from tokenloom.steps.feed import Feed, Supply, without_barred, write_problems
-from tokenloom.steps.job import Job, Step
+from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_batches, write_problems
+from tokenloom.steps.step import Job, Step
+from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage.artifacts import Artifact, Draft, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import IDS, INDEX, TOKENIZER
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec
 from tokenloom.tokenizing.engines import library_line
@@ -24,12 +24,30 @@ from tokenloom.tokenizing.words import overlong_word
 
 Ids = bytes | memoryview  # a document's, as they are stored
 
+TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
+
+
+class Params(PieceParams):
+    library: str
+
+
+class Result(RowCounts):
+    documents: int
+    tokens: int
+
+
+Tokenized = Artifact[Params, Result]
+
 _encoders: dict[str, Encoder] = {}
 
 
-def job(feed: Feed, tokenizer: Artifact, barred: list[int]) -> Job:
-    params = feed.params | {"library": library_line(tokenizer.meta["engine"])}
-    return Job(STEP, params, [tokenizer, *feed.inputs], lambda: (feed.supply(), tokenizer, barred))
+def job(piece: Input, tokenizer: Pinned, barred: list[int]) -> Job[Params, Result]:
+    engine = tokenizer.meta["engine"]
+    estimate = Result(
+        rows=1, documents=1, tokens=round(piece.size * (1 if engine == "bytes" else TOKENS_PER_BYTE)), problems=0
+    )
+    params = Params(**piece.params, library=library_line(engine))
+    return STEP.job(params, [tokenizer, *piece.inputs], lambda: (piece.load(), tokenizer, barred), estimate)
 
 
 def by_faulty_tiktoken(piece: Artifact) -> bool:
@@ -43,23 +61,23 @@ def checksums(documents: Sequence[Ids]) -> NDArray[np.uint32]:
     return np.fromiter(map(xxh3_64_intdigest, documents), np.uint64, len(documents)).astype(np.uint32)
 
 
-def _encoder(files: Files, tokenizer: Artifact) -> Encoder:
+def _encoder(files: Files, tokenizer: Pinned) -> Encoder:
     if not (encoder := _encoders.get(tokenizer.digest)):  # compiled once a worker, never per task
-        encoder = Encoder(Spec(**tokenizer.meta), read_file(files, tokenizer.files[TOKENIZER]))
+        encoder = Encoder(Spec.of(tokenizer.meta), read_file(files, tokenizer.files[TOKENIZER]))
         _encoders.clear()
         _encoders[tokenizer.digest] = encoder
     return encoder
 
 
-def _work(draft: Draft, params: Record, payload: tuple[Supply, Artifact, list[int]]) -> Record:
-    supply, tokenizer, barred = payload
+def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int]]) -> Result:
+    loaded, tokenizer, barred = given
     if (line := library_line(tokenizer.meta["engine"])) != params["library"]:
         raise TokenizerError(f"this worker has {line} and the flow has {params['library']}: install the same on both")
     encoder = _encoder(draft.store.files, tokenizer)
     indexes: list[Columns] = []
     problems: list[Problem] = []
     with draft.open(IDS) as writer:
-        for batch in without_barred(supply.batches(draft.store.files), barred):
+        for batch in read_batches(draft.store.files, loaded, barred):
             ids, index = _encode(batch, encoder)
             writer.write(ids.data)
             indexes.append(index)
@@ -106,4 +124,4 @@ def _refuse_overlong_words(batch: Documents) -> None:
             batch.withdraw(position, Reason.BAD_ROW)
 
 
-STEP = Step("tokenize", 1, _work)
+STEP = Step("tokenize", 1, _work, size="piece")

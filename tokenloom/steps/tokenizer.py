@@ -2,12 +2,11 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, cast
 
-from tokenloom.steps.job import Job, Step
-from tokenloom.storage.artifacts import Draft
-from tokenloom.storage.layout import TOKENIZER
-from tokenloom.storage.store import Record
+from tokenloom.steps.step import Job, Step
+from tokenloom.storage.artifacts import Artifact, Draft
+from tokenloom.storage.layout import TOKENIZER, TokenizerSpec
 from tokenloom.tokenizing.encoder import specify
 from tokenloom.tokenizing.resolve import Definition
 
@@ -15,20 +14,40 @@ if TYPE_CHECKING:  # workers start sooner without pydantic
     from tokenloom.recipe.model import Tokenizer
 
 
-def job(options: "Tokenizer", definition: Definition) -> Job:
-    params = options.model_dump(exclude={"name"})
-    params |= {"engine": definition.engine, "digest": definition.digest, "eos_token": definition.eos_token}
+class Params(TypedDict):
+    eos: str
+    bos: str
+    special_text: str
+    engine: str
+    digest: str
+    eos_token: str | None
 
-    def payload() -> tuple[Record, Definition]:
+
+Pinned = Artifact[Params, TokenizerSpec]
+
+
+def job(options: "Tokenizer", definition: Definition) -> Job[Params, TokenizerSpec]:
+    engine, digest, special = definition.engine, definition.digest, options.special_text
+    params = Params(
+        eos=options.eos,
+        bos=options.bos,
+        special_text=special,
+        engine=engine,
+        digest=digest,
+        eos_token=definition.eos_token,
+    )
+
+    def given() -> tuple[dict[str, str], Definition]:
         return options.model_dump(), replace(definition, read=partial(bytes, definition.read()), beside=None)
 
-    return Job(STEP, params, [], payload)
+    estimate = TokenizerSpec(engine=engine, digest=digest, vocab_size=0, begin=[], end=[], special_text=special)
+    return STEP.job(params, [], given, estimate)
 
 
-def _work(draft: Draft, params: Record, payload: tuple[Record, Definition]) -> Record:
-    spec, data = specify(*payload)
+def _work(draft: Draft, params: Params, given: tuple[dict[str, str], Definition]) -> TokenizerSpec:
+    spec, data = specify(*given)
     draft.write(TOKENIZER, data)
-    return asdict(spec)
+    return cast(TokenizerSpec, asdict(spec))
 
 
 STEP = Step("tokenizer", 1, _work)

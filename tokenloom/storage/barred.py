@@ -27,13 +27,13 @@ def bar(store: Store, document: int, reason: str) -> bool:
     return store.add(f"barred/{document:016x}.json", {"created": now(), "reason": reason})
 
 
-def held_in(store: Store, artifact: Artifact, documents: list[int]) -> list[int]:
-    """Those of the documents whose text or ids a piece's artifact holds."""
+def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | None = None) -> list[int]:
+    """Those of the documents whose text or ids a piece's artifact holds, in all its rows or the first so many."""
     table = artifact.files.get(INDEX) or artifact.files.get(DOCUMENTS)
     if not table or not documents:
         return []
-    rows = read_columns(store.files, table, ["hash", "fate"])
-    return np.intersect1d(rows["hash"][rows["fate"] == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
+    hashes, reasons = (column[:rows] for column in read_columns(store.files, table, ["hash", "fate"]).values())
+    return np.intersect1d(hashes[reasons == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
 
 
 def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:

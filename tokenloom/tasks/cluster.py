@@ -1,7 +1,7 @@
 """A Dask cluster as a run's workers.
 
-Only the steps' work goes there, through Dask's own client. prefect-dask's task runner would run Prefect's tasks on the
-workers, which cannot reach a server on loopback. Here they need only the store and the sources, and all that they
+Only the steps' work goes there, through Dask's own client. Prefect's Dask task runner would run its tasks on
+the workers, which cannot reach a server on loopback. Here they need only the store and the sources, and all that they
 send back is a list of the files they stored.
 """
 
@@ -21,8 +21,9 @@ from tokenloom import __version__
 from tokenloom.errors import PassingError, StoppedError, StoreError, TokenloomError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact
+from tokenloom.sources.cutting import Spooling
 from tokenloom.storage.store import Store
-from tokenloom.tasks.answers import answer
+from tokenloom.tasks.workers import answer
 from tokenloom.waiting import spawn
 
 R = TypeVar("R")
@@ -33,12 +34,15 @@ _RECOUNT_SECONDS = 5
 
 
 class Cluster:
+    spooling: Spooling = "store"
+
     def __init__(self, address: str, store: Store) -> None:
         try:
             from distributed import Client
         except ImportError:
             raise UsageError("--dask needs tokenloom's dask extra") from None
-        warnings.filterwarnings("ignore", "Sending large graph")  # a piece of a file that cannot be split
+        warnings.filterwarnings("ignore", "Sending large graph")  # the list of a large source's pieces
+        self._homes: dict[str, str] = {}
         self._address, self._closed = redact(address), False
         try:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -57,10 +61,17 @@ class Cluster:
     def start(self) -> None:
         pass
 
-    def run(self, function: Callable[..., R], *arguments: Any) -> R:
+    def run(self, function: Callable[..., R], *arguments: Any, near: str = "") -> R:
         work = pickle.dumps(partial(function, *arguments))  # as bytes, or Dask would search them for its own objects
         try:
-            reply = self._client.submit(_answer, work, code_digest(), key=f"tokenloom-{uuid.uuid4().hex}").result()
+            home = (
+                {"workers": [self._homes[near]], "allow_other_workers": True, "priority": 1}
+                if near in self._homes
+                else {}
+            )
+            key = f"tokenloom-{uuid.uuid4().hex}"
+            worker, reply = self._client.submit(_answer, work, code_digest(), key=key, **home).result()
+            self._homes |= {near: worker} if near else {}
             if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
                 self._recount()
         except Exception as fault:  # Dask's own: the work's errors come in the answer
@@ -129,11 +140,16 @@ def code_digest() -> str:
     return json_digest([path.read_text("utf-8") for path in sorted(root.rglob("*.py"))])
 
 
-def _answer(work: bytes, code: str) -> bytes:
-    if code != code_digest():  # with every call, since a worker may join at any time
-        from distributed import get_worker
+def _answer(work: bytes, code: str) -> tuple[str, bytes]:
+    from distributed import get_worker
 
-        fault = f"the Dask worker {get_worker().address} has other Tokenloom code than the flow: install the same there"
-        return pickle.dumps((None, TokenloomError(fault)))
+    def call() -> object:
+        if code != code_digest():  # with every call, since a worker may join at any time
+            raise TokenloomError(
+                f"the Dask worker {worker} has other Tokenloom code than the flow: install the same there"
+            )
+        return pickle.loads(work)()
+
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Dask's threads fill the cores already
-    return pickle.dumps(answer(lambda: pickle.loads(work)()))
+    worker = get_worker().address
+    return worker, pickle.dumps(answer(call))

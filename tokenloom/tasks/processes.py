@@ -3,10 +3,25 @@
 import ctypes
 import gc
 import os
+import subprocess
+import sys
 import threading
 from contextlib import suppress
+from typing import Any
 
 _GRACE_SECONDS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def start_python(module: str, arguments: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    """Run a module that calls `end_with_parent`, in a session of its own, so that Ctrl-C reaches the parent alone."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        env={**os.environ, **env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        start_new_session=True,
+        **options,
+    )
 
 
 def end_with_parent(*, with_children: bool = False) -> None:
@@ -36,9 +51,6 @@ def end_tree(pid: int) -> None:
                 with suppress(psutil.NoSuchProcess):
                     end(process)
             left = psutil.wait_procs(left, _GRACE_SECONDS if end is psutil.Process.terminate else 0.5)[1]
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def tune_memory() -> None:

@@ -1,7 +1,11 @@
 """How far a run has come. Displays poll it."""
 
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -23,8 +27,15 @@ class Progress:
             self.tokens += tokens
             self.rate = self.tokens / (time.monotonic() - self.started)
 
-    def packing(self, share: float) -> None:
-        self._packed = share
+    def packing(self, shards: list[Future[T]]) -> list[Future[T]]:
+        """The same futures, now watched."""
+
+        def packed(_: object) -> None:
+            self._packed = min(1, self._packed + 1 / len(shards))
+
+        for shard in shards:
+            shard.add_done_callback(packed)
+        return shards
 
     @property
     def share(self) -> float:

@@ -1,20 +1,29 @@
-"""Where heavy work runs: in this process, or in a pool of processes.
+"""Where heavy work runs: in this process, in a pool of processes, or on a Dask cluster.
 
-The standard library's pool would import the caller's `__main__` again, stay broken after one worker is killed, and
-leave its workers behind when the parent is killed. This one does none of that.
+The standard library's pool and loky's both fail every task when one worker is killed, leave their workers behind when
+the parent is killed, and cannot send a call to the worker that has a file open. This one does none of that.
 """
 
 import os
+import pickle
 import socket
 import subprocess
-import sys
 import threading
+import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tokenloom.errors import PassingError, StoppedError
-from tokenloom.tasks.channel import Channel
+from tokenloom.errors import PassingError, StoppedError, at_least
+from tokenloom.tasks.processes import start_python
+from tokenloom.waiting import spawn
+
+if TYPE_CHECKING:  # the command starts a spare worker before it imports anything large
+    from tokenloom.sources.cutting import Spooling
+    from tokenloom.storage.store import Store, StoreUrl
 
 R = TypeVar("R")
 
@@ -22,65 +31,106 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENB
 _STARTED_AT_ONCE = 16
 
 
+@dataclass(frozen=True)
+class Settings:
+    """How to run. None of it is ever hashed."""
+
+    store: "StoreUrl" = None
+    workers: int | None = None
+    dask: str | None = None
+    in_process: bool = False  # something that the run reads exists in this process alone
+    cached_only: bool = False  # give up at the first thing that is not in the store
+
+
 class Workers(Protocol):
     count: int
+    spooling: "Spooling"
 
     def start(self) -> None:
         """Work is coming: get ready for it in the background."""
 
-    def run(self, function: Callable[..., R], *arguments: Any) -> R: ...
+    def run(self, function: Callable[..., R], *arguments: Any, near: str = "") -> R:
+        """Calls with the same `near` go to one worker, as long as it lives."""
 
     def close(self) -> None: ...
+
+
+def workers_for(settings: Settings, store: "Store") -> Workers:
+    count = usable_cores() if settings.workers is None else settings.workers
+    at_least(1, workers=count)
+    if settings.dask and not settings.cached_only:
+        from tokenloom.tasks.cluster import Cluster
+
+        return Cluster(settings.dask, store)
+    alone = count == 1 or settings.in_process or settings.cached_only or store.files.url.startswith("memory://")
+    return InProcess() if alone else ProcessPool(count)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def start_python(module: str, arguments: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """Run a module that calls `end_with_parent`, in a session of its own, so that Ctrl-C reaches the parent alone."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *arguments],
-        stdin=subprocess.PIPE,
-        env={**os.environ, **env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        start_new_session=True,
-        **options,
-    )
+def answer(call: Callable[[], R]) -> tuple[R | None, Exception | None]:
+    """What a worker sends back: the result of a call, or its error in a form that survives pickling."""
+    try:
+        return call(), None
+    except Exception as error:
+        if not hasattr(error, "__notes__"):
+            error.add_note(f"In the worker:\n{traceback.format_exc()}")
+        try:
+            return None, pickle.loads(pickle.dumps(error))
+        except Exception:
+            return None, RuntimeError(traceback.format_exc())
 
 
 class InProcess:
     count = 1
+    spooling: "Spooling" = "memory"
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
-        self._closed = False
+        self._closed = Future[Any]()
 
     def start(self) -> None:
         pass
 
-    def run(self, function: Callable[..., R], *arguments: Any) -> R:
-        with self._turn:
-            if self._closed:
-                raise StoppedError("the run was stopped")
-            return function(*arguments)
+    def run(self, function: Callable[..., R], *arguments: Any, near: str = "") -> R:
+        def work() -> R:
+            with nullcontext() if near else self._turn:  # reading a file mostly waits, so it need not take turns
+                if self._closed.done() and not near:
+                    raise StoppedError("the run was stopped")
+                return function(*arguments)
+
+        # On a thread of its own, so that a stop need not wait for it.
+        wait([result := spawn(work), self._closed], return_when=FIRST_COMPLETED)
+        if not result.done():
+            raise StoppedError("the run was stopped")
+        return result.result()
 
     def close(self) -> None:
-        self._closed = True
+        if not self._closed.done():
+            self._closed.set_result(None)
 
 
 class _Process:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        self.connection = Connection(ours.detach())
+        self.busy, self.awaited = False, 0
         with theirs:  # what a transform prints must not mix with the results on stdout
             end = theirs.fileno()
-            self.process = start_python("tokenloom.tasks.worker", [str(end)], _ONE_THREAD, pass_fds=[end], stdout=2)
+            self.process = start_python(
+                "tokenloom.tasks.worker_main", [str(end)], _ONE_THREAD, pass_fds=[end], stdout=2
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
 
     def end(self) -> int:
         self.process.kill()
         if self.process.stdin:
             self.process.stdin.close()
-        self.channel.close()
         return self.process.wait()
 
 
@@ -94,57 +144,77 @@ def start_spare() -> None:
 
 
 class ProcessPool:
+    spooling: "Spooling" = "machine"
+
     def __init__(self, count: int) -> None:
         self.count = count
-        self._turns = threading.Semaphore(count)
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
         self._all: list[_Process] = []
-        self._idle: list[_Process] = []
+        self._homes: dict[str, _Process] = {}
         self._closed = False
 
     def start(self) -> None:
-        with self._lock:
+        with self._changed:
             if not self._all and not self._closed:
                 ready = [_spares.pop()] if _spares else []
-                self._all = [_Process() for _ in range(min(self.count, _STARTED_AT_ONCE) - len(ready))] + ready
-                self._idle = list(self._all)
+                self._all = ready + [_Process() for _ in range(min(self.count, _STARTED_AT_ONCE) - len(ready))]
 
-    def run(self, function: Callable[..., R], *arguments: Any) -> R:
-        with self._turns:
-            worker = self._take()
-            try:
-                worker.channel.send((function, arguments))
-                result: R
-                result, error = worker.channel.receive()
-            except (EOFError, OSError):
-                with suppress(subprocess.TimeoutExpired):
-                    worker.process.wait(1)
-                status = worker.end()
-                if self._closed:
-                    raise StoppedError("the run was stopped") from None
-                raise PassingError(
-                    f"a worker ended with status {status}; if it was killed for memory, use fewer --workers"
-                ) from None
-            with self._lock:
-                self._idle.append(worker)
+    def run(self, function: Callable[..., R], *arguments: Any, near: str = "") -> R:
+        self.start()
+        worker = self._take(near)
+        try:
+            worker.connection.send((function, arguments))
+            result: R
+            result, error = worker.connection.recv()
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(1)
+            status = worker.end()
+            if self._closed:
+                raise StoppedError("the run was stopped") from None
+            raise PassingError(
+                f"a worker ended with status {status}; if it was killed for memory, use fewer --workers"
+            ) from None
+        finally:
+            with self._changed:
+                worker.busy = False
+                self._changed.notify_all()
         if error:
             raise error
         return result
 
     def close(self) -> None:
-        with self._lock:
+        with self._changed:
             self._closed = True
             for worker in self._all:
                 worker.process.kill()
             for worker in self._all:
                 worker.end()
+            self._changed.notify_all()
 
-    def _take(self) -> _Process:
-        with self._lock:
-            if self._closed:
-                raise StoppedError("the run was stopped")
-            self._idle = [worker for worker in self._idle if worker.process.poll() is None]
-            if self._idle:
-                return self._idle.pop()
-            self._all.append(started := _Process())
-            return started
+    def _take(self, near: str) -> _Process:
+        with self._changed:
+            while not (worker := self._free(near)):
+                home = self._homes.get(near)
+                if home:  # it is next in line there, since other tasks wait for the pieces that it cuts
+                    home.awaited += 1
+                self._changed.wait()
+                if home:
+                    home.awaited -= 1
+            worker.busy = True
+            if near:
+                self._homes[near] = worker
+            return worker
+
+    def _free(self, near: str) -> _Process | None:
+        if self._closed:
+            raise StoppedError("the run was stopped")
+        self._all = [worker for worker in self._all if worker.busy or worker.alive]
+        if (home := self._homes.get(near)) in self._all:
+            return None if not home or home.busy else home
+        if idle := next((worker for worker in self._all if not (worker.busy or worker.awaited)), None):
+            return idle
+        if len(self._all) < self.count:
+            self._all.append(_Process())
+            return self._all[-1]
+        return None

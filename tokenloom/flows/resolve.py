@@ -9,11 +9,10 @@ from tokenloom.sources.locations import Listing, list_files
 from tokenloom.sources.options import check_options
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import tokenizer
+from tokenloom.steps.fingerprint import Pins
 from tokenloom.steps.fresh import Freshness, resolve_fresh
-from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.barred import barred_hashes
-from tokenloom.storage.store import Record
-from tokenloom.tasks.run import Run
+from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing import resolve as tokenizers
 from tokenloom.tokenizing.engines import slow_engine_notice
 from tokenloom.tokenizing.special import Unknown, chat_notice, unknown_token, with_end
@@ -33,20 +32,24 @@ class Located:
     def title(self) -> str:
         return self.source.name + (f":{self.config}" if len(self.source.config) > 1 else "")
 
+    @property
+    def key(self) -> str:
+        """Of the task that listed its files."""
+        return f"resolve/{self.title}"
+
 
 @dataclass
 class Resolved:
-    tokenizer: Artifact
     sources: dict[str, list[Located]]
     fresh: Freshness
     barred: list[int]
-    pins: Record
+    pins: Pins
     unknown: Unknown | None
 
 
-def resolve(run: Run, recipe: Recipe) -> Resolved:
+def resolve(run: Runner, recipe: Recipe) -> Resolved:
     located = run.together([partial(locate, run, recipe, source) for source in recipe.sources], at_once=4)
-    sources = {source.name: parts for source, parts in zip(recipe.sources, located, strict=True)}
+    sources = {source.name: configs for source, configs in zip(recipe.sources, located, strict=True)}
     fresh = resolve_fresh(run.store, recipe)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in this store, so it leaves nothing out")
@@ -57,33 +60,35 @@ def resolve(run: Run, recipe: Recipe) -> Resolved:
     ):
         run.notice(notice)
     pinned = run.make(tokenizer.job(recipe.tokenizer, definition))
-    pins = {"tokenizer_revision": definition.revision, "fresh_from": fresh.refs}
-    return Resolved(pinned, sources, fresh, barred_hashes(run.store), pins, unknown_token(definition))
+    pins = Pins(pinned, definition.revision, fresh.refs)
+    return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition))
 
 
-def locate(run: Run, recipe: Recipe, source: Source) -> list[Located]:
+def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
     folder = recipe.folder or ""
     reading = Reading.of(source, folder)
-    parts = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
+    configs = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
 
-    def find(part: Located) -> tuple[Listing, bool]:
+    def find(config: str | None) -> Listing:
         try:
-            return list_files(source, part.config, folder, run.store), False
+            return list_files(source, config, folder, run.store)
         except SourceError as error:
             raise blamed(source, error) from None
 
-    for part in parts:
+    for located in configs:
         try:
-            part.listing = run.task("resolve", f"resolve {part.title}", partial(find, part), f"resolve/{part.title}")
+            located.listing = run.call(
+                "resolve", f"resolve {located.title}", partial(find, located.config), located.key
+            )
         except SourceError as error:
             if not may_fail(source, error):
                 raise
-            part.error = error
-        for warning in part.listing.warnings():
+            located.error = error
+        for warning in located.listing.warnings():
             run.notice(f'source "{source.name}": {warning}')
-    if not any(part.error for part in parts):
-        check_options(source, [file for part in parts for file in part.listing.files])
-    return parts
+    if not any(located.error for located in configs):
+        check_options(source, [file for located in configs for file in located.listing.files])
+    return configs
 
 
 def may_fail(source: Source, error: SourceError) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import orjson
@@ -15,45 +16,65 @@ from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import DOCUMENTS
-from tokenloom.storage.store import Record
+from tokenloom.storage.store import from_record
 
 PROBLEMS = "problems.json"
 # Of how rows are read. Stores hold pieces from rules 1, and only those that may be wrong have other keys now.
 RULES = 2
 
 
+class PieceParams(TypedDict, total=False):
+    """Empty where the documents come from an artifact."""
+
+    slices: list[Any]
+    reading: dict[str, Any]
+    rules: int
+
+
+class ProblemCounts(TypedDict):
+    problems: int
+    rules: NotRequired[int]
+    passing: NotRequired[bool]  # some may be no fact about the bytes
+
+
+class RowCounts(ProblemCounts):
+    rows: int
+
+
+Stored = Artifact[Any, RowCounts]  # a download or a join
+Loaded = tuple[Piece, Reading] | Stored | None  # what a worker needs to read the documents
+
+ESTIMATE = RowCounts(rows=1, problems=0)
+
+
 @dataclass(frozen=True)
-class Supply:
-    """What a worker needs to read the documents."""
+class Input:
+    """The documents' share of a job: of its key, and of what it is given."""
 
-    source: tuple[Piece, Reading] | Artifact | None
-
-    def batches(self, files: Files, *, keep_surrogates: bool = False) -> Iterator[Documents]:
-        if isinstance(self.source, Artifact):
-            yield from read_documents(files, self.source, DOCUMENTS, keep_surrogates=keep_surrogates)
-            yield Documents(problems=read_problems(files, self.source))
-        elif self.source:
-            yield from read_piece(*self.source, keep_surrogates=keep_surrogates)
-
-
-@dataclass(frozen=True)
-class Feed:
-    """The documents' part of a job: its share of the key, and of the payload."""
-
-    params: Record
-    inputs: list[Artifact]
-    supply: Callable[[], Supply]
+    params: PieceParams
+    inputs: list[Stored]
+    load: Callable[[], Loaded]
+    size: int  # about how many bytes of text
 
     @classmethod
-    def of_piece(cls, piece: Piece, load: Callable[[], Piece], reading: Reading) -> "Feed":
-        params: Record = {"slices": piece.key(), "reading": reading.key()}
+    def of_piece(cls, piece: Piece, load: Callable[[], Piece], reading: Reading) -> "Input":
+        params = PieceParams(slices=piece.key(), reading=reading.key())
         if _once_misread(piece, reading):
             params["rules"] = RULES
-        return cls(params, [], lambda: Supply((load(), reading)))
+        return cls(params, [], lambda: (load(), reading), piece.size) if piece.files else cls({}, [], lambda: None, 0)
 
-    @classmethod
-    def of_artifact(cls, artifact: Artifact | None) -> "Feed":
-        return cls({}, [artifact] if artifact else [], lambda: Supply(artifact))
+    def stored_in(self, artifact: Stored | None) -> "Input":
+        return Input({}, [artifact], lambda: artifact, self.size) if artifact else self
+
+
+def read_batches(
+    files: Files, loaded: Loaded, barred: list[int], *, keep_surrogates: bool = False
+) -> Iterator[Documents]:
+    if isinstance(loaded, Artifact):
+        yield from without_barred(read_documents(files, loaded, DOCUMENTS, keep_surrogates=keep_surrogates), barred)
+        yield Documents(problems=read_problems(files, loaded))
+    elif loaded:
+        yield from without_barred(read_piece(loaded[0].with_data(), loaded[1], keep_surrogates=keep_surrogates), barred)
 
 
 def _once_misread(piece: Piece, reading: Reading) -> bool:
@@ -66,7 +87,7 @@ def _once_misread(piece: Piece, reading: Reading) -> bool:
     )
 
 
-def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> Record:
+def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> RowCounts:
     """Store the rows, and give the metadata of an artifact that holds them."""
     problems: list[Problem] = []
     rows = 0
@@ -82,7 +103,7 @@ def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> Re
     return {"rows": rows, **write_problems(draft, problems)}
 
 
-def _content_columns(batch: Documents) -> Record:
+def _content_columns(batch: Documents) -> dict[str, Any]:
     texts, ids, raw = ([b""] * len(batch.rows) for _ in range(3))
     for position, content in enumerate(batch.contents):
         if isinstance(content, bytes):
@@ -112,7 +133,7 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
         yield Documents(origins, rows, reasons, hashes, contents, sizes)
 
 
-def write_problems(draft: Draft, problems: list[Problem]) -> Record:
+def write_problems(draft: Draft, problems: list[Problem]) -> ProblemCounts:
     if problems:
         ordered = sorted(problems, key=lambda problem: problem[:2])
         clean = [problem._replace(reason=without_surrogates(problem.reason))._asdict() for problem in ordered]
@@ -124,7 +145,7 @@ def write_problems(draft: Draft, problems: list[Problem]) -> Record:
 def read_problems(files: Files, artifact: Artifact) -> list[Problem]:
     if PROBLEMS not in artifact.files:
         return []
-    return [Problem(**problem) for problem in orjson.loads(read_file(files, artifact.files[PROBLEMS]))]
+    return [from_record(Problem, problem) for problem in orjson.loads(read_file(files, artifact.files[PROBLEMS]))]
 
 
 def without_barred(batches: Iterable[Documents], barred: list[int]) -> Iterator[Documents]:

@@ -4,8 +4,7 @@ Pieces know no names. This is where their numbers turn back into files and lines
 """
 
 from collections import Counter
-
-import numpy as np
+from typing import cast
 
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.recipe.model import Source
@@ -13,34 +12,31 @@ from tokenloom.sources.documents import Problem
 from tokenloom.sources.names import passed_over
 from tokenloom.sources.options import idle_option
 from tokenloom.sources.pieces import Piece
-from tokenloom.steps.feed import read_problems
-from tokenloom.steps.holdout import Places
-from tokenloom.storage.artifacts import Artifact
+from tokenloom.steps.documents import read_problems
+from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.storage.files import Files
+from tokenloom.storage.layout import BadRowReport, Origin, OriginSlice
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Record
-from tokenloom.storage.tables import Columns
 
 _DEFAULT_BAD_SHARE = 0.1
 _DEFAULT_BAD_ROWS = 10
 _NO_DOCUMENT = (Reason.BLANK, Reason.NULL, Reason.MISSING, Reason.BAD_ROW, Reason.FILTERED, Reason.REPEATED_HEADER)
 
 
-class Ledger:
-    def __init__(self, source: Source, files: Files) -> None:
-        self._source, self._files = source, files
+class Origins:
+    """Fills in an extent, piece by piece."""
+
+    def __init__(self, source: Source, files: Files, extent: Extent) -> None:
+        self._source, self._files, self._extent = source, files, extent
         self._numbers: dict[tuple[str, str], int] = {}
         self._fieldless: Problem | None = None
         self._formats: set[str] = set()
         self._passed_over = Counter[str]()  # members of archives, under the first of their kind
-        self.skipped = 0
-        self.origins: list[Record] = []
-        self.bad_rows: list[Record] = []
 
     def count_unread(self, piece: Piece) -> None:
         """Note what no worker will see: the rows within skip_docs, and the members that are not data."""
         for cut in piece.slices:
-            self.skipped += cut.skip
+            self._extent.skipped += cut.skip
             if cut.passed_over:
                 self._passed_over[cut.member] += cut.passed_over
             else:
@@ -53,27 +49,31 @@ class Ledger:
             for cut in piece.wanted
         ]
 
-    def enter(self, piece: Piece, places: list[tuple[int, int]], documents: Artifact | None) -> None:
-        """Record a piece that lies within the extent, with the artifact that keeps its text."""
+    def add(self, kept: KeptPiece, places: list[tuple[int, int]]) -> None:
+        piece, documents = kept.piece, kept.text
+        self._extent.pieces.append(kept)
         for cut, (number, _) in zip(piece.wanted, places, strict=True):
             file = piece.files[cut.file]
-            if number == len(self.origins):
+            if number == len(self._extent.origins):
                 name = f"{file.label}::{cut.member}" if cut.member else file.label
-                self.origins.append(
-                    {"source": self._source.name, "file": name, **file.pin(), "lined": cut.lined, "slices": []}
-                )
-            described = {"kind": cut.kind, "digest": cut.digest, "first_row": cut.first_row, "at": cut.at}
-            self.origins[number]["slices"].append(described | {"documents": [documents.id] if documents else []})
+                origin = {"source": self._source.name, "file": name, **file.pin(), "lined": cut.lined, "slices": []}
+                self._extent.origins.append(cast(Origin, origin))
+            stored = [documents.id] if documents else []
+            self._extent.origins[number]["slices"].append(
+                OriginSlice(kind=cut.kind, digest=cut.digest, first_row=cut.first_row, at=cut.at, documents=stored)
+            )
         if documents and not places:  # the last join
-            self.origins[-1]["slices"][-1]["documents"].append(documents.id)
+            self._extent.origins[-1]["slices"][-1]["documents"].append(documents.id)
+        self._check(kept)
 
-    def check(self, tokens: Artifact, places: Places, extent: Columns | None) -> None:
-        """Raise or report the piece's bad rows, as far as the rows in `extent`, or all of them."""
-        bad = tokens.meta["problems"] if extent is None else int(np.count_nonzero(extent["fate"] == Reason.BAD_ROW))
+    def _check(self, kept: KeptPiece) -> None:
+        """Raise or report the piece's bad rows, as far as the extent goes."""
+        _, places, _, tokens, holdout = kept
+        bad = holdout.meta["dropped"].get("bad_row", 0)
         for found in sorted(read_problems(self._files, tokens), key=lambda problem: (problem.origin, problem.row)):
             problem = found.placed(places) if places else found
             if problem.kind == "fieldless":
-                if extent is None or (extent["origin"] == found.origin).any():
+                if found.origin <= holdout.meta["last_origin"] or holdout.meta["rows"] == tokens.meta["rows"]:
                     self._fieldless = self._fieldless or problem
                     if self._source.on_bad_row == "fail":
                         raise BadRowError(self._message(problem))
@@ -82,37 +82,38 @@ class Ledger:
                     raise SourceError(self._message(problem))
                 if self._source.on_bad_row == "fail":
                     raise BadRowError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
-                self.bad_rows.append(self._report(problem))
+                self._extent.bad_rows.append(self._report(problem))
 
-    def close(self, holdout: Artifact) -> list[str]:
+    def close(self) -> list[str]:
         """Raise what only the whole extent can show, and give the warnings."""
         warnings = []
         if self._passed_over:
             warnings.append(f"in its archives, {passed_over(self._passed_over.total(), list(self._passed_over))}")
         if self._formats and (idle := idle_option(self._source, self._formats)):  # what is unread may yet heed it
             warnings.append(f"as far as it was read, {idle}")
-        rows, dropped, bad = holdout.meta["rows"], holdout.meta["dropped"], len(self.bad_rows)
-        unusable = sum(dropped.get(fate.name.lower(), 0) for fate in _NO_DOCUMENT)
+        rows = sum(kept.holdout.meta["rows"] for kept in self._extent.pieces)
+        dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows)
+        unusable = sum(dropped.get(reason.name.lower(), 0) for reason in _NO_DOCUMENT)
         if self._fieldless and unusable == rows:
             raise SourceError(self._message(self._fieldless))
         share = self._source.max_bad_share
         allowed = max(_DEFAULT_BAD_ROWS, _DEFAULT_BAD_SHARE * rows) if share is None else share * rows
         if bad > allowed or (bad and unusable == rows):
-            first = self.bad_rows[0]
+            first = self._extent.bad_rows[0]
             raise BadRowError(
                 f"{bad:,} of {rows:,} rows are bad, which is more than max_bad_share allows; "
                 f"the first is {_place(first)}, which {first['reason']}"
             )
         if unusable == rows and not (self._source.on_short == "keep" or self._source.fallback):
-            counts = dropped | ({"skipped by skip_docs": self.skipped} if self.skipped else {})
+            counts = dropped | ({"skipped by skip_docs": self._extent.skipped} if self._extent.skipped else {})
             why = ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "its files have no rows"
             raise SourceError(
                 f"it has no documents ({'; '.join([why, *warnings])}); set on_short: keep if that may be so"
             )
         return warnings
 
-    def _report(self, problem: Problem) -> Record:
-        origin = self.origins[problem.origin]
+    def _report(self, problem: Problem) -> BadRowReport:
+        origin = self._extent.origins[problem.origin]
         line = problem.line or (problem.row + 1 if origin["lined"] else None)
         return {
             "source": origin["source"],
@@ -127,5 +128,5 @@ class Ledger:
         return f"{report['file'] if problem.kind == 'fieldless' else _place(report)} {problem.reason}"
 
 
-def _place(report: Record) -> str:
+def _place(report: BadRowReport) -> str:
     return f"{report['file']} line {report['line']}" if report["line"] else f"{report['file']} row {report['row']}"

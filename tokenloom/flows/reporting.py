@@ -1,45 +1,68 @@
-"""What a flow run shows in Prefect's UI beside its tasks: a progress bar, the data card, the lineage, and an event."""
+"""A graph inside a flow run, and what the UI shows beside its tasks: progress, the card, the lineage, an event."""
 
 import re
-from concurrent.futures import Future, wait
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import httpx
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
 from tokenloom import lineage
 from tokenloom.errors import TokenloomError
+from tokenloom.flows.command import Watcher, watcher
+from tokenloom.flows.launch import Launch, Report
 from tokenloom.hashing import json_digest
 from tokenloom.lineage.card_markdown import card_markdown
 from tokenloom.lineage.mermaid import mermaid
-from tokenloom.storage.store import Record, Store
+from tokenloom.storage.store import StoreUrl, store_url
+from tokenloom.tasks.prefect import PrefectRunner
 from tokenloom.tasks.progress import Progress
-
-R = TypeVar("R")
 
 PUBLISHED_EVENT = "tokenloom.dataset.published"
 _UPDATE_SECONDS = 2
 
 
-def await_with_progress(result: Future[R], progress: Progress) -> R:
-    bar: Any = None
-    shown = -1
-    while True:
-        done = result.done()
-        percent = 100 if done and not result.exception() else int(100 * progress.share)
-        if percent != shown:
+def run_in_flow(launch: Launch, show: Callable[[Report], object]) -> Report:
+    """`show` puts the result in the UI. A flow's function that is called by itself runs with no server."""
+    if not FlowRunContext.get():
+        return launch.run()
+    watching = watcher.get() or Watcher(launch.progress)
+    bar = _ProgressBar(watching.progress)
+    try:
+        watching.outcome = report = replace(launch, progress=watching.progress).run(PrefectRunner, bar.update)
+    except Exception as error:
+        watching.outcome = error
+        raise
+    watching.progress.doing = "record the run in Prefect"
+    bar.show(100)
+    show(report)
+    return report
+
+
+class _ProgressBar:
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._due, self._shown = progress, 0.0, -1
+        self._id: Any = None
+
+    def update(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _UPDATE_SECONDS
+            self.show(int(100 * self._progress.share))
+
+    def show(self, percent: int) -> None:
+        if percent != self._shown:
+            self._shown = percent
             with suppress(httpx.HTTPError):  # the bar is not worth a build
-                if bar:
-                    update_progress_artifact(bar, percent)
+                if self._id:
+                    update_progress_artifact(self._id, percent)
                 else:
-                    bar = create_progress_artifact(percent, description="Progress")
-            shown = percent
-        if done:
-            return result.result()
-        wait([result], _UPDATE_SECONDS)
+                    self._id = create_progress_artifact(percent, description="Progress")
 
 
 def artifact_key(name: str, kind: str) -> str:
@@ -48,10 +71,10 @@ def artifact_key(name: str, kind: str) -> str:
     return f"{plain}-{kind}" if plain == name else f"{plain}-{json_digest(name)[:6]}-{kind}"
 
 
-def report_build(result: Record, store: Store) -> None:
+def report_build(result: Report, store: StoreUrl) -> None:
     if not result["published"]:
         return
-    ref, url = result["ref"], store.files.url
+    ref, url = result["ref"], store_url(store)
     name = ref.partition("@")[0]
     emit_event(
         PUBLISHED_EVENT,

@@ -1,0 +1,140 @@
+"""Which sources are read, and for how much: budgets, configs in turn, fallbacks, the top-up and exclusions."""
+
+from collections import Counter
+from functools import partial
+
+from tokenloom.errors import SourceError
+from tokenloom.flows.extent import ExtentReader, expected_tokens
+from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
+from tokenloom.recipe.model import Recipe
+from tokenloom.steps.copies import Exclusion
+from tokenloom.steps.select import Selection
+from tokenloom.storage.artifacts import File
+from tokenloom.storage.reasons import Reason
+from tokenloom.tasks.runner import Runner
+
+_SOURCES_AT_ONCE = 4
+
+
+def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Selection]:
+    """What each source gives, with a fallback after the source it backs. Only an increment may give no token at all."""
+    reader, budgets = _SourceReader(run, recipe, resolved), recipe.budgets()
+    for source in recipe.sources:
+        run.progress.reading(source.name, 0, expected_tokens(resolved.sources[source.name], budgets[source.name]))
+    by_name: dict[str, list[Selection]] = {}
+    for held_out in (True, False):  # validation-only sources first: their documents are dropped from the others
+        sources = [source for source in recipe.sources if source.validation_only == held_out]
+        works = [partial(reader.fill, Selection(source, budgets[source.name])) for source in sources]
+        at_once = 1 if recipe.dedupe else min(run.workers.count, _SOURCES_AT_ONCE)  # dedupe keeps the first copy
+        by_name |= zip([source.name for source in sources], run.together(works, at_once), strict=True)
+    groups = [by_name[source.name] for source in recipe.sources]
+    total = sum(each.tokens for group in groups for each in group)
+    if (top_up := recipe.top_up) and total < (below := top_up.below or top_up.to):
+        reason = f"the sources gave {total:,} tokens, fewer than {below:,}"
+        groups.append(reader.fill(Selection(recipe.reserve(top_up.source), top_up.to - total, "top_up", reason)))
+    selections = [each for group in groups for each in group]
+    empty = not any(each.tokens for each in selections)
+    errors = [error for each in selections for error in each.errors]
+    if reader.increment:
+        if empty and not errors and any("not_fresh" in each.dropped for each in selections):
+            return selections
+        for group in groups:
+            if not any(each.tokens for each in group):
+                _settle_shortfall(run, group)
+    if empty and run.exact:
+        causes = "; ".join(errors) or _why_empty(selections)
+        raise SourceError(f"there are no training documents, so nothing to publish: {causes}")
+    for each in selections:  # a source with a budget has been reported as short
+        if not (each.tokens or each.budget or each.errors or each.source.validation_only):
+            run.notice(f'source "{each.source.name}" gives no training tokens: {_why_empty([each])}')
+    return selections
+
+
+def _why_empty(selections: list[Selection]) -> str:
+    dropped = sum((Counter(each.dropped) for each in selections), Counter[str]())
+    counts = "".join(f"; {count:,} {reason}" for reason, count in dropped.items())
+    hint = " (fresh_from needs new data, or an earlier budget that left some)" * ("not_fresh" in dropped)
+    return f"every row was held out or dropped{counts}{hint}"
+
+
+class _SourceReader:
+    def __init__(self, run: Runner, recipe: Recipe, resolved: Resolved) -> None:
+        self._run, self._recipe, self._resolved = run, recipe, resolved
+        self.increment = resolved.fresh.follows is not None
+        self._held_out: list[File] = []  # the rows of the validation-only sources
+        self._earlier: list[File] = []  # under dedupe, those of all sources so far
+
+    def fill(self, first: Selection) -> list[Selection]:
+        """Read a source, and then its fallback if it gave too little."""
+        group = self._with_fallback(first)
+        if not self.increment or any(each.tokens for each in group):  # else it may be that nothing is new
+            _settle_shortfall(self._run, group)
+        return group
+
+    def _with_fallback(self, selection: Selection) -> list[Selection]:
+        source, budget = selection.source, selection.budget
+        if selection.reason:
+            self._run.notice(f'using "{source.name}" as the {selection.used_as.replace("_", "-")}: {selection.reason}')
+        for located in self._resolved.sources.get(source.name) or locate(self._run, self._recipe, source):
+            if budget is None or selection.tokens < budget:
+                self._read(selection, located)
+        got = selection.tokens
+        if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
+            return [selection]
+        selection.doubts.append(f'it may be short of its budget: falls back on "{source.fallback}"')
+        reason = "; ".join(selection.errors) or f'"{source.name}" gave {got:,} tokens, fewer than {below:,}'
+        reserve = Selection(self._recipe.reserve(source.fallback), budget - got, "fallback", reason)
+        return [selection, *self._with_fallback(reserve)]
+
+    def _read(self, selection: Selection, located: Located) -> None:
+        source = selection.source
+        exclusions = [
+            Exclusion(Reason.NOT_FRESH, self._resolved.fresh.indexes),
+            # Sorted, because validation-only sources finish in any order, and this goes into a key.
+            Exclusion(Reason.VALIDATION_COPY, [] if source.validation_only else sorted(self._held_out)),
+            Exclusion(Reason.DUPLICATE, list(self._earlier)),
+        ]
+        error, budget = located.error, selection.budget and selection.budget - selection.tokens
+        if not error:
+            try:
+                extent = ExtentReader(self._run, self._recipe, self._resolved, located, budget, exclusions).read()
+            except SourceError as failure:
+                error = blamed(source, failure)
+        if error:
+            if not may_fail(source, error):
+                raise error
+            selection.errors.append(str(error))
+            self._run.notice(f"{error}; going on without it, as the recipe allows")
+            return
+        selection.extents.append(extent)
+        if source.validation_only:
+            self._held_out.extend(extent.rows_files)
+        if self._recipe.dedupe:
+            self._earlier.extend(extent.rows_files)
+
+
+def _settle_shortfall(run: Runner, group: list[Selection]) -> None:
+    """The first source's `on_short` speaks for its fallbacks too."""
+    first, got = group[0], sum(each.tokens for each in group)
+    if first.budget is None or got >= first.budget:
+        return
+    source = first.source
+    short = (
+        f'source "{source.name}"{" with its fallback" if len(group) > 1 else ""} has {got:,} training tokens, '
+        f"{first.budget - got:,} short of its budget of {first.budget:,}"
+    )
+    if any("not_fresh" in each.dropped for each in group):
+        short += ", after what fresh_from leaves out"
+    first.repeated = source.on_short == "repeat" and got * (source.max_repeats or 1) >= first.budget
+    first.doubts.append(f"it may be short of its budget: on_short is {source.on_short}")
+    if not run.exact:  # an estimate is no ground for a warning or an error
+        return
+    if source.on_short == "keep" or (source.on_error == "skip" and first.errors and not got):
+        run.notice(short)
+    elif first.repeated:
+        run.notice(f"{short}; its documents are repeated, {first.budget / got:.2f} times in all")
+    elif source.on_short == "repeat":
+        raise SourceError(f"{short}, and max_repeats: {source.max_repeats} is not enough (raise it, or lower tokens)")
+    else:
+        causes = "".join(f"; {error}" for each in group for error in each.errors)
+        raise SourceError(f"{short} (lower tokens, or set on_short to keep or repeat){causes}")

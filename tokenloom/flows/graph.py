@@ -1,0 +1,83 @@
+"""The build, as one graph for all three runners.
+
+resolve -> cut -> download -> join -> tokenize -> copies -> holdout -> select -> mix -> pack -> fingerprint -> publish
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tokenloom.errors import DamagedError, OutdatedError
+from tokenloom.flows.budgets import fill_budgets
+from tokenloom.flows.resolve import Resolved, resolve
+from tokenloom.recipe.model import Recipe
+from tokenloom.steps import fingerprint, mix, pack, select
+from tokenloom.steps.fresh import refuse_retraining
+from tokenloom.steps.publish import publish
+from tokenloom.steps.select import Selection
+from tokenloom.storage.layout import DatasetArtifact, summary
+from tokenloom.tasks.runner import Runner, Task
+
+_RESTARTS = 20
+
+
+def choose(run: Runner, recipe: Recipe) -> tuple[Resolved, list[Selection]]:
+    """Each source's documents. Every piece goes from cut to holdout, as far as its source's budget (`extent.py`)."""
+    resolved = resolve(run, recipe)
+    return resolved, fill_budgets(run, recipe, resolved)
+
+
+def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequence[Selection]) -> DatasetArtifact:
+    jobs = select.jobs(selections, restart=recipe.restart_short_sources)
+    names = [selection.source.name for selection in selections]
+    selected = run.results([run.submit([job], name, name)[0] for job, name in zip(jobs, names, strict=True)])
+    mixed = run.make_all(mix.jobs(recipe, selected))
+    packed = run.results(run.progress.packing(run.submit(pack.jobs(mixed, resolved.pins.tokenizer))))
+    sources = list(zip(selections, selected, strict=True))
+    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed))
+
+
+def _build(run: Runner, recipe: Recipe) -> dict[str, Any]:
+    resolved, selections = choose(run, recipe)
+    if not any(selection.tokens for selection in selections):  # which is an error for any recipe but an increment
+        return {"ref": None, "published": False, "message": f"{recipe.name} has no fresh documents: nothing to publish"}
+    dataset = assemble(run, recipe, resolved, selections)
+    refuse_retraining(run.store, recipe.name, resolved.fresh, dataset)
+    return _publish(run, recipe, resolved, dataset)
+
+
+def _publish(run: Runner, recipe: Recipe, resolved: Resolved, dataset: DatasetArtifact) -> dict[str, Any]:
+    def give_version() -> dict[str, Any]:
+        # A cached manifest may be the last thing that a killed build wrote, and not be on the disk yet.
+        run.store.files.secure({f"artifacts/{each['step']}" for each in run.reports()})
+        follows, barred = resolved.fresh.follows, resolved.barred
+        version, standing, new = publish(
+            run.store, run.lease, recipe.name, dataset, follows, barred, run.notice, run.begin_work
+        )
+        # If the store's answer to an earlier try was lost, the version is there already, and still this run's.
+        new = new or version.run == run.lease.id
+        task.cached = not new
+        message = f"published {version.ref}" if new else f"nothing new: the latest version is {version.ref}"
+        return {**summary(run.store.files, version, standing), "published": new, "message": message}
+
+    task: Task[dict[str, Any]] = Task("publish", f"publish {recipe.name}", give_version, after=[dataset.id])
+    result = run.run(task)
+    if recipe.holdout.fraction and not result["splits"]["validation"]["documents"]:
+        run.notice("the validation split is empty: no document fell in the holdout (raise holdout.fraction)")
+    return result
+
+
+def build_dataset(run: Runner, recipe: Recipe) -> dict[str, Any]:
+    """Walk the graph. If the store changes under it, walk it again: all that is still whole is found cached."""
+    faults: list[str] = []
+    while True:
+        try:
+            result = run.retrying(lambda: _build(run, recipe))
+        except (DamagedError, OutdatedError) as error:
+            faults.append(str(error))
+            if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and faults.count(str(error)) > 3):
+                raise
+            if isinstance(error, DamagedError) and error.path and faults.count(str(error)) > 1:  # not just a bad read
+                run.store.damaged.add(error.path)
+            run.notice(f"starting over: {error}")
+        else:
+            return result | {"steps": run.reports(), "warnings": list(run.progress.notices)}
