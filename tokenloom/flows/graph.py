@@ -77,7 +77,7 @@ def build_dataset(run: Runner, recipe: Recipe) -> dict[str, Any]:
             if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and faults.count(str(error)) > 3):
                 raise
             if isinstance(error, DamagedError) and error.path and faults.count(str(error)) > 1:  # not just a bad read
-                run.store.damaged.add(error.path)
+                run.store.damaged |= {error.path}
             run.notice(f"starting over: {error}")
         else:
             return result | {"steps": run.reports(), "warnings": list(run.progress.notices)}

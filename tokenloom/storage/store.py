@@ -51,7 +51,7 @@ class Store:
     def __init__(self, url: StoreUrl = None) -> None:
         self.files = open_files(store_url(url))
         # Files that this build found damaged. It makes them again, and so replaces them: it never deletes one.
-        self.damaged: set[str] = set()
+        self.damaged: frozenset[str] = frozenset()  # immutable: other threads pickle the store meanwhile
 
     @classmethod
     def open(cls, url: StoreUrl = None) -> Self:
