@@ -26,9 +26,10 @@ Row = tuple[str, Measurement, str]  # the corpus, what was measured, and how tha
 
 
 def typical(runs: Sequence[Measurement]) -> Measurement:
-    """The median time and the highest peaks."""
-    peaks = {kind: max(getattr(run, kind) for run in runs) for kind in ("rss", "pss")}
-    return replace(runs[0], seconds=median(run.seconds for run in runs), **peaks)
+    """The median times and the highest peaks."""
+    peaks = {kind: max(getattr(run, kind) for run in runs) for kind in ("rss", "pss", "largest")}
+    times = {kind: median(getattr(run, kind) for run in runs) for kind in ("seconds", "cpu", "own_cpu")}
+    return replace(runs[0], **times, **peaks)
 
 
 class Comparison(NamedTuple):
@@ -88,9 +89,26 @@ def reshaped(suite: Suite, case: str) -> Iterator[Row]:
 
 
 def default(suite: Suite) -> Iterator[Row]:
+    bench = suite.large
+    empty_flow = partial(bench.run, "benchmarks.empty_flow")
     suite.small.cold(server=True)  # makes Prefect's database
-    for bench in (suite.small, suite.large):
-        yield against_bare(suite, partial(bench.cold, server=True), bench)
+    runs = [(bench.cold(server=True), bench.cold(), empty_flow()) for _ in range(suite.runs)]
+    served, plain, empty = map(typical, zip(*runs, strict=True))
+    extra, allowed = served.seconds - plain.seconds, empty.seconds + 0.05 * served.seconds
+    comparison = f"{extra:.1f} s more than no-server, which is {extra / allowed:.2f}x an empty flow's"
+    yield "large", served, f"{comparison} {empty.seconds:.1f} s and 5% of the build"
+
+
+def flow_share(suite: Suite) -> Iterator[Row]:
+    start_up = suite.repeated(suite.derived("near-empty").cold)
+    for bench in (suite.large, suite.derived("gzip")):
+        found = suite.repeated(bench.cold)
+        own, whole = found.own_cpu - start_up.own_cpu, found.cpu - start_up.cpu
+        yield (
+            bench.title,
+            found,
+            f"the flow's process took {own / whole:.1%} of {whole:.1f} CPU seconds, start-up aside",
+        )
 
 
 def first_start(suite: Suite) -> Iterator[Row]:
@@ -116,7 +134,7 @@ def quick(suite: Suite) -> Iterator[Row]:
 
 
 def one_worker(suite: Suite) -> Iterator[Row]:
-    empty = suite.derived("one-worker")
+    empty = suite.derived("near-empty")
     start_ups = suite.repeated(replace(empty, workers=1).cold).seconds, suite.repeated(empty.cold).seconds
     found = suite.compared(replace(suite.large, workers=1).cold, suite.large.cold, start_ups)
     same("tokens", total(found.result, "tokens"), total(found.baseline, "tokens"))
@@ -140,6 +158,8 @@ CASES: dict[str, Callable[[Suite], Iterator[Row]]] = {
     "no-server": no_server,
     "one-file": partial(reshaped, case="one-file"),
     "parquet": partial(reshaped, case="parquet"),
+    "gzip": partial(reshaped, case="gzip"),
+    "flow-share": flow_share,
     "default": default,
     "first-start": first_start,
     "seed": seed,

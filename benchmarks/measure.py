@@ -4,6 +4,7 @@ RSS counts a shared page once in each process, so its sum is an upper bound. PSS
 """
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -27,6 +29,9 @@ class Measurement:
     seconds: float
     rss: int
     pss: int
+    largest: int  # the peak RSS of any one process
+    cpu: float  # seconds, of all its processes
+    own_cpu: float  # of the first process alone
     sampling_seconds: float  # the CPU time that watching took
     output: str
 
@@ -36,7 +41,7 @@ class _Sampler(threading.Thread):
         super().__init__(daemon=True)
         self.root = psutil.Process(pid)
         self.finished = threading.Event()
-        self.rss = self.pss = 0
+        self.rss = self.pss = self.largest = 0
         self.seconds = 0.0
 
     def run(self) -> None:
@@ -51,7 +56,16 @@ class _Sampler(threading.Thread):
             if slow or rss > self.rss * GROWTH:
                 self.pss = max(self.pss, _total(tree, lambda process: process.memory_full_info().pss))
             self.rss = max(self.rss, rss)
+            self.largest = max(self.largest, *map(_peak, tree))
         self.seconds = time.thread_time()
+
+
+def _peak(process: psutil.Process) -> int:
+    """The kernel's own mark, which misses nothing between two samples."""
+    try:
+        return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    except (OSError, IndexError):  # it has ended
+        return 0
 
 
 def _total(tree: list[psutil.Process], size: Callable[[psutil.Process], int]) -> int:
@@ -70,15 +84,18 @@ def measure(command: Sequence[object], environment: Mapping[str, str] | None = N
         with subprocess.Popen(words, env=environment, stdout=output, stderr=errors) as process:
             sampler = _Sampler(process.pid)
             sampler.start()
-            process.wait()
-        seconds = time.perf_counter() - started
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # until it is reaped, its times can be read
+            seconds = time.perf_counter() - started
+            times = sampler.root.cpu_times()
         sampler.finished.set()
         sampler.join()
         output.seek(0)
         errors.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(words)} exited with {process.returncode}:\n{errors.read()}")
-        return Measurement(seconds, sampler.rss, sampler.pss, sampler.seconds, output.read())
+        own = times.user + times.system
+        cpu = own + times.children_user + times.children_system
+        return Measurement(seconds, sampler.rss, sampler.pss, sampler.largest, cpu, own, sampler.seconds, output.read())
 
 
 if __name__ == "__main__":

@@ -15,16 +15,16 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from benchmarks.measure import measure
 from benchmarks.quiet import QUIET
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import S3Server, credentials, find_weed
-from tokenloom.steps import mix
-from tokenloom.steps.job import perform
 from tokenloom.storage.artifacts import Artifact, all_artifact_ids, manifest_path, read_manifest
 from tokenloom.storage.store import Record, Store
 
 PIECE_BYTES = (512 << 10, 64 << 10)
-DOCUMENTS = (6_000_000, 18_000_000)
+DOCUMENTS = 50_000_000
+FILE_DOCUMENTS = 1_000_000
 
 
 def alone(function: Callable[..., Record], *arguments: Any) -> Record:
@@ -55,20 +55,13 @@ def artifacts(store: Store, step: str) -> list[Artifact]:
     return [artifact for artifact in found if artifact]
 
 
-def mix_again(url: str) -> Record:
-    store = Store(url)
-    (made,) = artifacts(store, "mix")
-    perform(mix.STEP, store, made.params, [read_manifest(store, name) for name in made.inputs]).draft.abandon()
-    return usage()
-
-
 def stored(url: str) -> dict[str, int]:
     store, sizes = Store(url), {}
-    for step in ("tokenize", "holdout", "mix", "pack", "fingerprint"):
+    for step in ("tokenize", "holdout", "select", "mix", "pack", "fingerprint"):
         made = artifacts(store, step)
         sizes[f"{step} manifests"] = sum(len(store.files.read(manifest_path(each.id))) for each in made)
         if step in ("tokenize", "holdout", "mix"):
-            files = [file for each in made for name, file in each.files.items() if name.endswith(".parquet")]
+            files = [file for each in made for name, file in each.files.items() if name.endswith((".parquet", ".rows"))]
             sizes[f"{step} indexes"] = sum(file.size for file in files)
     return sizes
 
@@ -95,8 +88,9 @@ def slopes(title: str, unit: str, small: Record, large: Record) -> None:
     print(f"{title}, from {small[unit]:,} to {large[unit]:,} {unit}, for each one more:")
     for name in (name for name in small if name in ("rss", "cpu") or " " in name):
         slope = (large[name] - small[name]) / (large[unit] - small[unit])
-        measure = "s" if name == "cpu" else "bytes"
-        print(f"  {name}: {slope:.4g} {measure} (in all {small[name]:,.0f} to {large[name]:,.0f})")
+        print(
+            f"  {name}: {slope:.4g} {'s' if name == 'cpu' else 'bytes'} (in all {small[name]:,.0f} to {large[name]:,.0f})"
+        )
     sys.stdout.flush()
 
 
@@ -105,23 +99,36 @@ def by_piece(fields: Record, scratch: Path) -> None:
     slopes("flow", "pieces", *(alone(flow, fields, url, size) | stored(url) for size, url in stores.items()))
 
 
-def by_document(scratch: Path) -> None:
-    flows, mixes = [], []
-    for count in DOCUMENTS:
-        with (path := scratch / f"{count}.jsonl").open("w") as file:
-            file.writelines(f'{{"text": "{number:08}"}}\n' for number in range(count))
-        url = str(scratch / f"documents-{count}")
-        fields = {"tokenizer": "bytes", "shard_tokens": 4_000_000, "sources": [{"name": "a", "path": str(path)}]}
-        flows.append(alone(flow, fields, url, 2 << 20))
-        mixes.append(alone(mix_again, url) | {"documents": count})
-    slopes("flow", "documents", *flows)
-    slopes("mix", "documents", *mixes)
+def by_document(scratch: Path, count: int, workers: int) -> None:
+    """Short documents, of which the last fiftieth are copies. The increment leaves out the half that `half` took."""
+    distinct = count - count // 50
+    (folder := scratch / "documents").mkdir()
+    for start in range(0, count, FILE_DOCUMENTS):
+        numbers = range(start, min(count, start + FILE_DOCUMENTS))
+        (folder / f"{start:012}.jsonl").write_text("".join(f'{{"text": "{n % distinct:060}"}}\n' for n in numbers))
+    source, tokens = {"name": "a", "path": str(folder)}, 61
+    cases = {
+        "plain": ({}, count),
+        "dedupe": ({"dedupe": True}, distinct),
+        "half": ({"sources": [source | {"tokens": count // 2 * tokens}]}, count // 2),
+        "fresh_from": ({"fresh_from": ["half"]}, distinct - count // 2),
+    }
+    for name, (fields, expected) in cases.items():
+        recipe = {"name": name, "tokenizer": "bytes", "holdout": 0, "sources": [source]} | fields
+        (path := scratch / "recipe.json").write_text(json.dumps(recipe))
+        options = ["--store", scratch / "documents-store", "--no-server", "--json", "--workers", workers]
+        built = measure([sys.executable, "-m", "tokenloom", "build", path, *options])
+        if (found := json.loads(built.output)["splits"]["train"]["documents"]) != expected:
+            sys.exit(f"{name} kept {found:,} documents, not {expected:,}")
+        print(f"{name}, of {count:,} documents: the largest process has {built.largest / 1e6:,.0f} MB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder made by benchmarks.corpus")
     parser.add_argument("--only", choices=["s3", "pieces", "documents"])
+    parser.add_argument("--documents", type=int, default=DOCUMENTS)
+    parser.add_argument("--workers", type=int, default=2, help="for those documents")
     arguments = parser.parse_args()
     folders = sorted({path.parent for path in arguments.corpus.resolve().glob("*/*.jsonl")})
     if not folders:
@@ -134,7 +141,7 @@ def main() -> None:
         if arguments.only in (None, "pieces"):
             by_piece(fields, Path(folder))
         if arguments.only in (None, "documents"):
-            by_document(Path(folder))
+            by_document(Path(folder), arguments.documents, arguments.workers)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Corpora derived from another: the same text in other shapes and sizes, each as <source>/<file>."""
 
+import gzip
 import shutil
 from collections.abc import Callable, Iterator
 from hashlib import sha256
@@ -18,7 +19,7 @@ TIMES = 10
 
 
 def files(corpus: Path) -> list[Path]:
-    return sorted(path for path in corpus.glob("*/*") if path.suffix in (".jsonl", ".parquet"))
+    return sorted(path for path in corpus.glob("*/*") if path.suffix in (".jsonl", ".parquet", ".gz"))
 
 
 def _new_file(out: Path, source: str, name: str) -> Path:
@@ -35,6 +36,11 @@ def parquet(corpus: Path, out: Path) -> None:
     options = pyarrow.json.ReadOptions(block_size=16 << 20)  # a block must hold the longest line
     table = pa.concat_tables(pyarrow.json.read_json(path, options) for path in files(corpus))
     pyarrow.parquet.write_table(table, _new_file(out, "all", "all.parquet"), compression="zstd")
+
+
+def gzipped(corpus: Path, out: Path) -> None:
+    for path in files(corpus):
+        _new_file(out, path.parent.name, f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), 1))
 
 
 def near_empty(corpus: Path, out: Path) -> None:
@@ -75,7 +81,8 @@ def ten_times(corpus: Path, out: Path) -> None:
 MAKERS: dict[str, Callable[[Path, Path], None]] = {  # by the case that needs it
     "one-file": one_file,
     "parquet": parquet,
-    "one-worker": near_empty,
+    "gzip": gzipped,
+    "near-empty": near_empty,
     "tiny-documents": tiny_documents,
     "ten-times": ten_times,
 }

@@ -10,6 +10,8 @@ import pytest
 from tests.project import Project
 from tests.reference import GPT2_END, is_held_out, text_hash, tiktoken_gpt2
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
@@ -49,7 +51,7 @@ def test_no_task_history_is_lost(demo):
         tasks = connection.execute("select name, state_type from task_run").fetchall()
     assert flows == [("COMPLETED",)]
     assert {state for _, state in tasks} == {"COMPLETED"}
-    for step in ("tokenize", "holdout", "mix", "pack", "fingerprint"):
+    for step in ("tokenize", "select", "mix", "pack", "fingerprint"):
         recorded = [name for name, _ in tasks if re.match(rf"{step}\b", name)]
         assert len(recorded) == len(project.stored(f"artifacts/{step}/*.json")) > 0, step
     assert any(name.startswith("publish") for name, _ in tasks)

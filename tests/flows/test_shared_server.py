@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -11,6 +12,8 @@ from tests.servers.prefect import PrefectServer
 from tests.servers.proxy import Proxy
 from tests.service.running import trapped_recipe
 from tests.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +54,45 @@ def test_a_build_and_its_repeat_are_recorded(project, recipe, server):
     assert (again["ref"], work(again)) == (first["ref"], [])
     assert server.latest_run()["id"] != run["id"]
     assert set(states(finished_tasks(server), "tokenize")) == {"Cached"}
+
+
+def test_each_task_names_those_that_it_waited_for(project, recipe, server):
+    project.run("build", recipe, "--json", "--workers", 2, PREFECT_API_URL=server.url).json()
+    tasks = finished_tasks(server)
+    step_of = {task["id"]: task["name"].split()[0] for task in tasks}
+    edges = {
+        (step_of[upstream["id"]], step_of[task["id"]])
+        for task in tasks
+        for upstream in task["task_inputs"].get("wait_for", [])
+    }
+    chain = ["resolve", "tokenize", "holdout", "select", "mix", "pack", "fingerprint", "publish"]
+    assert edges >= {*pairwise(chain), ("tokenizer", "tokenize")}
+    assert {task["task_key"] for task in tasks} == {f"tokenloom-{step}" for step in step_of.values()}
+
+
+def test_a_retry_is_prefects_and_a_task_lasts_as_long_as_its_work(project, server):
+    project.write(
+        "dying.py",
+        "import os, pathlib, time\n"
+        "def text(row):\n"
+        "    if not (mark := pathlib.Path(__file__).with_name('died')).exists():\n"
+        "        mark.touch()\n"
+        "        os._exit(1)\n"
+        "    time.sleep(1)\n"
+        "    return row['text']\n",
+    )
+    recipe = project.recipe({"path": project.jsonl("a.jsonl", ["a"]), "transform": "dying:text"})
+    assert project.run("build", recipe, "--json", "--workers", 2, PREFECT_API_URL=server.url).json()["published"]
+    tasks = finished_tasks(server)
+    (retried,) = [task for task in tasks if task["run_count"] > 1]
+    assert retried["name"].startswith("tokenize web") and retried["total_run_time"] >= 1
+    assert all(task["start_time"] >= server.latest_run()["start_time"] for task in tasks)
+
+
+def test_a_failure_that_cannot_pass_is_not_tried_again(project, server):
+    outcome = project.run("build", project.recipe("absent/*.jsonl"), PREFECT_API_URL=server.url)
+    (task,) = until(lambda: [t for t in server.tasks_of(server.latest_run()) if t["state_type"] == "FAILED"])
+    assert (outcome.code, task["name"], task["run_count"]) == (1, "resolve web", 1)
 
 
 def test_the_flow_is_callable_from_python_and_does_what_no_server_does(project, recipe, server, tmp_path):

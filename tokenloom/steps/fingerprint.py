@@ -14,7 +14,7 @@ from tokenloom.steps.select import Selected, Selection
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage import layout
-from tokenloom.storage.artifacts import Draft, File
+from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.layout import (
     BadRowReport,
     DatasetParams,
@@ -60,7 +60,9 @@ def job(
     sources: Sequence[tuple[Selection, Selected]],
     mixed: Sequence[Mixed],
     packed: Sequence[Packed],
+    beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
+    """`beside` are artifacts that change no token, and that lineage should show and gc keep."""
     tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
     origins = [origin for extent in extents for origin in extent.origins]
     params = DatasetParams(
@@ -78,7 +80,7 @@ def job(
         for split in layout.SPLITS
     }
     given = _Given(tokenizer.meta, files, shards, origins, [row for extent in extents for row in extent.bad_rows])
-    return STEP.job(params, [tokenizer, *mixed, *packed], lambda: given)
+    return STEP.job(params, [tokenizer, *mixed, *packed, *beside], lambda: given)
 
 
 def _summary(selection: Selection, selected: Selected) -> SourceSummary:
