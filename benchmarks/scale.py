@@ -88,9 +88,8 @@ def slopes(title: str, unit: str, small: Record, large: Record) -> None:
     print(f"{title}, from {small[unit]:,} to {large[unit]:,} {unit}, for each one more:")
     for name in (name for name in small if name in ("rss", "cpu") or " " in name):
         slope = (large[name] - small[name]) / (large[unit] - small[unit])
-        print(
-            f"  {name}: {slope:.4g} {'s' if name == 'cpu' else 'bytes'} (in all {small[name]:,.0f} to {large[name]:,.0f})"
-        )
+        amount = f"{slope:.4g} {'s' if name == 'cpu' else 'bytes'}"
+        print(f"  {name}: {amount} (in all {small[name]:,.0f} to {large[name]:,.0f})")
     sys.stdout.flush()
 
 
