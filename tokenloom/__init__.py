@@ -10,18 +10,14 @@ from tokenloom.lazy import imported
 
 if TYPE_CHECKING:
     from tokenloom.recipe.model import Recipe, Source
-    from tokenloom.storage.dataset import Dataset, load
-    from tokenloom.storage.raw import load_raw
-    from tokenloom.storage.split import Split
+    from tokenloom.storage.dataset import Dataset, Split, load, load_raw
 
 __version__ = "0.1.0"
 __all__ = ["Dataset", "Recipe", "Source", "Split", "TokenloomError", "load", "load_raw"]
 
 _HOMES = {
     "recipe.model": ["Recipe", "Source"],
-    "storage.dataset": ["Dataset", "load"],
-    "storage.raw": ["load_raw"],
-    "storage.split": ["Split"],
+    "storage.dataset": ["Dataset", "Split", "load", "load_raw"],
 }
 
 

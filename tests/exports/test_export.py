@@ -19,9 +19,8 @@ from tests.project import Project
 from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.exports import FORMATS, export
 from tokenloom.exports.destination import Destination
-from tokenloom.storage.dataset import contents_of
+from tokenloom.storage.dataset import contents_of, span_of
 from tokenloom.storage.local import LocalFiles
-from tokenloom.storage.split import span_of
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from tests.lineage.mixed import HOSTILE, build_mixture, inert, original, spans
 from tests.reference import text_hash
 from tokenloom import lineage
-from tokenloom.storage.split import span_of
+from tokenloom.storage.dataset import span_of
 
 
 def test_every_copy_is_found_once_by_text_hash_and_row(project):

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 import tokenloom
 from tests.corpus import prose
 from tokenloom.loader import Loader
-from tokenloom.storage.split import span_of
+from tokenloom.storage.dataset import span_of
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.corpus import prose
 from tests.project import Project
 from tokenloom.errors import DamagedError, RefError
 from tokenloom.loader import Loader
-from tokenloom.storage.split import span_of
+from tokenloom.storage.dataset import span_of
 from tokenloom.storage.store import Store
 
 RANK = """

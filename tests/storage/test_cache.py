@@ -109,7 +109,7 @@ def test_a_cap_that_cannot_work_is_named(remote, monkeypatch, cap, kind):
 
 
 def test_a_damaged_copy_is_fetched_again(remote, s3, monkeypatch):
-    monkeypatch.setattr("tokenloom.storage.digests._REMEMBER_FROM_BYTES", 0)  # as for shards of a real size
+    monkeypatch.setattr("tokenloom.storage.cache._REMEMBER_FROM_BYTES", 0)  # as for shards of a real size
     remote.load().train.tokens()
     flipped, short, *_ = cached("*.bin")
     flipped.write_bytes(flip(flipped.read_bytes()))
@@ -130,7 +130,7 @@ def test_a_damaged_shard_in_the_store_is_an_error_and_is_not_cached(remote, s3):
 
 
 def test_a_local_shard_damaged_after_it_was_checked_is_an_error(project, monkeypatch):
-    monkeypatch.setattr("tokenloom.storage.digests._REMEMBER_FROM_BYTES", 0)
+    monkeypatch.setattr("tokenloom.storage.cache._REMEMBER_FROM_BYTES", 0)
     assert texts(project.dataset(project.jsonl("a.jsonl", ROWS)).train) == ROWS
     (shard,) = project.stored("data/*/*.bin")
     shard.write_bytes(flip(shard.read_bytes()))

@@ -16,10 +16,10 @@ def pull(
     as_json: Json = False,
 ) -> None:
     """Copy a version to this node, so that it loads without the store."""
-    from tokenloom.storage import pulled
+    from tokenloom.storage import node
     from tokenloom.storage.store import Store
 
-    result = pulled.release(Store(store), ref) if release else pulled.pull(Store.open(store), ref)
+    result = node.release(Store(store), ref) if release else node.pull(Store.open(store), ref)
     if as_json:
         print_json(result)
     elif release:

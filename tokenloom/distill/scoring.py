@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenloom.distill.kl import kl_loss
-from tokenloom.storage.split import Split
+from tokenloom.storage.dataset import Split
 
 
 def windows(split: Split, seq_len: int, batch_size: int) -> Iterator[NDArray[np.int64]]:

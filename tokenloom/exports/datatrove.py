@@ -5,8 +5,7 @@ import numpy as np
 from tokenloom.exports.auto_tokenizer import loadable_name
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.wording import short_count
 
 

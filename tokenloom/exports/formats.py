@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from tokenloom.exports.destination import Destination
-    from tokenloom.storage.contents import Contents
-    from tokenloom.storage.span import Span
+    from tokenloom.storage.contents import Contents, Span
 
 FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
 

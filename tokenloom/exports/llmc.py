@@ -4,9 +4,8 @@ import warnings
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import INT32_MAX, copy_ids
-from tokenloom.storage.contents import Contents
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.llmc_header import header
-from tokenloom.storage.span import Span
 
 FILE_TOKENS = INT32_MAX
 

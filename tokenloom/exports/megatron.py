@@ -6,8 +6,7 @@ import numpy as np
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import CHUNK_DOCUMENTS, check_lengths, check_vocabulary, copy_ids, documents
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 
 _TYPES = {"uint16": ("uint16", 8), "uint32": ("int32", 4)}  # it has no uint32
 

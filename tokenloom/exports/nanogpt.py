@@ -2,8 +2,7 @@
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import check_vocabulary, copy_ids
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 
 
 def check(data: Contents) -> None:

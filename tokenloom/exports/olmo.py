@@ -6,8 +6,7 @@ import io
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids, documents
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 
 _ONE_LINE = str.maketrans({"\n": r"\n", "\r": r"\r"})  # OLMo splits at line breaks, quoted or not
 

@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import check_lengths, check_vocabulary, documents, read_ids
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.tables import bytes_to_arrow, to_arrow
 
 _SCHEMA = pa.schema(

@@ -5,8 +5,7 @@ from importlib.util import find_spec
 from tokenloom.errors import UsageError
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.reading import copy_ids
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 
 
 def check(data: Contents) -> None:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span
 
 CHUNK_TOKENS = 1 << 21
 CHUNK_DOCUMENTS = 1 << 16

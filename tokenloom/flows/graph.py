@@ -14,7 +14,8 @@ from tokenloom.steps import fingerprint, mix, pack, select
 from tokenloom.steps.fresh import refuse_retraining
 from tokenloom.steps.publish import publish
 from tokenloom.steps.select import Selection
-from tokenloom.storage.layout import DatasetArtifact, summary
+from tokenloom.storage.layout import DatasetArtifact
+from tokenloom.storage.versions import summary
 from tokenloom.tasks.runner import Runner, Task
 
 _RESTARTS = 20

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
 from tokenloom.lineage.places import source_numbers
 from tokenloom.recipe.model import Recipe
-from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.contents import Contents, Span, open_ref
 from tokenloom.storage.hashset import HashSet
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store, StoreUrl
 
 _LISTED_LEAKS = 1000

@@ -6,9 +6,8 @@ import re
 from tokenloom.errors import RefError, UsageError
 from tokenloom.lineage.answers import Dependent, Dependents
 from tokenloom.redaction import redact
-from tokenloom.storage.artifacts import Artifact, all_artifact_ids
+from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
 from tokenloom.storage.layout import read_origins
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, histories, read_versions, resolve_ref
 

@@ -11,8 +11,9 @@ from tokenloom.lineage.explaining import documents_in
 from tokenloom.lineage.places import source_numbers
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import SPLITS, summary
+from tokenloom.storage.layout import SPLITS
 from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.versions import summary
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
 _SAMPLE_CHARACTERS = 400

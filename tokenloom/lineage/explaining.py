@@ -10,9 +10,8 @@ from tokenloom.lineage.answers import Document, Place, Row, Step
 from tokenloom.lineage.places import places_in
 from tokenloom.lineage.texts import with_texts
 from tokenloom.loader.order import Order
-from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.contents import Contents, Span, open_ref
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
 
 

@@ -12,8 +12,7 @@ from tokenloom.lineage.answers import Found, Place
 from tokenloom.lineage.places import Index, column, open_index, own_rows
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import File
-from tokenloom.storage.contents import Contents, open_version
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span, open_version
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import kept_versions
 

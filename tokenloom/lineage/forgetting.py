@@ -6,8 +6,8 @@ import shlex
 from tokenloom.errors import UsageError
 from tokenloom.lineage.answers import Forgotten
 from tokenloom.lineage.finding import find
+from tokenloom.storage.artifacts import Manifests
 from tokenloom.storage.barred import bar, holders, packs_holding
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import Store, StoreUrl
 
 

@@ -7,9 +7,8 @@ from functools import cache
 
 from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Graph, Node
-from tokenloom.storage.artifacts import Artifact
+from tokenloom.storage.artifacts import Artifact, Manifests
 from tokenloom.storage.layout import SPLITS, read_origins
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, history_of, read_versions, resolve_ref
 

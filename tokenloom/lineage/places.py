@@ -10,9 +10,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.lineage.answers import Place
-from tokenloom.storage.contents import Contents
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import shard_name
-from tokenloom.storage.span import Span
 from tokenloom.storage.tables import to_numpy
 
 

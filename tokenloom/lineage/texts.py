@@ -24,9 +24,9 @@ from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
+from tokenloom.storage.contents import Span
 from tokenloom.storage.layout import DOCUMENTS
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder

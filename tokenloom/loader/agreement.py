@@ -11,8 +11,8 @@ import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
 from tokenloom.errors import UsageError
+from tokenloom.storage.contents import Span
 from tokenloom.storage.shards import Shards
-from tokenloom.storage.span import Span
 
 _compared: WeakSet[Shards] = WeakSet()  # each load has its own
 _inherited: WeakSet[object] = WeakSet()  # groups whose connection belongs to a parent process

@@ -17,7 +17,7 @@ from tokenloom.loader.batch import Batch, origin_of
 from tokenloom.loader.batcher import Batcher
 from tokenloom.loader.order import Order
 from tokenloom.loader.ranks import resolve_rank
-from tokenloom.storage.split import Split, span_of
+from tokenloom.storage.dataset import Split, span_of
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Row

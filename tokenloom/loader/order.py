@@ -9,8 +9,8 @@ import numpy as np
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.hashing import json_digest
 from tokenloom.loader.shuffles import SHUFFLES
+from tokenloom.storage.contents import Span
 from tokenloom.storage.shards import Numbers
-from tokenloom.storage.span import Span
 
 STATE_FORMAT = 1
 _SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from tokenloom.errors import PassingError, TokenloomError, UnavailableError
 from tokenloom.redaction import redact
-from tokenloom.storage.filesystems import connect, kind_of
+from tokenloom.storage.remote import connect, kind_of
 from tokenloom.waiting import patiently
 
 R = TypeVar("R")

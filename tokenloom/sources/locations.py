@@ -15,7 +15,7 @@ from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
 from tokenloom.sources.names import is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
-from tokenloom.storage.filesystems import files_below, lists_whole
+from tokenloom.storage.remote import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 
 _DELTA_LOG = "_delta_log"

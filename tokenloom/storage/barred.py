@@ -8,9 +8,8 @@ from itertools import chain
 import numpy as np
 
 from tokenloom.errors import DamagedError
-from tokenloom.storage.artifacts import Artifact, File, all_artifact_ids
+from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids
 from tokenloom.storage.layout import DOCUMENTS, IDS, INDEX, UNFINISHED
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store, now
 from tokenloom.storage.tables import read_columns

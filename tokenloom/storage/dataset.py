@@ -1,19 +1,104 @@
-"""The public face of a version. The package's own modules work on its `Contents`, which is no part of the promise."""
+"""What users open: a version, its splits, or plain token files as a split.
 
+The package's own modules work on the `Contents` and the `Span` behind them, which are no part of the promise.
+"""
+
+import glob
+import hashlib
+import os
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tokenloom.errors import StoreError, TokenloomError
-from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.contents import Contents
-from tokenloom.storage.node import Node, removal_explained
-from tokenloom.storage.pulled import pulled_records
-from tokenloom.storage.split import Split
+import numpy as np
+import xxhash
+from numpy.typing import DTypeLike, NDArray
+
+from tokenloom.errors import SourceError, StoreError, TokenloomError, UsageError, at_least
+from tokenloom.hashing import json_digest
+from tokenloom.storage.artifacts import Artifact, File
+from tokenloom.storage.cache import Digests, cache_folder
+from tokenloom.storage.contents import Contents, Span
+from tokenloom.storage.eval_batches import EvalBatches
+from tokenloom.storage.local import LocalFiles
+from tokenloom.storage.node import Node, pulled_records, removal_explained
+from tokenloom.storage.shards import Shard, Shards
 from tokenloom.storage.store import MARKER, Store, StoreUrl
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 from tokenloom.waiting import spawn
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _CHECKED_BYTES = 16 << 30
 _PATIENCE = 5  # seconds to wait for the store, when there is a pulled copy to fall back on
+Pattern = str | os.PathLike[str]
+
+
+class Split:
+    """The training or validation tokens of a version, or one source's part of the validation tokens."""
+
+    def __init__(self, span: Span) -> None:
+        self._span = span
+        self.name: str = span.name
+        self.dtype: str = span.dtype
+        self.num_tokens: int = span.num_tokens
+        self.num_documents: int = span.num_documents
+
+    def __repr__(self) -> str:
+        return f"<Split {self.name}: {self.num_tokens:,} tokens, {self.num_documents:,} documents>"
+
+    @property
+    def fingerprint(self) -> str:
+        return self._span.fingerprint
+
+    def tokens(self, start: int = 0, end: int | None = None) -> NDArray[Any]:
+        """The ids at [start, end), as a new array. Like a slice, it stops at the split's end."""
+        end = self.num_tokens if end is None else end
+        at_least(0, start=start)
+        at_least(min(start, self.num_tokens), end=end)
+        return self._span.read(int(start), int(end))
+
+    def documents(self, start: int = 0, end: int | None = None) -> "pa.Table":
+        """The documents that overlap the tokens [start, end), in order: source, file, row, hash, start, length, cut."""
+        from tokenloom.storage.tables import bytes_to_arrow, to_arrow, to_table
+
+        at_least(0, start=start, end=end or 0)
+        origins = self._span.contents().origins
+        parts = list(self._span.indexes(("origin", "row", "hash", "length", "whole"), start, end))
+        empty = {"origin": "u4", "row": "i8", "hash": "u8", "start": "i8", "length": "i8", "whole": "u4"}
+        column = {
+            name: np.concatenate([np.empty(0, kind), *(part[name] for part in parts)]) for name, kind in empty.items()
+        }
+        names = {
+            key: bytes_to_arrow([origin[key].encode() for origin in origins], text=True).take(
+                to_arrow(column["origin"])
+            )
+            for key in ("source", "file")
+        }
+        numbers = {name: column[name] for name in ("row", "hash", "start", "length")}
+        return to_table(
+            names | numbers | {"cut": to_arrow((column["length"] < column["whole"]).view("u1")).cast("bool")}
+        )
+
+    def source(self, name: str) -> "Split":
+        """One source's part of the validation split."""
+        return Split(self._span.source(name))
+
+    def eval_batches(self, seq_len: int, batch_size: int, count: int) -> EvalBatches:
+        """The first `count` whole batches of consecutive blocks, as torch tensors, with their fingerprint."""
+        at_least(2, seq_len=seq_len)
+        at_least(1, batch_size=batch_size, count=count)
+        whole = min(count, self.num_tokens // (seq_len * batch_size))
+        ids = self.tokens(0, whole * batch_size * seq_len).astype(np.int64)
+        return EvalBatches(ids.reshape(whole, batch_size, seq_len), count)
+
+
+def span_of(split: Split) -> Span:
+    return split._span
 
 
 class Dataset:
@@ -77,3 +162,46 @@ def _resolve(store: Store, ref: str) -> tuple[Version, Artifact]:
     version = resolve_ref(store, ref)
     with removal_explained(store, version):
         return version, dataset_of(store, version)
+
+
+def load_raw(globs: Pattern | Iterable[Pattern], dtype: DTypeLike = "uint16") -> Split:
+    """Headerless little-endian files, each once, sorted by path. A path is tried as it is, then as a glob."""
+    kind = _id_type(dtype)
+    paths: set[Path] = set()
+    for pattern in [globs] if isinstance(globs, str | os.PathLike) else globs:
+        text = os.path.expanduser(pattern)
+        matches = [text] if os.path.isfile(text) else list(filter(os.path.isfile, glob.glob(text, recursive=True)))
+        if not matches:
+            raise SourceError(f"{text} matches no file")
+        paths.update(Path(os.path.realpath(match)) for match in matches)
+    if not paths:
+        raise UsageError("load_raw needs at least one path or glob")
+    shards = []
+    for path in sorted(paths, key=lambda path: path.parts):
+        size = path.stat().st_size
+        if size % kind.itemsize:
+            raise SourceError(f"{path} has {size:,} bytes, which is no whole number of {kind.name} ids")
+        if size:
+            shards.append(Shard(File(str(path), size, ""), None, size // kind.itemsize, 0, 0))
+    fingerprint = partial(_fingerprint, [shard.ids.path for shard in shards], kind.name)
+    return Split(Span.whole("raw", Shards(Node(LocalFiles(Path("/"))), shards, kind.name), fingerprint, None))
+
+
+def _id_type(dtype: DTypeLike) -> np.dtype[Any]:
+    with suppress(TypeError):
+        if (kind := np.dtype(dtype)).str in ("<u2", "<u4"):
+            return kind
+    raise UsageError(f"dtype must be little-endian uint16 or uint32, not {dtype!r}")
+
+
+def _fingerprint(paths: list[str], dtype: str) -> str:
+    """Of the files' whole content, so it is worked out only when asked for, and remembered on the node."""
+    known, digests = Digests(cache_folder()), []
+    for path in paths:
+        with open(path, "rb", buffering=0) as opened:
+            status = os.fstat(opened.fileno())
+            if not (digest := known.recall(status) or "").startswith("xxh3:"):
+                digest = "xxh3:" + hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
+                known.remember(status, digest)
+        digests.append(digest)
+    return json_digest([dtype, digests])

@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tokenloom.errors import StoreError, at_least
-from tokenloom.storage.artifacts import all_artifact_ids, manifest_path
+from tokenloom.storage.artifacts import Manifests, all_artifact_ids, manifest_path
 from tokenloom.storage.barred import barred_hashes, holders
 from tokenloom.storage.files import Entry
 from tokenloom.storage.layout import ORIGINS, split_files
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import MARKER, Record, Store
 from tokenloom.storage.versions import Version, histories, read_versions, remove_version, tags_of
 

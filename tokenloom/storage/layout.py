@@ -9,7 +9,6 @@ from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import Artifact, File, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.store import Record
-from tokenloom.storage.versions import Version
 
 SplitName = Literal["train", "validation"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation")
@@ -148,23 +147,3 @@ def split_fingerprint(shards: list[File], hashes_sha256: str, lengths_sha256: st
 def dataset_fingerprint(tokenizer: Mapping[str, object], dtype: str, splits: dict[str, str]) -> str:
     meaning = {key: tokenizer[key] for key in ("digest", "begin", "end", "special_text")}
     return json_digest({"tokenizer": meaning, "dtype": dtype, "splits": splits})
-
-
-def summary(files: Files, version: Version, dataset: Artifact) -> Record:
-    """What `build --json` and `show --json` print."""
-    report = dataset.files.get(SKIPPED_ROWS)
-    return {
-        "ref": version.ref,
-        "fingerprint": version.fingerprint,
-        "dtype": version.dtype,
-        "created": version.created,
-        "store": files.describe(),
-        "tokenizer": dataset.meta["tokenizer"],
-        "splits": {
-            name: version.splits[name] | {"shards": len(split["shards"]), "fingerprint": split["fingerprint"]}
-            for name, split in dataset.meta["splits"].items()
-        },
-        "sources": dataset.meta["sources"],
-        "skipped_rows": files.describe(report.path) if report else None,
-        "recipe": dataset.params["recipe"],
-    }

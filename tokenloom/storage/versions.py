@@ -9,8 +9,10 @@ from dataclasses import asdict, dataclass, field
 
 from tokenloom.errors import DamagedError, RefError, UsageError, suggestion
 from tokenloom.storage.artifacts import Artifact, manifest_path, read_manifest
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import SKIPPED_ROWS
 from tokenloom.storage.leases import claiming
-from tokenloom.storage.store import Store, from_record, now
+from tokenloom.storage.store import Record, Store, from_record, now
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
@@ -189,3 +191,23 @@ def ever_published(store: Store, history: History) -> list[int]:
     records = store.files.each(lambda number: store.get(_removal_path(history.name, number)), removed)
     withdrawn = {number for number, record in zip(removed, records, strict=True) if record and record.get("withdrawn")}
     return [number for number in history.numbers if number not in withdrawn]
+
+
+def summary(files: Files, version: Version, dataset: Artifact) -> Record:
+    """What `build --json` and `show --json` print."""
+    report = dataset.files.get(SKIPPED_ROWS)
+    return {
+        "ref": version.ref,
+        "fingerprint": version.fingerprint,
+        "dtype": version.dtype,
+        "created": version.created,
+        "store": files.describe(),
+        "tokenizer": dataset.meta["tokenizer"],
+        "splits": {
+            name: version.splits[name] | {"shards": len(split["shards"]), "fingerprint": split["fingerprint"]}
+            for name, split in dataset.meta["splits"].items()
+        },
+        "sources": dataset.meta["sources"],
+        "skipped_rows": files.describe(report.path) if report else None,
+        "recipe": dataset.params["recipe"],
+    }

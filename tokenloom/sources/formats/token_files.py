@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom import limits, llmc_header
+from tokenloom import limits
 from tokenloom.errors import SourceError
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.slices import TOO_LARGE, Cutting, Row, Slice, slice_rows
+from tokenloom.storage import llmc_header
 
 _CHUNK_IDS = 1 << 20
 
