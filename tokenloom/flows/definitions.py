@@ -13,9 +13,9 @@ from tokenloom.flows.places import existing_store, refuse_temporary_sources
 from tokenloom.flows.reporting import artifact_key, report_build, run_in_flow
 from tokenloom.flows.scoring import score_models, table
 from tokenloom.flows.served import served_flow
-from tokenloom.lineage.answers import Verdict
 from tokenloom.recipe.files import read_recipe
 from tokenloom.recipe.model import Recipe
+from tokenloom.storage.answers import Verdict
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tasks.prefect import as_task
 from tokenloom.tasks.workers import Settings

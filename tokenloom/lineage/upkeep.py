@@ -1,8 +1,6 @@
 """Naming, checking and removing versions, and reclaiming their space."""
 
-from typing import cast
-
-from tokenloom.lineage.answers import Collected, Verdict
+from tokenloom.storage.answers import Collected, Verdict
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import remove_version, resolve_ref, set_tag
@@ -35,7 +33,7 @@ def verify(ref: str, *, store: StoreUrl = None) -> Verdict:
     from tokenloom.storage.verify import verify as verify_version
 
     opened = Store.open(store)
-    return cast(Verdict, verify_version(opened, resolve_ref(opened, ref)))
+    return verify_version(opened, resolve_ref(opened, ref))
 
 
 def gc(*, keep_last: int | None = None, delete: bool = False, store: StoreUrl = None) -> Collected:
@@ -45,4 +43,4 @@ def gc(*, keep_last: int | None = None, delete: bool = False, store: StoreUrl = 
     """
     from tokenloom.storage.garbage import collect
 
-    return cast(Collected, collect(Store.open(store), keep_last, delete=delete))
+    return collect(Store.open(store), keep_last, delete=delete)

@@ -14,33 +14,33 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError, suggestion
 from tokenloom.hashing import json_digest
-from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import ORIGINS, SPLITS, shard_name
+from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, Origin, split_files
 from tokenloom.storage.node import Node
 from tokenloom.storage.shards import Numbers, Shard, Shards
-from tokenloom.storage.store import Record, Store
+from tokenloom.storage.store import Store
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 
 
 class Contents:
-    def __init__(self, store: Store, version: Version, artifact: Artifact, node: Node) -> None:
+    def __init__(self, store: Store, version: Version, artifact: DatasetArtifact, node: Node) -> None:
         self.store, self.version, self.artifact, self.node = store, version, artifact, node
         self.ref = version.ref
-        self.tokenizer: Record = artifact.meta["tokenizer"]
+        self.tokenizer = artifact.meta["tokenizer"]
         self.sources: list[str] = [source["name"] for source in artifact.meta["sources"]]
         self.splits: dict[str, Span] = {name: self._split(name) for name in SPLITS}
         self.train, self.validation = self.splits.values()
 
     @cached_property
-    def origins(self) -> list[Record]:
-        origins: list[Record] = orjson.loads(self.node.read(self.artifact.files[ORIGINS]))
+    def origins(self) -> list[Origin]:
+        origins: list[Origin] = orjson.loads(self.node.read(self.artifact.files[ORIGINS]))
         return origins
 
     def _split(self, name: str) -> "Span":
-        files, split = self.artifact.files, self.artifact.meta["splits"][name]
+        split = self.artifact.meta["splits"][name]
+        ids, indexes = (split_files(self.artifact, name, suffix) for suffix in (".bin", ".parquet"))
         shards = [
-            Shard(files[f"{shard_name(name, number)}.bin"], files[f"{shard_name(name, number)}.parquet"], **counts)
-            for number, counts in enumerate(split["shards"])
+            Shard(file, index, counts["tokens"], counts["documents"], counts["skip"])
+            for file, index, counts in zip(ids, indexes, split["shards"], strict=True)
         ]
         return Span.whole(name, Shards(self.node, shards, self.version.dtype), split["fingerprint"], self)
 

@@ -19,10 +19,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from tokenloom.errors import SourceError, StoreError, TokenloomError, UsageError, at_least
 from tokenloom.hashing import json_digest
-from tokenloom.storage.artifacts import Artifact, File
+from tokenloom.storage.artifacts import File
 from tokenloom.storage.cache import Digests, cache_folder
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.eval_batches import EvalBatches
+from tokenloom.storage.layout import DatasetArtifact
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node, pulled_records, removal_explained
 from tokenloom.storage.shards import Shard, Shards
@@ -110,7 +111,7 @@ class Dataset:
         self.fingerprint: str = contents.version.fingerprint
         self.dtype: str = contents.version.dtype
         self.vocab_size: int = contents.tokenizer["vocab_size"]
-        self.eos_id: int | None = (contents.tokenizer["end"] or [None])[-1]
+        self.eos_id: int | None = end[-1] if (end := contents.tokenizer["end"]) else None
         self.sources: list[str] = list(contents.sources)
         self.train, self.validation = Split(contents.train), Split(contents.validation)
 
@@ -136,7 +137,7 @@ def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Data
     return Dataset(Contents(opened, version, artifact, node))
 
 
-def _find(store: Store, ref: str) -> tuple[Version, Artifact, bool]:
+def _find(store: Store, ref: str) -> tuple[Version, DatasetArtifact, bool]:
     """The store decides what a ref means. Only if it does not answer does a pulled copy stand in."""
     records = pulled_records(store)
     try:
@@ -157,7 +158,7 @@ def _find(store: Store, ref: str) -> tuple[Version, Artifact, bool]:
     return copy, dataset_of(records, copy), True
 
 
-def _resolve(store: Store, ref: str) -> tuple[Version, Artifact]:
+def _resolve(store: Store, ref: str) -> tuple[Version, DatasetArtifact]:
     store.check_format()
     version = resolve_ref(store, ref)
     with removal_explained(store, version):

@@ -1,7 +1,7 @@
 """What a dataset artifact holds, and how its fingerprint follows from that."""
 
 from collections.abc import Mapping
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import orjson
 
@@ -115,6 +115,7 @@ class Origin(TypedDict):
     size: int | None
     lined: bool
     slices: list[OriginSlice]
+    revision: NotRequired[str]  # of a hub data set
 
 
 class BadRowReport(TypedDict):
@@ -130,13 +131,13 @@ def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05}"
 
 
-def split_files(dataset: Artifact, split: str, suffix: str) -> list[File]:
+def split_files(dataset: DatasetArtifact, split: str, suffix: str) -> list[File]:
     count = len(dataset.meta["splits"][split]["shards"])
     return [dataset.files[shard_name(split, number) + suffix] for number in range(count)]
 
 
-def read_origins(files: Files, dataset: Artifact) -> list[Record]:
-    origins: list[Record] = orjson.loads(read_file(files, dataset.files[ORIGINS]))
+def read_origins(files: Files, dataset: DatasetArtifact) -> list[Origin]:
+    origins: list[Origin] = orjson.loads(read_file(files, dataset.files[ORIGINS]))
     return origins
 
 

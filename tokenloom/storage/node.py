@@ -14,11 +14,12 @@ from pathlib import Path
 
 from tokenloom.errors import DamagedError, RefError, StoreError
 from tokenloom.hashing import json_digest
+from tokenloom.storage.answers import Pulled
 from tokenloom.storage.artifacts import Artifact, File, damage, manifest_path, read_chunks, read_file
 from tokenloom.storage.cache import Cache, Digests, cache_folder
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
-from tokenloom.storage.store import Record, Store
+from tokenloom.storage.store import Store
 from tokenloom.storage.versions import (
     Version,
     dataset_of,
@@ -115,7 +116,7 @@ def pulled_records(store: Store) -> Store:
     return Store(cache_folder() / "stores" / json_digest(store.files.describe())[:16])
 
 
-def pull(store: Store, ref: str) -> Record:
+def pull(store: Store, ref: str) -> Pulled:
     cache, records = Cache(), pulled_records(store)
     version = resolve_ref(store, ref)
     dataset = dataset_of(store, version)
@@ -145,7 +146,7 @@ def pull(store: Store, ref: str) -> Record:
     return {"ref": version.ref, "files": len(files), "bytes": size, "cache": str(cache.root)}
 
 
-def release(store: Store, ref: str) -> Record:
+def release(store: Store, ref: str) -> Pulled:
     """Let a pulled version's files be evicted, except those that another pulled version needs."""
     cache, records = Cache(), pulled_records(store)
     with cache.keeping():
