@@ -102,6 +102,22 @@ def test_a_feature_stops_gc_before_it_deletes(mixed, removed):
     assert all_files(mixed) == before
 
 
+@pytest.mark.parametrize("query", [lineage.find, lineage.forget])
+def test_a_search_of_the_store_does_not_leave_the_dataset_out(mixed, query):
+    with pytest.raises(StoreError, match=FEATURE):
+        query(text=f"corpus {WEB[0]}")
+
+
+def test_what_a_later_release_pulled_stays_until_it_is_released(mixed, monkeypatch, tmp_path):
+    with monkeypatch.context() as later:
+        later.setattr("tokenloom.storage.store.FEATURES", frozenset([FEATURE]))
+        assert mixed.cli("pull", "corpus").code == 0
+    kept = set(tmp_path.glob("cache/kept/*"))
+    assert FEATURE in mixed.cli("pull", "plain").err
+    assert kept and set(tmp_path.glob("cache/kept/*")) == kept
+    assert [mixed.cli("pull", *words).code for words in (["corpus", "--release"], ["plain"])] == [0, 0]
+
+
 def test_a_build_does_not_take_a_feature_for_damage(mixed):
     before = all_files(mixed)
     assert FEATURE in mixed.refusal(StoreError, str(mixed.folder / "corpus.jsonl"))
