@@ -67,6 +67,7 @@ def flip(data):
     return bytes([data[0] ^ 1]) + data[1:]
 
 
+@pytest.mark.slow
 def test_processes_that_read_at_once_fetch_each_shard_once(remote, s3):
     processes = readers(s3, 3)
     for process in processes:
@@ -76,6 +77,7 @@ def test_processes_that_read_at_once_fetch_each_shard_once(remote, s3):
     assert {s3.fetches(key) for key in s3.keys(".bin")} == {1}
 
 
+@pytest.mark.slow
 def test_a_process_killed_in_a_fetch_leaves_no_shard_and_no_lock(remote, s3):
     (process,) = readers(s3, 1)
     with process:
@@ -118,6 +120,7 @@ def test_a_damaged_copy_is_fetched_again(remote, s3, monkeypatch):
     assert {Path(key).name for key in s3.keys(".bin") if s3.fetches(key) == 2} == {flipped.name, short.name}
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_in_the_store_is_an_error_and_is_not_cached(remote, s3):
     key = s3.keys(".bin")[0]
     sound = s3.get(key)
@@ -138,6 +141,7 @@ def test_a_local_shard_damaged_after_it_was_checked_is_an_error(project, monkeyp
         project.load().train.tokens()
 
 
+@pytest.mark.slow
 def test_a_pulled_version_loads_with_the_store_out_of_reach(remote, s3, publish, monkeypatch):
     store = Store(s3.url)
     set_tag(store, resolve_ref(store, "corpus"), "best")
@@ -158,6 +162,7 @@ def test_a_pulled_version_loads_with_the_store_out_of_reach(remote, s3, publish,
     assert texts(remote.load("corpus@v1").train) == ROWS
 
 
+@pytest.mark.slow
 def test_pulled_files_stay_until_no_version_needs_them(remote, s3, publish, monkeypatch):
     size = remote.cli("pull", "corpus", "--json").json()["bytes"]
     first = kept()

@@ -37,7 +37,9 @@ def spoil(act):
     return bytes(len(act()))
 
 
-@pytest.mark.parametrize(("fault", "times"), [(faulty.shorten, 3), (spoil, 2), (spoil, 1000)])
+@pytest.mark.parametrize(
+    ("fault", "times"), [pytest.param(faulty.shorten, 3, marks=pytest.mark.slow), (spoil, 2), (spoil, 1000)]
+)
 def test_bad_reads_never_make_a_build_delete(on_disk, fault, times):
     project, disk = on_disk()
     project.build("a.jsonl")
@@ -118,6 +120,7 @@ def test_only_a_store_with_no_atomic_create_is_warned_of(on_disk, scheme):
     assert disk.contents("leases/") == {}
 
 
+@pytest.mark.slow
 def test_an_s3_server_that_ignores_the_condition_is_warned_of(tmp_path, s3, monkeypatch):
     from s3fs import S3FileSystem
 

@@ -27,11 +27,16 @@ FAULTS = {
     "short_listing": (faulty.shorten, LISTINGS),
     "lost_listing": (faulty.not_found, LISTINGS),
 }
+ANYWHERE = ["fail", "lose_answer", "short_read"]
 STRIDE = 12
 NUMBERS = [
     pytest.param(lambda number: number % STRIDE == 3, id="some"),
     pytest.param(lambda number: number % STRIDE != 3, id="the rest", marks=pytest.mark.slow),
 ]
+
+
+def slow(*cases):
+    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
 
 
 class Trial(Project):
@@ -132,10 +137,10 @@ def at_each_call(chosen, run, at_once=16):
 @pytest.mark.parametrize(
     ("command", "fault", "scheme"),
     [
-        *itertools.product(["increment", "gc", "forget", "tag"], ["fail", "lose_answer", "short_read"], ["memory"]),
-        ("gc", "short_listing", "memory"),
-        ("gc", "lost_listing", "plain"),
-        ("increment", "lose_answer", "plain"),
+        *itertools.product(["gc", "tag"], ANYWHERE, ["memory"]),
+        *slow(*itertools.product(["increment", "forget"], ANYWHERE, ["memory"])),
+        *slow(("gc", "short_listing", "memory"), ("gc", "lost_listing", "plain")),
+        *slow(("increment", "lose_answer", "plain")),
     ],
 )
 def test_a_fault_at_any_call(trials, command, fault, scheme, chosen):
@@ -165,7 +170,7 @@ def test_a_fault_at_any_call(trials, command, fault, scheme, chosen):
 @pytest.mark.parametrize("chosen", NUMBERS)
 @pytest.mark.parametrize(
     ("command", "rival"),
-    [("increment", "gc"), ("gc", "increment"), ("increment", "forget"), ("tag", "gc"), ("gc", "tag")],
+    [*slow(("increment", "gc"), ("gc", "increment"), ("increment", "forget")), ("tag", "gc"), ("gc", "tag")],
 )
 def test_a_delay_at_any_call_while_a_rival_runs(trials, command, rival, chosen):
     def run(number):
@@ -244,6 +249,7 @@ def test_a_verify_that_gc_overtakes_finds_no_damage(trials):
 
 
 @pytest.mark.parametrize("below", ["datasets/next", "leases/claims"])
+@pytest.mark.slow
 def test_without_an_atomic_create_two_builds_still_get_a_version_each(trials, below):
     def run(number):
         trial = trials("plain")

@@ -13,6 +13,8 @@ from tests.reference import texts
 from tokenloom.errors import SourceError, StoreError, StoreUnreachableError
 from tokenloom.storage.store import open_files
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def remote(s3, tmp_path):

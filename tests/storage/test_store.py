@@ -2,12 +2,13 @@ import errno
 import json
 import os
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from tests.corpus import prose
 from tests.project import Project
-from tests.reference import texts
+from tests.reference import is_held_out, text_hash, texts
 from tokenloom.errors import StoreError
 
 
@@ -17,9 +18,20 @@ def test_manifests_are_json_with_a_format_and_tables_are_parquet(project):
     assert {path.parent.name for path in manifests} >= {"tokenize", "holdout", "mix", "pack", "fingerprint"}
     records = [*manifests, *project.stored("datasets/*/*.json"), project.store / "tokenloom-store.json"]
     assert {json.loads(path.read_bytes())["format"] for path in records} == {1}
-    assert {path.suffix for path in project.stored("data/*/*")} <= {".bin", ".ids", ".parquet", ".json"}
+    assert {path.suffix for path in project.stored("data/*/*")} <= {".bin", ".ids", ".parquet", ".json", ".rows"}
     assert min(pq.read_metadata(path).num_columns for path in project.stored("data/*/*.parquet")) > 0
     assert project.stored("scratch/*") == {}
+
+
+def test_a_holdouts_rows_are_laid_out_as_the_docs_say(project):
+    rows = [f"document {number}" for number in range(50)]
+    project.build(project.jsonl("a.jsonl", rows), holdout=0.2)
+    (manifest,) = project.stored("artifacts/holdout/*.json")
+    path = project.store / json.loads(manifest.read_bytes())["files"]["kept.rows"]["path"]
+    stored = [row[:5] for row in np.fromfile(path, "<u8,<i8,<i8,<u4,<u4,<u4,<u4").tolist()]
+    offsets = np.cumsum([0, *(len(text) + 1 for text in rows)])
+    training_first = sorted(enumerate(rows), key=lambda row: is_held_out(row[1], 0.2))
+    assert stored == [(text_hash(text), row, offsets[row], 0, len(text) + 1) for row, text in training_first]
 
 
 def test_a_store_of_a_newer_format_is_refused_and_left_alone(project):
@@ -64,6 +76,7 @@ def test_a_store_that_refuses_a_write_publishes_nothing_and_recovers(project, mo
     assert project.refs() == ["corpus@v1"]
 
 
+@pytest.mark.slow
 def test_a_write_that_the_system_cuts_short_is_one_message(project):
     recipe = project.recipe(project.jsonl("a.jsonl", prose(2000)))
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
