@@ -11,8 +11,9 @@ from tokenloom.lineage.explaining import documents_in
 from tokenloom.lineage.places import source_numbers
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import SPLITS, summary
-from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.layout import SPLITS, SourceSummary
+from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.storage.versions import summary
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
 _SAMPLE_CHARACTERS = 400
@@ -87,7 +88,7 @@ def _lengths(counts: Counter[int]) -> Lengths:
     )
 
 
-def _mixture(sources: list[Record]) -> list[Share]:
+def _mixture(sources: list[SourceSummary]) -> list[Share]:
     # A reserve's budget is what another source left unmet, which nobody asked of it.
     asked = [source["budget"] if source["used_as"] == "source" else None for source in sources]
     open_ended = any(s["used_as"] == "source" and s["budget"] is None and s["tokens"] for s in sources)
@@ -105,7 +106,7 @@ def _mixture(sources: list[Record]) -> list[Share]:
     ]
 
 
-def _bytes_per_token(sources: list[Record]) -> float | None:
+def _bytes_per_token(sources: list[SourceSummary]) -> float | None:
     """Over the whole documents that were kept, each once, with their begin and end ids."""
     read = [part["read"][split] for source in sources for part in source["parts"] for split in SPLITS]
     texts = [each for each in read if each["bytes"]]

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from tokenloom.errors import DamagedError, PassingError, StoppedError, StoreError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.processes import has_exited, this_machine
-from tokenloom.storage.store import Record, Store
+from tokenloom.storage.store import Store, from_record
 from tokenloom.waiting import patiently
 
 LIFETIME = 600.0  # seconds without renewal, by the store's own clock, after which the holder counts as dead
@@ -26,6 +26,17 @@ _SWEEP_WAITS = (0.5, 2, 4)  # a sweep's lease that is left behind holds up every
 _CLAIM_SECONDS = 60.0  # a claim that stays this long was left by a killed process
 
 Kind = Literal["builds", "sweeps"]
+
+
+class _Holder(NamedTuple):
+    """A lease's record."""
+
+    machine: str | None
+    pid: int
+    started: float | None  # by the store's clock, so the first write cannot know it
+
+    def has_exited(self) -> bool:
+        return bool(self.machine) and self.machine == this_machine() and has_exited(self.pid)
 
 
 class Held(NamedTuple):
@@ -42,7 +53,7 @@ class Lease:
         self._released = threading.Event()
         self._notes: list[str] = []
         self._numbers = itertools.count()
-        self._record: Record = {"machine": this_machine(), "pid": os.getpid(), "started": None}
+        self._holder = _Holder(this_machine(), os.getpid(), None)
         self._lapsed = False
         self._renewed_here = time.time()
         self._is_sweep = kind == "sweeps"
@@ -51,7 +62,7 @@ class Lease:
         except BaseException:  # it may have been written all the same
             self._erase()
             raise
-        self._record["started"] = self._renewed
+        self._holder = self._holder._replace(started=self._renewed)
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         self._renewer.start()
 
@@ -88,7 +99,7 @@ class Lease:
             self._store.files.each(self._store.files.delete, self._notes)
 
     def renew(self) -> None:
-        self._store.put(self._path, self._record, durable=False)
+        self._store.put(self._path, self._holder._asdict(), durable=False)
         entry = self._store.files.entry(self._path)
         self._lapsed = self.lapsed()
         self._renewed_here = time.time()
@@ -104,8 +115,10 @@ def live_leases(store: Store, kind: Kind, clock: float) -> list[Held]:
     held = []
     for path, entry in store.files.listing(f"leases/{kind}").items():
         with suppress(DamagedError):  # only a power cut tears a lease, and it ends the holder too
-            if clock - entry.modified < LIFETIME and (record := store.get(path)) and not _has_exited(record):
-                held.append(Held(path.rpartition("/")[2].removesuffix(".json"), record["started"] or entry.modified))
+            if clock - entry.modified < LIFETIME and (record := store.get(path)):
+                holder = from_record(_Holder, record)
+                if not holder.has_exited():
+                    held.append(Held(path.rpartition("/")[2].removesuffix(".json"), holder.started or entry.modified))
     return held
 
 
@@ -135,7 +148,3 @@ def claiming(store: Store, path: str) -> Iterator[None]:
     finally:
         with suppress(StoreError):  # others stop waiting for it in time
             store.files.delete(own)
-
-
-def _has_exited(record: Record) -> bool:
-    return bool(record["machine"]) and record["machine"] == this_machine() and has_exited(record["pid"])

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tokenloom.errors import DamagedError
-from tokenloom.storage.artifacts import Artifact, File, read_chunks
+from tokenloom.storage.answers import Verdict
+from tokenloom.storage.artifacts import File, read_chunks
 from tokenloom.storage.hashset import Hashes, HashSet
-from tokenloom.storage.layout import SPLITS, dataset_fingerprint, split_files, split_fingerprint
-from tokenloom.storage.store import Record, Store
+from tokenloom.storage.layout import SPLITS, DatasetArtifact, dataset_fingerprint, split_files, split_fingerprint
+from tokenloom.storage.store import Store
 from tokenloom.storage.tables import digests_of_indexes, read_columns
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed, resolve_ref
 
 
-def verify(store: Store, version: Version) -> Record:
+def verify(store: Store, version: Version) -> Verdict:
     files: list[File] = []
     try:
         dataset = dataset_of(store, version)
@@ -37,7 +38,7 @@ def _damage(store: Store, file: File) -> str | None:
     return None
 
 
-def _wrong_content(store: Store, version: Version, dataset: Artifact) -> list[str]:
+def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> list[str]:
     problems, fingerprints = [], dict[str, str]()
     for split in SPLITS:
         skips = [shard["skip"] for shard in dataset.meta["splits"][split]["shards"]]
@@ -53,12 +54,12 @@ def _wrong_content(store: Store, version: Version, dataset: Artifact) -> list[st
     return problems
 
 
-def _overlaps(store: Store, dataset: Artifact) -> list[str]:
-    def hashes(of: Artifact, *splits: str) -> Iterator[Hashes]:
+def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
+    def hashes(of: DatasetArtifact, *splits: str) -> Iterator[Hashes]:
         indexes = [file for split in splits for file in split_files(of, split, ".parquet")]
         return (read_columns(store.files, file, ["hash"])["hash"] for file in indexes)
 
-    def shared(held: HashSet, trained: Artifact, fault: str) -> list[str]:
+    def shared(held: HashSet, trained: DatasetArtifact, fault: str) -> list[str]:
         found = {value for part in hashes(trained, "train") for value in part[held.holds(part)].tolist()}
         return [f"{len(found):,} documents, such as {min(found):016x}, {fault}"] if found else []
 

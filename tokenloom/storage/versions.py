@@ -8,9 +8,12 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 
 from tokenloom.errors import DamagedError, RefError, UsageError, suggestion
-from tokenloom.storage.artifacts import Artifact, manifest_path, read_manifest
+from tokenloom.storage.answers import SplitSummary, Summary
+from tokenloom.storage.artifacts import manifest_path, read_manifest
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import SKIPPED_ROWS, Counts, DatasetArtifact
 from tokenloom.storage.leases import claiming
-from tokenloom.storage.store import Store, from_record, now
+from tokenloom.storage.store import NewerFormatError, Store, from_record, now
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
@@ -27,7 +30,7 @@ class Version:
     fingerprint: str
     provenance: str  # a digest of where its documents came from
     dtype: str
-    splits: dict[str, dict[str, int]]
+    splits: dict[str, Counts]
     run: str
     created: str
 
@@ -110,8 +113,12 @@ def add_version(store: Store, version: Version, *, atomic: bool = True) -> bool:
         return (atomic or not store.files.entry(path)) and store.add(path, asdict(version))
 
 
-def dataset_of(store: Store, version: Version) -> Artifact:
-    if not (artifact := read_manifest(store, version.dataset)):
+def dataset_of(store: Store, version: Version) -> DatasetArtifact:
+    try:
+        artifact = read_manifest(store, version.dataset)
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{version.ref} cannot be read: {error}") from None
+    if not artifact:
         raise DamagedError(f"{store.files.describe(manifest_path(version.dataset))} is missing")
     return artifact
 
@@ -189,3 +196,28 @@ def ever_published(store: Store, history: History) -> list[int]:
     records = store.files.each(lambda number: store.get(_removal_path(history.name, number)), removed)
     withdrawn = {number for number, record in zip(removed, records, strict=True) if record and record.get("withdrawn")}
     return [number for number in history.numbers if number not in withdrawn]
+
+
+def summary(files: Files, version: Version, dataset: DatasetArtifact) -> Summary:
+    """What `build --json` and `show --json` print."""
+    report = dataset.files.get(SKIPPED_ROWS)
+    return {
+        "ref": version.ref,
+        "fingerprint": version.fingerprint,
+        "dtype": version.dtype,
+        "created": version.created,
+        "store": files.describe(),
+        "tokenizer": dataset.meta["tokenizer"],
+        "splits": {
+            name: SplitSummary(
+                tokens=split["tokens"],
+                documents=split["documents"],
+                shards=len(split["shards"]),
+                fingerprint=split["fingerprint"],
+            )
+            for name, split in dataset.meta["splits"].items()
+        },
+        "sources": dataset.meta["sources"],
+        "skipped_rows": files.describe(report.path) if report else None,
+        "recipe": dataset.params["recipe"],
+    }
