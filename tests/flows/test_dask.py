@@ -92,7 +92,7 @@ def test_tokens_pass_through_neither_the_flow_nor_the_scheduler(project, s3, clu
     path = project.jsonl("a.jsonl", [text * 200 for text in prose(100)])
     report = build_without_server(project.recipe(path), s3.url, dask=cluster.address)
     assert report["splits"]["train"]["tokens"] > 1_000_000
-    assert len(sent) == 4  # the tokenizer, tokenize, mix and pack
+    assert len(sent) == 8  # the tokenizer, cut, tokenize, holdout, select, mix, pack and fingerprint
     assert max(sent) < 10_000 and max(answered) < 10_000
     (ids,), (shard,) = s3.keys(".ids"), s3.keys(".bin")
     assert not any(s3.proxy.count(f"{verb} /{s3.name}/{key}") for verb in ("GET", "PUT") for key in (ids, shard))
@@ -165,7 +165,7 @@ def test_no_workers_wrong_credentials_and_a_lost_scheduler_are_named(project, s3
         with pytest.raises(TokenloomError, match=r"does not see the store s3://.*check your credentials"):
             build_without_server(recipe, s3.url, dask=other.address)
         build = spawn(lambda: build_without_server(recipe, project.store, dask=other.address))
-        trap.caught(has_ended=build.done)
+        trap.caught(has_ended=lambda: build.done() and repr(build.exception()))
         other.scheduler.kill()
         with pytest.raises(TokenloomError, match=r"(?s)Dask cluster at .* lost a task.*Finished pieces are kept"):
             build.result(60)
