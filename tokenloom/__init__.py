@@ -1,29 +1,12 @@
 """Versioned token datasets for language-model training.
 
-Names are imported on first use, so that a training node loads only what reading needs.
+The public names are listed in `__init__.pyi` and imported on first use, so that a training node loads only what
+reading needs.
 """
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from tokenloom.errors import TokenloomError
-from tokenloom.lazy import imported
-
-if TYPE_CHECKING:
-    from tokenloom.recipe.model import Recipe, Source
-    from tokenloom.storage.dataset import Dataset, load
-    from tokenloom.storage.raw import load_raw
-    from tokenloom.storage.split import Split
+from tokenloom import errors  # noqa: F401  # so that `except tokenloom.errors.RefError` needs no import of its own
 
 __version__ = "0.1.0"
-__all__ = ["Dataset", "Recipe", "Source", "Split", "TokenloomError", "load", "load_raw"]
-
-_HOMES = {
-    "recipe.model": ["Recipe", "Source"],
-    "storage.dataset": ["Dataset", "load"],
-    "storage.raw": ["load_raw"],
-    "storage.split": ["Split"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    return imported(__name__, _HOMES, name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -21,6 +21,10 @@ def parse_count(text: str) -> int:
     return int(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def short_count(count: float) -> str:
     return _scaled(count, ["", "k", "M", "B", "T"])
 

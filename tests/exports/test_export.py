@@ -34,7 +34,7 @@ def built(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr("tokenloom.exports.reading.CHUNK_TOKENS", 190)
-    monkeypatch.setattr("tokenloom.exports.megatron.CHUNK_DOCUMENTS", 7)
+    monkeypatch.setattr("tokenloom.exports.formats.CHUNK_DOCUMENTS", 7)
 
 
 def contents(folder):
@@ -133,7 +133,7 @@ def test_datasets_loads_the_parquet_folder(built, tmp_path, kind):
 
 
 def test_llmc_spreads_a_split_too_long_for_one_header(built, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.exports.llmc.FILE_TOKENS", 1000)
+    monkeypatch.setattr("tokenloom.exports.formats.LLMC_FILE_TOKENS", 1000)
     (data, store), out = built["narrow"], tmp_path / "out"
     export("corpus", out, "llmc", store=store)
     assert read_llmc(out, data.train).tolist() == data.train.tokens().tolist()
@@ -160,7 +160,7 @@ def test_a_damaged_shard_leaves_nothing(project, tmp_path, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_at_no_moment_does_a_part_look_whole(built, tmp_path, monkeypatch, format):
     """What a kill would leave is what lies in the folder between two changes to it."""
-    monkeypatch.setattr("tokenloom.exports.llmc.FILE_TOKENS", 1000)
+    monkeypatch.setattr("tokenloom.exports.formats.LLMC_FILE_TOKENS", 1000)
     (data, store), out, moments, move = built["narrow"], tmp_path / "out", [], LocalFiles._move
 
     def watched(files, *arguments, **options):

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from tests.corpus import prose
 from tests.reference import documents
 from tokenloom import lineage
-from tokenloom.lineage.card_markdown import card_markdown
+from tokenloom.lineage.card_forms import card_markdown
 
 
 def test_lengths_and_copies_count_each_document_once_across_shards_repeats_and_cuts(project):

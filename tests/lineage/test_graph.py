@@ -12,7 +12,7 @@ import pytest
 from tests.corpus import prose
 from tests.servers.hub import serving
 from tokenloom import lineage
-from tokenloom.lineage.mermaid import mermaid
+from tokenloom.lineage.notations import mermaid
 
 
 def of_kind(graph, kind):

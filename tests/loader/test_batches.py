@@ -10,7 +10,7 @@ from tests import reference
 from tests.loader.runs import counting, in_step, indices, ranks
 from tokenloom.errors import UsageError
 from tokenloom.loader import Loader
-from tokenloom.loader.transfer import widen, widen_on_host
+from tokenloom.loader.batch import widen, widen_on_host
 
 TEXTS = {name: [f"{name}{number}" + "x" * (number * 7 % 23) for number in range(80)] for name in ("web", "web1")}
 

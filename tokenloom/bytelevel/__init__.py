@@ -1,9 +1,16 @@
 """Data for models that train on a mix of raw and compressed bytes. Bad input always raises `UsageError`."""
 
 from tokenloom.bytelevel.batching import batch_range, batch_ranges, pad_batch, size_by_length
-from tokenloom.bytelevel.nine_bit import pack_nine_bit, unpack_nine_bit
+from tokenloom.bytelevel.codecs import (
+    decode_varint,
+    decode_windows,
+    encode_varint,
+    encode_windows,
+    pack_nine_bit,
+    split_windows,
+    unpack_nine_bit,
+)
 from tokenloom.bytelevel.probabilities import next_byte_probabilities
-from tokenloom.bytelevel.windows import decode_varint, decode_windows, encode_varint, encode_windows, split_windows
 
 __all__ = [
     "batch_range",

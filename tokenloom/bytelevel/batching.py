@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.bytelevel.values import Values, whole_numbers
+from tokenloom.bytelevel.codecs import Values, whole_numbers
 from tokenloom.errors import UsageError, at_least
 
 

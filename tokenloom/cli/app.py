@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, evaluating, exporting, graphs, nodes, recipes, serving, tracing, upkeep, versions
+from tokenloom.cli import building, graphs, recipes, tracing, versions
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,17 +31,17 @@ for _command in (
     versions.ls,
     versions.show,
     versions.verify,
-    upkeep.tag,
-    upkeep.rm,
-    upkeep.gc,
+    versions.tag,
+    versions.rm,
+    versions.gc,
     graphs.lineage,
     tracing.explain,
     tracing.find,
     tracing.diff,
     tracing.forget,
-    nodes.pull,
-    exporting.export,
-    evaluating.evaluate,
-    serving.serve,
+    versions.pull,
+    versions.export,
+    building.evaluate,
+    building.serve,
 ):
     app.command()(_command)

@@ -1,16 +1,20 @@
-"""`build`."""
+"""Commands that run flows: `build`, `evaluate` and `serve`."""
 
 import os
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from tokenloom.cli.options import Json, NoServer, Overrides, RecipeName, Scale, StoreOption
-from tokenloom.cli.output import print_json, say
+from tokenloom.cli.options import Json, NoServer, Overrides, RecipeName, Ref, Scale, StoreOption
+from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.cli.stopping import stoppable
-from tokenloom.cli.summary import print_summary
+
+if TYPE_CHECKING:
+    from tokenloom.lineage.answers import Summary
 
 
 def build(
@@ -30,7 +34,7 @@ def build(
 
         if workers != 1 and not dask and "tokenloom.flows.launch" not in sys.modules:
             start_spare()
-        from tokenloom.cli.display import showing
+        from tokenloom.cli.progress import showing
         from tokenloom.flows.command import run_command
         from tokenloom.flows.launch import Launch
         from tokenloom.recipe.files import read_recipe
@@ -47,6 +51,91 @@ def build(
     if not result["ref"]:
         return say(result["message"])
     say(f"{'Published' if result['published'] else 'Nothing new: the latest version is'} {result['ref']}\n")
-    print_summary(result)
+    _print_summary(cast("Summary", result))
     where = f", store={result['store']!r}" if store else ""
     return say(f"\nimport tokenloom\ndata = tokenloom.load({result['ref']!r}{where})\ndata.train.tokens(0, 1024)")
+
+
+def _print_summary(summary: "Summary") -> None:
+    from tokenloom.lineage.card_forms import build_facts
+
+    splits = summary["splits"]
+    total = splits["train"]["tokens"]
+    rows = [
+        [
+            source["name"],
+            source["tokens"],
+            f"{source['tokens'] / total:.1%}",
+            source["documents"],
+            source["validation"]["tokens"],
+            ", ".join(f"{count:,} {reason}" for reason, count in source["dropped"].items() if count) or None,
+        ]
+        for source in summary["sources"]
+    ]
+    rows.append(["total", total, "", splits["train"]["documents"], splits["validation"]["tokens"], ""])
+    print_table(["source", "train tokens", "share", "documents", "validation tokens", "dropped"], rows)
+    say()
+    print_facts(build_facts(summary))
+
+
+def evaluate(
+    ref: Ref,
+    student: Annotated[str, typer.Option(metavar="MODEL", help="The model to score: a hub id, or a folder.")],
+    teacher: Annotated[str | None, typer.Option(metavar="MODEL", help="A second model, for the KL divergence.")] = None,
+    seq_len: Annotated[int | None, typer.Option(min=1, help="Tokens of context. Default: up to 1024.")] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="Sequences in each call of a model.")] = 4,
+    store: StoreOption = None,
+    no_server: NoServer = False,
+    as_json: Json = False,
+) -> None:
+    """Score Hugging Face models on a version's holdout."""
+    asked: dict[str, Any] = {
+        "ref": ref,
+        "student": student,
+        "teacher": teacher,
+        "seq_len": seq_len,
+        "batch_size": batch_size,
+    }
+    with stoppable("Stopped. Run the same command to start again."), redirect_stdout(sys.stderr):
+        from tokenloom.cli.progress import showing
+        from tokenloom.flows.command import run_command
+        from tokenloom.flows.launch import Launch
+        from tokenloom.flows.scoring import score_models, table
+        from tokenloom.tasks.workers import Settings
+
+        launch = Launch(partial(score_models, **asked), Settings(store))
+        with showing(launch.progress):
+            report = run_command(launch, "evaluate", asked, server=not no_server)
+    if as_json:
+        return print_json(report)
+    rows = table(report)
+    print_table([key.replace("_", " ") for key in rows[0]], [list(row.values()) for row in rows])
+    return say(f"\nevaluation fingerprint  {report['fingerprint']}\nreport                  {report['artifact']}")
+
+
+def serve(
+    recipes: Annotated[
+        list[str] | None, typer.Argument(metavar="[RECIPE]...", help="Recipes to build on the schedule.")
+    ] = None,
+    cron: Annotated[str | None, typer.Option(help="The recipes' schedule, in UTC. Default: 0 2 * * *.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--deployments", metavar="FILE", help="Your own deployments, in Prefect's format.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1. 0 takes a free one.")] = 4200,
+    store: StoreOption = None,
+) -> None:
+    """Run scheduled builds, with a Prefect server, worker and UI."""
+
+    def ready(address: str) -> None:
+        say("Deployments: " + ", ".join(entry["name"] for entry in config["deployments"]))
+        say(f"The UI is at {address}\nCtrl-C stops it all.")
+        sys.stdout.flush()
+
+    with stoppable("Stopped. Finished pieces are kept: serve again, and a run that was cut short goes on from them."):
+        from tokenloom.flows.deployments import deployments
+
+        config = deployments(file, recipes or [], cron)
+        print("Starting Prefect. The first time takes about a minute.", file=sys.stderr)
+        from tokenloom.flows import service
+
+        service.serve(config, store, port, ready, say)

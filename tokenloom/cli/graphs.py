@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,9 +12,11 @@ from tokenloom import lineage as queries
 from tokenloom.cli.options import Json, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError
-from tokenloom.lineage.answers import Dependents, Node
-from tokenloom.lineage.outline import Box, outline
 from tokenloom.wording import one_line, short_bytes
+
+if TYPE_CHECKING:
+    from tokenloom.lineage.answers import Dependents, Node, Run
+    from tokenloom.lineage.outline import Box
 
 _LISTED = 5  # of a box's files or artifacts
 
@@ -39,8 +41,8 @@ def lineage(
     as_json: Json = False,
 ) -> None:
     """Show what a version was made from, or what depends on an input."""
-    from tokenloom.lineage.mermaid import mermaid
-    from tokenloom.lineage.openlineage import run_events
+    from tokenloom.lineage.notations import mermaid, run_events
+    from tokenloom.lineage.outline import outline
     from tokenloom.storage.store import Store
 
     if as_json and form is not Format.TREE:
@@ -64,8 +66,8 @@ def lineage(
     return say("\n".join(map(one_line, lines)))
 
 
-def _print_dependents(dependents: Dependents, form: Format) -> None:
-    from tokenloom.lineage.mermaid import dependents_mermaid
+def _print_dependents(dependents: "Dependents", form: Format) -> None:
+    from tokenloom.lineage.notations import dependents_mermaid
 
     if form is Format.MERMAID:
         say(dependents_mermaid(dependents))
@@ -75,7 +77,7 @@ def _print_dependents(dependents: Dependents, form: Format) -> None:
         say(f"No version depends on {one_line(dependents['of'])}.")
 
 
-def _tree(box: Box, shown: set[Box], most: int | None, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _tree(box: "Box", shown: set["Box"], most: int | None, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Runs and libraries are printed where they differ from those of the box `above`."""
     if box in shown:
         yield f"{box.title} (see above)"
@@ -91,7 +93,7 @@ def _tree(box: Box, shown: set[Box], most: int | None, above: tuple[str, ...] = 
             yield (rest if number else first) + line
 
 
-def _facts(box: Box, most: int | None) -> Iterator[str]:
+def _facts(box: "Box", most: int | None) -> Iterator[str]:
     if box.title != box.nodes[0]["id"]:
         yield from map(_entry, box.nodes[:most])
     if most and len(box.nodes) > most:
@@ -107,7 +109,7 @@ def _facts(box: Box, most: int | None) -> Iterator[str]:
         yield " ".join(f"{key}={_value(value)}" for key, value in shared.items())
 
 
-def _entry(node: Node) -> str:
+def _entry(node: "Node") -> str:
     params = node["params"]
     if node["kind"] == "file":
         pins = [f"{key} {params[key]}" for key in ("revision", "etag") if params.get(key)]
@@ -115,14 +117,14 @@ def _entry(node: Node) -> str:
     return node["id"] + (" (removed)" if params.get("removed") or not node["created"] else "")
 
 
-def _makers(box: Box) -> tuple[str, ...]:
+def _makers(box: "Box") -> tuple[str, ...]:
     runs = Counter(_run(node["run"]) for node in box.nodes if node["run"])
     libraries = {", ".join(map(" ".join, node["libraries"].items())) for node in box.nodes if node["libraries"]}
     more = [f"and {len(runs) - _LISTED:,} more runs (--json lists them)"] if len(runs) > _LISTED else []
     return (*(run for run, _ in runs.most_common(_LISTED)), *more, *sorted(libraries))
 
 
-def _run(run: dict[str, Any]) -> str:
+def _run(run: "Run") -> str:
     flow_run = run["flow_run"]
     name = f"flow run {flow_run['name']} ({flow_run['id']})" if flow_run else f"run {run['id'][:12]}"
     return f"{name} on {run['host']}, {run['started'][:16].replace('T', ' ')} UTC" if "host" in run else name

@@ -1,17 +1,18 @@
-"""Commands on published versions."""
+"""Commands on published versions: looking at them, keeping them, and bringing them to a trainer."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenloom import lineage
+from tokenloom import exports, lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.errors import UsageError
-from tokenloom.lineage import wording
-from tokenloom.lineage.answers import Card
-from tokenloom.wording import one_line
+from tokenloom.wording import one_line, short_bytes
+
+if TYPE_CHECKING:
+    from tokenloom.lineage.answers import Card
 
 
 def ls(
@@ -56,8 +57,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a version's data card: mixture, drops, lengths, samples."""
-    from tokenloom.lineage.card_markdown import card_markdown
-    from tokenloom.lineage.card_page import card_page
+    from tokenloom.lineage.card_forms import card_markdown, card_page
 
     if as_json and markdown:
         raise UsageError("give --json or --markdown, not both")
@@ -80,16 +80,18 @@ def show(
         _print_card(card)
 
 
-def _print_card(card: Card) -> None:
+def _print_card(card: "Card") -> None:
+    from tokenloom.lineage import card_forms
+
     say(f"{card['ref']}\n")
-    print_table(*wording.mixture_table(card))
+    print_table(*card_forms.mixture_table(card))
     say()
-    print_facts(wording.facts(card))
+    print_facts(card_forms.facts(card))
     if card["dropped"]:
         say("\nDropped rows")
-        print_table(*wording.dropped_table(card))
+        print_table(*card_forms.dropped_table(card))
     say("\nDocument lengths, in tokens")
-    print_table(*wording.lengths_table(card))
+    print_table(*card_forms.lengths_table(card))
     bins = card["lengths"]["histogram"]
     most = max((each["documents"] for each in bins), default=1)
     say()
@@ -98,14 +100,12 @@ def _print_card(card: Card) -> None:
         [[each["from"], each["to"], each["documents"], "█" * -(-40 * each["documents"] // most)] for each in bins],
     )
     for sample in card["samples"]:
-        say(f"\n{one_line(wording.caption(sample))}")
-        say("  │ " + wording.excerpt(sample).replace("\n", "\n  │ "))
+        say(f"\n{one_line(card_forms.caption(sample))}")
+        say("  │ " + card_forms.excerpt(sample).replace("\n", "\n  │ "))
 
 
 def verify(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
     """Check a version's every byte, its holdout and its freshness."""
-    from tokenloom.wording import short_bytes
-
     report = lineage.verify(ref, store=store)
     if as_json:
         print_json(report)
@@ -115,3 +115,85 @@ def verify(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
         say("\n".join(report["problems"]))
         say(f"{report['ref']} failed. To mend a damaged file, delete it and build the version's recipe again.")
     raise typer.Exit(0 if report["ok"] else 1)
+
+
+def tag(
+    ref: Ref, name: Annotated[str, typer.Argument(metavar="TAG")], store: StoreOption = None, as_json: Json = False
+) -> None:
+    """Name a version. A tag that is on another version moves."""
+    tagged = lineage.tag(ref, name, store=store)
+    if as_json:
+        return print_json({"ref": tagged, "tag": name})
+    return say(f"{tagged.partition('@')[0]}@{name} is now {tagged}")
+
+
+def rm(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
+    """Remove a version. Its number is never used again."""
+    removed = lineage.remove(ref, store=store)
+    return (
+        print_json({"ref": removed}) if as_json else say(f"Removed {removed}. To free its space: tokenloom gc --delete")
+    )
+
+
+def gc(
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Really delete. Without it, only say what would go.")
+    ] = False,
+    keep_last: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Keep only each name's last N versions, and tagged ones.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Free the space that no kept version or running build needs."""
+    found = lineage.gc(keep_last=keep_last, delete=delete, store=store)
+    if as_json:
+        return print_json(found)
+    if found["versions"]:
+        say(f"{'Removed' if delete else 'Would remove'} {', '.join(found['versions'])}")
+    if found["files"]:
+        print_table(["step", "size"], [[step, short_bytes(size)] for step, size in found["bytes_by_step"].items()])
+    amount = f"{short_bytes(found['bytes'])} in {found['files']:,} files of {found['artifacts']:,} artifacts"
+    say(f"{'Freed' if delete else 'Would free'} {amount}; {short_bytes(found['kept_bytes'])} stays.")
+    return None if delete else say("This was a dry run. Add --delete to do it.")
+
+
+def pull(
+    ref: Ref,
+    release: Annotated[bool, typer.Option("--release", help="Let a pulled version be evicted again.")] = False,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a version to this node, so that it loads without the store."""
+    from tokenloom.storage import pulled
+    from tokenloom.storage.store import Store
+
+    result = pulled.release(Store(store), ref) if release else pulled.pull(Store.open(store), ref)
+    if as_json:
+        print_json(result)
+    elif release:
+        say(f"Released {result['ref']}")
+    else:
+        say(f"Pulled {result['ref']} into {result['cache']}: {result['files']:,} files, {short_bytes(result['bytes'])}")
+
+
+def export(
+    ref: Ref,
+    out: Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL such as s3://bucket/x.")],
+    format: Annotated[str, typer.Option("--format", metavar="FORMAT", help=f"One of {', '.join(exports.FORMATS)}.")],
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Write a version in the format that another trainer reads."""
+    result = exports.export(ref, out, format, store=store)
+    if as_json:
+        print_json(result)
+        return
+    say(f"Exported {result['ref']} to {result['out']} as {format}")
+    print_table(
+        ["split", "tokens", "documents", "files"],
+        (
+            [name, split["tokens"], split["documents"], ", ".join(split["files"]) or "none: the split is empty"]
+            for name, split in result["splits"].items()
+        ),
+    )

@@ -1,15 +1,21 @@
-"""A student against its teacher, over some batches."""
+"""A student against its teacher over some batches, and language models' scores on a split."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from tokenloom.distill.kl import kl_loss
 from tokenloom.distill.losses import Objective, combined_loss, output_field, weighted_total
 from tokenloom.errors import UsageError, one_of
+
+if TYPE_CHECKING:  # the losses need no pyarrow
+    from tokenloom.storage.split import Split
 
 
 def perplexity(loss: float) -> float:
@@ -86,3 +92,36 @@ def _evaluating(*models: torch.nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:  # one by one, since some parts may have been frozen in evaluation mode
             module.training = training
+
+
+def windows(split: "Split", seq_len: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
+    """Batches of the loader's sequences in order, and then what is left as a shorter one.
+
+    So every token but the first is predicted once.
+    """
+    whole = max(0, split.num_tokens - 1) // seq_len
+    for first in range(0, whole, batch_size):
+        ids = split.tokens(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
+        yield np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)[::seq_len].copy()
+    if len(tail := split.tokens(whole * seq_len)) > 1:
+        yield tail.astype(np.int64)[None]
+
+
+def score(
+    models: dict[str, Any], batches: Iterator[NDArray[np.int64]], vocab_size: int, advance: Callable[[int], None]
+) -> dict[str, float]:
+    """Sums over the predicted tokens, in nats: each model's loss under its name, `kl`, and the count as `tokens`."""
+    sums: dict[str, float] = defaultdict(int)
+    with torch.no_grad():
+        for batch in batches:
+            ids = torch.from_numpy(batch).to(models["student"].device)
+            logits = {name: model(input_ids=ids[:, :-1], use_cache=False).logits for name, model in models.items()}
+            for name, rows in logits.items():
+                for row, targets in zip(rows, ids[:, 1:], strict=True):  # a row at a time: float32 logits are large
+                    sums[name] += float(torch.nn.functional.cross_entropy(row.float(), targets, reduction="sum"))
+            sums["tokens"] += (count := ids[:, 1:].numel())
+            if "teacher" in logits:  # a model's output may be padded past the vocabulary
+                student, teacher = (logits[name][..., :vocab_size] for name in ("student", "teacher"))
+                sums["kl"] += count * float(kl_loss(student, teacher))
+            advance(count)
+    return dict(sums)

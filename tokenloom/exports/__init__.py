@@ -1,16 +1,9 @@
 """A version's tokens in the formats that other trainers read."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from tokenloom.exports.formats import FORMATS
-from tokenloom.lazy import imported
+# `export` comes on first use, so that the command line can list the formats without numpy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-if TYPE_CHECKING:
-    from tokenloom.exports.run import export
-
-__all__ = ["FORMATS", "export"]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that the command line can list the formats without numpy.
-    return imported(__name__, {"run": ["export"]}, name)
+FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
+__all__.append("FORMATS")

@@ -1,18 +1,198 @@
-"""The table of export formats. Each is a module of this package, with the functions of `Format`."""
+"""The export formats. A new one is a function here, a line in `WRITERS`, and its name in the package's `FORMATS`."""
 
-from typing import TYPE_CHECKING, Protocol
+import csv
+import gzip
+import io
+import struct
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from tokenloom.exports.destination import Destination
-    from tokenloom.storage.contents import Contents
-    from tokenloom.storage.span import Span
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
+from tokenloom.errors import UsageError
+from tokenloom.exports.auto_tokenizer import loadable_name
+from tokenloom.exports.destination import Destination
+from tokenloom.exports.reading import (
+    CHUNK_DOCUMENTS,
+    INT32_MAX,
+    check_lengths,
+    check_vocabulary,
+    copy_ids,
+    documents,
+    read_ids,
+)
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.llmc_header import header
+from tokenloom.storage.span import Span
+from tokenloom.storage.tables import bytes_to_arrow, to_arrow
+from tokenloom.wording import short_count
+
+LLMC_FILE_TOKENS = INT32_MAX
+_MEGATRON_TYPES = {"uint16": ("uint16", 8), "uint32": ("int32", 4)}  # it has no uint32
+_ONE_LINE = str.maketrans({"\n": r"\n", "\r": r"\r"})  # OLMo splits at line breaks, quoted or not
+_PARQUET_SCHEMA = pa.schema(
+    {
+        "input_ids": pa.list_(pa.int32()),
+        "source": pa.string(),
+        "file": pa.string(),
+        "row": pa.int64(),
+        "hash": pa.uint64(),
+        "cut": pa.bool_(),
+    }
+)
 
 
-class Format(Protocol):
-    def check(self, data: "Contents") -> None:
-        """Raise a UsageError if the format cannot hold this version."""
+class Writer(NamedTuple):
+    write: Callable[[Contents, Span, Destination], None]  # opens last the file that the reader looks for
+    check: Callable[[Contents], None] | None = None  # raises a UsageError if the format cannot hold the version
 
-    def write(self, data: "Contents", split: "Span", out: "Destination") -> None:
-        """Open the split's files, the one that its reader looks for last."""
+
+def _check_nanogpt(data: Contents) -> None:
+    check_vocabulary(data, "nanogpt", 2**16)
+
+
+def _write_nanogpt(data: Contents, split: Span, out: Destination) -> None:
+    """nanoGPT: train.bin and val.bin, uint16 with no header."""
+    with out.open("train.bin" if split is data.train else "val.bin") as file:
+        copy_ids(split, file, "uint16")
+
+
+def _check_llmc(data: Contents) -> None:
+    """Every id fits, and a split too long for one header gets several files."""
+    if data.version.dtype != "uint16":
+        warnings.warn(
+            f"{data.ref} needs uint32 ids, and llm.c's C loader takes only uint16: "
+            "of its trainers, only train_llama3.py reads these files",
+            stacklevel=3,
+        )
+
+
+def _write_llmc(data: Contents, split: Span, out: Destination) -> None:
+    """llm.c: a header, then the ids."""
+    stem = "train" if split is data.train else "val"
+    count = -(-split.num_tokens // LLMC_FILE_TOKENS)
+    for number in range(count):
+        # Equal parts, because llm.c refuses a file that is shorter than a batch.
+        start, end = (split.num_tokens * edge // count for edge in (number, number + 1))
+        name = f"{stem}.bin" if count == 1 else f"{stem}_{number:06}.bin"
+        with out.open(name, guard=0 < number == count - 1) as file:
+            file.write(header(split.dtype, end - start))
+            copy_ids(split, file, split.dtype, start, end)
+
+
+def _check_megatron(data: Contents) -> None:
+    check_vocabulary(data, "megatron", 2**31)
+    check_lengths(data, "megatron")
+
+
+def _write_megatron(data: Contents, split: Span, out: Destination) -> None:
+    """Megatron's indexed dataset: the ids in .bin, and one sequence a document in .idx."""
+    dtype, code = _MEGATRON_TYPES[split.dtype]
+    count = split.num_documents
+    with out.open(f"{split.name}.bin") as file:
+        copy_ids(split, file, dtype)
+    with out.open(f"{split.name}.idx") as file:
+        file.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, code, count, count + 1))
+        for run in documents(split):
+            file.write(run["length"].astype("<i4").tobytes())
+        for run in documents(split):
+            file.write((run["start"] * np.dtype(dtype).itemsize).astype("<i8").tobytes())
+        for low in range(0, count + 1, CHUNK_DOCUMENTS):
+            file.write(np.arange(low, min(low + CHUNK_DOCUMENTS, count + 1), dtype="<i8").tobytes())
+
+
+def _write_datatrove(data: Contents, split: Span, out: Destination) -> None:
+    """datatrove and nanotron: the ids in .ds, and the documents' ends in .ds.index."""
+    name = f"{split.name}/{split.name}.ds"  # a folder each, because the reader takes every .ds file in one
+    lines = [
+        f"{loadable_name(data, out)}|{np.dtype(split.dtype).itemsize}",
+        str(split.num_tokens),
+        f"{short_count(split.num_tokens)}T",
+    ]
+    with out.open(f"{name}.metadata") as file:
+        file.write("\n".join(lines).encode())
+    with out.open(f"{name}.index") as file:
+        for run in documents(split):
+            file.write(run["end"].astype("<u8").tobytes())
+    with out.open(name) as file:
+        copy_ids(split, file, split.dtype)
+
+
+def _write_olmo(data: Contents, split: Span, out: Destination) -> None:
+    """OLMo: the ids in .npy, which has no header despite its name, and a line a document in .csv.gz."""
+    paths = [origin["file"].translate(_ONE_LINE) for origin in data.origins]
+    with (
+        out.open(f"{split.name}.csv.gz") as file,
+        gzip.GzipFile("", "wb", 4, file, mtime=0) as packed,
+        io.TextIOWrapper(packed, "utf-8", newline="") as text,
+    ):
+        lines = csv.writer(text, lineterminator="\n")
+        for run in documents(split, "hash", "origin", "row"):
+            columns = (run[name].tolist() for name in ("start", "end", "hash", "origin", "row"))
+            lines.writerows(
+                (start, end, f"{digest:016x}", paths[origin], row + 1)
+                for start, end, digest, origin, row in zip(*columns, strict=True)
+            )
+    with out.open(f"{split.name}.npy") as file:
+        copy_ids(split, file, split.dtype)
+
+
+def _check_pt(data: Contents) -> None:
+    if not find_spec("torch"):
+        raise UsageError("the pt format needs torch: install tokenloom's torch extra")
+
+
+def _write_pt(data: Contents, split: Span, out: Destination) -> None:
+    """PyTorch: one int64 tensor a split."""
+    import torch
+
+    wide = out.scratch()  # a mapped file backs the tensor, so that it may be larger than memory
+    with out.open(f"{split.name}.pt") as file:
+        with wide.open("wb") as widened:
+            copy_ids(split, widened, "int64")
+        try:
+            torch.save(torch.from_file(str(wide), shared=True, size=split.num_tokens, dtype=torch.int64), file)
+        except RuntimeError as error:  # how torch reports a failed write
+            raise OSError(str(error.__context__ or error)) from error
+    wide.unlink()
+
+
+def _check_parquet(data: Contents) -> None:
+    check_vocabulary(data, "parquet", 2**31)
+    check_lengths(data, "parquet")
+
+
+def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
+    """Parquet for the datasets library: a row a document, with its ids and where it came from."""
+    places = [bytes_to_arrow([each[key].encode() for each in data.origins], text=True) for key in ("source", "file")]
+    with (
+        out.open(f"{split.name}.parquet", guard=split is data.train) as file,
+        pq.ParquetWriter(file, _PARQUET_SCHEMA, compression="zstd", write_statistics=False) as parquet,
+    ):
+        for run in documents(split, "origin", "row", "hash", "whole"):
+            start = int(run["start"][0])
+            ids = read_ids(split, start, int(run["end"][-1])).astype(np.int32)
+            offsets = np.append(0, run["end"] - start).astype(np.int32)
+            columns = [
+                pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(ids)),
+                *(names.take(to_arrow(run["origin"])) for names in places),
+                to_arrow(run["row"]),
+                to_arrow(run["hash"]),
+                to_arrow((run["length"] < run["whole"]).view("u1")),
+            ]
+            parquet.write_table(pa.Table.from_arrays(columns, _PARQUET_SCHEMA.names).cast(_PARQUET_SCHEMA))
+
+
+WRITERS = {
+    "nanogpt": Writer(_write_nanogpt, _check_nanogpt),
+    "llmc": Writer(_write_llmc, _check_llmc),
+    "megatron": Writer(_write_megatron, _check_megatron),
+    "datatrove": Writer(_write_datatrove),
+    "olmo": Writer(_write_olmo),
+    "pt": Writer(_write_pt, _check_pt),
+    "parquet": Writer(_write_parquet, _check_parquet),
+}

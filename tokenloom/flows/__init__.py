@@ -1,23 +1,13 @@
 """The Prefect flows, and `build_without_server`, which walks the build's graph and needs no Prefect server."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib
 
-from tokenloom.lazy import imported
+import lazy_loader
 
-if TYPE_CHECKING:
-    from tokenloom.flows.definitions import build, build_built_in, build_from_form, evaluate, gc, verify
-    from tokenloom.flows.launch import build_without_server
-
-__all__ = ["build", "build_built_in", "build_from_form", "build_without_server", "evaluate", "gc", "verify"]
-
-_HOMES = {
-    "definitions": ["build", "build_built_in", "build_from_form", "evaluate", "gc", "verify"],
-    "launch": ["build_without_server"],
-}
+_imported, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in __all__:
-        import_module("tokenloom.tasks")  # which turns Prefect's telemetry off before Prefect is imported
-    return imported(__name__, _HOMES, name)
+        importlib.import_module("tokenloom.tasks")  # which turns Prefect's telemetry off before Prefect is imported
+    return _imported(name)

@@ -18,8 +18,8 @@ from tokenloom.errors import TokenloomError
 from tokenloom.flows.command import Watcher, watcher
 from tokenloom.flows.launch import Launch, Report
 from tokenloom.hashing import json_digest
-from tokenloom.lineage.card_markdown import card_markdown
-from tokenloom.lineage.mermaid import mermaid
+from tokenloom.lineage.card_forms import card_markdown
+from tokenloom.lineage.notations import mermaid
 from tokenloom.storage.store import StoreUrl, store_url
 from tokenloom.tasks.prefect import PrefectRunner
 from tokenloom.tasks.progress import Progress

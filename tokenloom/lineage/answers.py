@@ -1,36 +1,11 @@
 """The shapes of the answers. Later releases may add fields, and keep these."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, NotRequired, TypedDict
 
-
-class Place(TypedDict):
-    """A document within a split."""
-
-    ref: str
-    split: str
-    start: int
-    length: int
-    cut: bool
-    hash: str
-    source: str
-    file: str
-    row: int  # from 0
-    line: int | None  # from 1, in formats whose rows are lines
-
-
-class Document(Place):
-    text: str  # all of it, even where the split holds a cut of it
-    text_from: Literal["download", "joined rows", "original file", "decoded ids"]
-
-
-class Row(TypedDict):
-    """One sequence of a batch: the tokens [start, end), and the documents that they come from."""
-
-    rank: int
-    sequence: int
-    start: int
-    end: int
-    documents: list[Document]
+from tokenloom.storage.layout import SourceSummary, TokenizerRecord
+from tokenloom.tracing.answers import Document as Document
+from tokenloom.tracing.answers import Place as Place
+from tokenloom.tracing.answers import Row as Row
 
 
 class Step(TypedDict):
@@ -88,17 +63,31 @@ class Diff(TypedDict):
     leaks: list[Leak]
 
 
+class FlowRun(TypedDict):
+    id: str
+    name: str
+
+
+class Run(TypedDict):
+    """Only its id is known once its record is gone."""
+
+    id: str
+    flow_run: FlowRun | None  # Prefect's, if a server recorded it
+    host: NotRequired[str]
+    started: NotRequired[str]
+
+
 class Node(TypedDict):
     id: str
     kind: str  # version, file, or a step's name
     inputs: list[str]
     source: str | None  # the first of `sources`
     sources: list[str]  # a file or a piece may serve several
-    params: dict[str, Any]
+    params: dict[str, Any]  # each step's own
     counts: dict[str, int]
     libraries: dict[str, str]
     created: str | None
-    run: dict[str, Any] | None  # id, host, started, and flow_run: Prefect's id and name, if a server recorded it
+    run: Run | None
 
 
 class Graph(TypedDict):
@@ -161,19 +150,29 @@ class Sample(Document):
     characters: int  # of the whole text; `text` is its beginning
 
 
-class Card(TypedDict):
-    """The summary that `build --json` prints, and from `mixture` on what the indexes add to it."""
+class SplitSummary(Amount):
+    shards: int
+    fingerprint: str
+
+
+class Summary(TypedDict):
+    """Of a version, as `build --json` prints it."""
 
     ref: str
     fingerprint: str
     dtype: str
     created: str
     store: str
-    tokenizer: dict[str, Any]
-    splits: dict[str, dict[str, Any]]
-    sources: list[dict[str, Any]]
+    tokenizer: TokenizerRecord
+    splits: dict[str, SplitSummary]
+    sources: list[SourceSummary]
     skipped_rows: str | None
     recipe: dict[str, Any]
+
+
+class Card(Summary):
+    """With what the indexes add to it."""
+
     mixture: list[Share]
     dropped: dict[str, int]
     duplicates: Duplicates

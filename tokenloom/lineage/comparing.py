@@ -1,19 +1,21 @@
 """What changed between two versions. Documents are compared by hash, so across files, sources and tokenizers."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
-from tokenloom.lineage.places import source_numbers
 from tokenloom.recipe.model import Recipe
 from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.hashset import HashSet
 from tokenloom.storage.layout import SPLITS
 from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.tracing.places import source_numbers
 
 _LISTED_LEAKS = 1000
 
@@ -49,11 +51,12 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         for split in SPLITS
         for name in dict.fromkeys([*old.sources, *new.sources])
     ]
+    old_recipe, new_recipe = _recipes(old, new)
     return Diff(
         a=old.ref,
         b=new.ref,
         same_content=old.version.fingerprint == new.version.fingerprint,
-        recipe=list(_changes(_recipe(old), _recipe(new))),
+        recipe=list(_changes(old_recipe, new_recipe)),
         tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
@@ -78,10 +81,16 @@ def _held(split: Span, theirs: HashSet) -> NDArray[np.uint64]:
     return np.unique(np.concatenate([np.empty(0, np.uint64), *found]))
 
 
-def _recipe(dataset: Contents) -> Record:
-    """With its defaults filled in, and its sources by name."""
-    recipe = Recipe.model_validate(dataset.artifact.params["recipe"]).model_dump(mode="json")
-    return recipe | {key: {source.pop("name"): source for source in recipe[key]} for key in ("sources", "reserves")}
+def _recipes(*datasets: Contents) -> list[Record]:
+    """With their defaults filled in, and their sources by name."""
+    recipes = [dataset.artifact.params["recipe"] for dataset in datasets]
+    with suppress(ValidationError):  # a later release's keys: both are then compared as they were stored
+        recipes = [Recipe.model_validate(recipe).model_dump(mode="json") for recipe in recipes]
+    return [recipe | {key: _by_name(recipe.get(key, [])) for key in ("sources", "reserves")} for recipe in recipes]
+
+
+def _by_name(sources: list[Record]) -> Record:
+    return {source["name"]: {key: value for key, value in source.items() if key != "name"} for source in sources}
 
 
 def _changes(a: Any, b: Any, key: str = "") -> Iterator[Change]:

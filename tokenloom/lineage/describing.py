@@ -6,13 +6,13 @@ from typing import cast
 import numpy as np
 
 from tokenloom.errors import at_least
-from tokenloom.lineage.answers import Card, Duplicates, Lengths, Sample, Share
-from tokenloom.lineage.explaining import documents_in
-from tokenloom.lineage.places import source_numbers
+from tokenloom.lineage.answers import Card, Duplicates, Lengths, Share
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import SPLITS, summary
-from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.layout import SPLITS, SourceSummary, summary
+from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.tracing.places import source_numbers
+from tokenloom.tracing.texts import documents_in
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
 _SAMPLE_CHARACTERS = 400
@@ -36,11 +36,10 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
         "lengths": _lengths(lengths),
         "bytes_per_token": _bytes_per_token(sources),
         "samples": [
-            cast(Sample, {**each, "text": each["text"][:_SAMPLE_CHARACTERS], "characters": len(each["text"])})
-            for each in found
+            {**each, "text": each["text"][:_SAMPLE_CHARACTERS], "characters": len(each["text"])} for each in found
         ],
     }
-    return cast(Card, described | added)
+    return cast(Card, {**described, **added})
 
 
 def _scan(dataset: Contents, samples: int) -> tuple[Counter[int], int, list[int]]:
@@ -87,7 +86,7 @@ def _lengths(counts: Counter[int]) -> Lengths:
     )
 
 
-def _mixture(sources: list[Record]) -> list[Share]:
+def _mixture(sources: list[SourceSummary]) -> list[Share]:
     # A reserve's budget is what another source left unmet, which nobody asked of it.
     asked = [source["budget"] if source["used_as"] == "source" else None for source in sources]
     open_ended = any(s["used_as"] == "source" and s["budget"] is None and s["tokens"] for s in sources)
@@ -105,7 +104,7 @@ def _mixture(sources: list[Record]) -> list[Share]:
     ]
 
 
-def _bytes_per_token(sources: list[Record]) -> float | None:
+def _bytes_per_token(sources: list[SourceSummary]) -> float | None:
     """Over the whole documents that were kept, each once, with their begin and end ids."""
     read = [part["read"][split] for source in sources for part in source["parts"] for split in SPLITS]
     texts = [each for each in read if each["bytes"]]

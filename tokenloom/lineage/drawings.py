@@ -1,19 +1,26 @@
-"""The card page's pictures, as inline SVG. The page's style sheet colours them."""
+"""The card page's pictures, as SVG elements. The page's template writes them, and its style sheet colours them."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
-from html import escape
+from typing import NamedTuple
 
 from tokenloom.lineage.answers import Graph, Lengths, Share
 from tokenloom.lineage.outline import Box, outline
-from tokenloom.lineage.wording import counted
-from tokenloom.wording import one_line, short_count
+from tokenloom.wording import counted, short_count
 
 _WIDTH = 880
 _BOX_WIDTH, _BOX_HEIGHT, _GAP = 200, 56, 24
 
 
-def mixture_chart(shares: list[Share]) -> str:
+class Shape(NamedTuple):
+    tag: str
+    attributes: Mapping[str, object]
+    text: str = ""
+    children: Sequence["Shape"] = ()
+
+
+def mixture_chart(shares: list[Share]) -> Shape:
     """For each source, the tokens asked for above the tokens reached."""
     most = max(1, *(max(share["tokens"], share["asked_tokens"] or 0) for share in shares))
     shapes = []
@@ -30,7 +37,7 @@ def mixture_chart(shares: list[Share]) -> str:
     return _svg("Tokens asked for and reached, by source", _WIDTH, 46 * len(shares), shapes)
 
 
-def lengths_chart(lengths: Lengths) -> str:
+def lengths_chart(lengths: Lengths) -> Shape:
     bins = lengths["histogram"]
     most, step = max((each["documents"] for each in bins), default=1), min(110, (_WIDTH - 60) / max(1, len(bins)))
     left, shapes = (_WIDTH - step * len(bins)) / 2, []
@@ -49,7 +56,7 @@ def _edge_label(tokens: int) -> str:
     return f"{tokens:,}" if tokens < 10_000 else short_count(tokens)
 
 
-def graph_chart(graph: Graph) -> str:
+def graph_chart(graph: Graph) -> Shape:
     """From the inputs at the top to the version at the bottom, with a column for each source."""
     boxes = outline(graph)
     users = defaultdict(list)
@@ -75,12 +82,12 @@ def graph_chart(graph: Graph) -> str:
     return _svg("Lineage", width + _BOX_WIDTH + 1, height + _BOX_HEIGHT + 1, shapes)
 
 
-def _edge(earlier: tuple[float, float], later: tuple[float, float]) -> str:
+def _edge(earlier: tuple[float, float], later: tuple[float, float]) -> Shape:
     x0, y0, x1, y1 = earlier[0] + _BOX_WIDTH / 2, earlier[1] + _BOX_HEIGHT, later[0] + _BOX_WIDTH / 2, later[1]
-    return f'<path class="edge" d="M{x0} {y0}C{x0} {y0 + 22} {x1} {y1 - 28} {x1} {y1}m-4 -6l4 6l4 -6"/>'
+    return Shape("path", {"class": "edge", "d": f"M{x0} {y0}C{x0} {y0 + 22} {x1} {y1 - 28} {x1} {y1}m-4 -6l4 6l4 -6"})
 
 
-def _box(box: Box, x: float, y: float) -> str:
+def _box(box: Box, x: float, y: float) -> Shape:
     lines = [box.title, *box.details]
     top = y + _BOX_HEIGHT / 2 + 12 - 8 * len(lines[:3])
     texts = [
@@ -88,23 +95,23 @@ def _box(box: Box, x: float, y: float) -> str:
         for number, line in enumerate(lines[:3])
     ]
     kind = box.kind if box.kind in ("file", "version") else "step"
-    frame = f'<rect class="{kind}" x="{x}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="7"/>'
-    return f"<g><title>{escape(one_line(', '.join(lines)))}</title>{frame}{''.join(texts)}</g>"
+    frame = Shape("rect", {"class": kind, "x": x, "y": y, "width": _BOX_WIDTH, "height": _BOX_HEIGHT, "rx": 7})
+    return Shape("g", {}, children=[Shape("title", {}, ", ".join(lines)), frame, *texts])
 
 
 def _fitted(text: str, most: int) -> str:
     return text if len(text) <= most else "…" + text[1 - most :]
 
 
-def _bar(x: float, y: float, width: float, height: float, kind: str, title: str) -> str:
-    place = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}"'
-    return f'<rect class="{kind}" {place} rx="2"><title>{escape(one_line(title))}</title></rect>'
+def _bar(x: float, y: float, width: float, height: float, kind: str, title: str) -> Shape:
+    place = {"x": round(x, 1), "y": round(y, 1), "width": round(width, 1), "height": round(height, 1)}
+    return Shape("rect", {"class": kind, **place, "rx": 2}, children=[Shape("title", {}, title)])
 
 
-def _text(x: float, y: float, text: str, anchor: str, kind: str = "") -> str:
-    return f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(one_line(text))}</text>'
+def _text(x: float, y: float, text: str, anchor: str, kind: str = "") -> Shape:
+    return Shape("text", {"class": kind, "x": round(x, 1), "y": round(y, 1), "text-anchor": anchor}, text)
 
 
-def _svg(label: str, width: float, height: float, shapes: list[str]) -> str:
-    size = f'viewBox="0 0 {width} {height}" width="{width}" style="min-width:{width * 0.7:.0f}px"'
-    return f'<div class="wide"><svg role="img" aria-label="{label}" {size}>{"".join(shapes)}</svg></div>'
+def _svg(label: str, width: float, height: float, shapes: list[Shape]) -> Shape:
+    size = {"viewBox": f"0 0 {width} {height}", "width": width, "style": f"min-width:{width * 0.7:.0f}px"}
+    return Shape("svg", {"role": "img", "aria-label": label, **size}, children=shapes)

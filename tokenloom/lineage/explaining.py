@@ -1,19 +1,17 @@
 """From a token, or a training step, to the documents that it came from."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from tokenloom.errors import UsageError, at_least, one_of
-from tokenloom.lineage.answers import Document, Place, Row, Step
-from tokenloom.lineage.places import places_in
-from tokenloom.lineage.texts import with_texts
+from tokenloom.lineage.answers import Document, Step
 from tokenloom.loader.order import Order
 from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.layout import SPLITS
 from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.tracing.texts import documents_in, sequence_rows
 
 
 def explain(ref: str, token: int, *, split: str = "train", store: StoreUrl = None) -> Document:
@@ -70,35 +68,9 @@ def explain_step(
     kept = (samples >= 0) & (samples < (end or 2**63 - 1)) & (ranks == rank if rank is not None else True)
     if not kept.any():
         raise UsageError(f"step {step} is outside the run")
-    rows = explain_sequences(order, order.sequences(samples[kept]).tolist(), ranks[kept].tolist())
+    sequences = order.sequences(samples[kept])
+    rows = sequence_rows(order.split, order.seq_len, sequences, order.starts(sequences), ranks[kept].tolist())
     return Step(ref=dataset.ref, split=order.split.name, step=step, rows=rows)
-
-
-def explain_sequences(order: Order, sequences: list[int], ranks: list[int]) -> list[Row]:
-    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
-    starts = order.starts(np.array(sequences, np.int64)).tolist()
-    found = documents_in(order.split, [(start, start + order.seq_len + 1) for start in starts])
-    offset = order.split.start
-    return [
-        Row(rank=rank, sequence=sequence, start=offset + start, end=offset + start + order.seq_len + 1, documents=held)
-        for rank, sequence, start, held in zip(ranks, sequences, starts, found, strict=True)
-    ]
-
-
-def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
-    """Each shard's index is read once, and each file or download once."""
-    ranges = [(start + split.start, end + split.start) for start, end in ranges]
-    by_shard = defaultdict(list)
-    for number, (start, end) in enumerate(ranges):
-        for shard in split.shards.overlapping(start, end):
-            by_shard[shard].append(number)
-    held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
-    for shard, numbers in sorted(by_shard.items()):
-        for number, found in zip(numbers, places_in(split, shard, [ranges[n] for n in numbers]), strict=True):
-            held[number] |= {place["start"]: (place, origin) for place, origin in found}
-    everything = {start: entry for row in held for start, entry in row.items()}
-    documents = dict(zip(everything, with_texts(split, list(everything.values())), strict=True))
-    return [[documents[start] for start in row] for row in held]
 
 
 def _saved_run(dataset: Contents, state: dict[str, Any]) -> tuple[Order, int, int, int | None]:

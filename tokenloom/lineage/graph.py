@@ -1,20 +1,24 @@
-"""What a version was made from."""
+"""What a version was made from, and what was made from a file, a hub data set, an artifact or a version."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import Any, cast
 
-from tokenloom.errors import DamagedError
-from tokenloom.lineage.answers import Graph, Node
-from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import SPLITS, read_origins
+from tokenloom.errors import DamagedError, RefError, UsageError
+from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node, Run
+from tokenloom.redaction import redact
+from tokenloom.storage.artifacts import Artifact, all_artifact_ids
+from tokenloom.storage.layout import Origin, read_origins
 from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import Record, Store, StoreUrl
-from tokenloom.storage.versions import dataset_of, history_of, read_versions, resolve_ref
+from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
 
 _BULKY = ("slices", "places", "origins", "sources", "recipe")  # parameters that other nodes show better
-_COUNTS = ("rows", "documents", "tokens", "problems", "vocab_size")
+_POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
 
 def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
@@ -25,15 +29,16 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     origins = read_origins(opened.files, dataset)
 
     @cache
-    def run(run_id: str) -> Record:
+    def run(run_id: str) -> Run:
         with suppress(DamagedError):
-            return {"id": run_id, "flow_run": None} | (opened.get(f"runs/{run_id}.json") or {})
-        return {"id": run_id, "flow_run": None}
+            return cast(Run, {"id": run_id, "flow_run": None} | (opened.get(f"runs/{run_id}.json") or {}))
+        return Run(id=run_id, flow_run=None)
 
     manifests = Manifests(opened)
     artifacts = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
     sources = defaultdict(list)
     for source in dataset.meta["sources"]:
+        # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer.
         for found in manifests.upstream([part["holdout"] for part in source["parts"]]).keys() - {dataset.inputs[0]}:
             sources[found].append(source["name"])
     files_of = defaultdict(list)
@@ -56,7 +61,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
 
 
-def _file_nodes(origins: list[Record]) -> Iterator[Node]:
+def _file_nodes(origins: list[Origin]) -> Iterator[Node]:
     by_file = defaultdict(list)
     for origin in origins:
         by_file[origin["file"]].append(origin)
@@ -101,9 +106,74 @@ def _params(artifact: Artifact, dataset: Artifact) -> Record:
     return named | params if artifact.step == "tokenizer" else params
 
 
-def _counts(meta: Record) -> dict[str, int]:
-    counts = {key: meta[key] for key in _COUNTS if key in meta}
-    counts |= {
-        f"{split}_{key}": meta[split][key] for split in SPLITS if split in meta for key in ("documents", "tokens")
+def _counts(result: Mapping[str, Any]) -> dict[str, int]:
+    """The whole numbers in any step's result, and in its groups: `train_tokens`, `dropped_blank`."""
+    counts: dict[str, int] = {}
+    for key, value in result.items():
+        if type(value) is int and not key.startswith(_POSITIONS):
+            counts[key] = value
+        elif isinstance(value, dict):
+            counts |= {f"{key}_{name}": count for name, count in value.items() if type(count) is int}
+    return counts
+
+
+def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Dependents:
+    """The versions that depend on an artifact, an input file or folder, a hub data set, or another version."""
+    opened, subject = Store.open(store), os.fspath(of)
+    if not subject:
+        raise UsageError("name a version, an artifact, a file, a folder or a hub data set")
+    known = histories(opened)
+    versions = [v for history in known.values() for v in read_versions(opened, history.name, history.numbers)]
+    datasets = dict(
+        zip((v.ref for v in versions), opened.files.each(lambda v: dataset_of(opened, v), versions), strict=True)
+    )
+    through = _users_of_files(opened, subject, datasets)
+    if not through and re.fullmatch(r"([a-z]+/)?[0-9a-f]{6,32}", subject):
+        through = _users_of_artifact(opened, subject, datasets)
+    start = set(through)
+    # A bare word that is nothing else is taken as a ref, so that a mistyped name is an error and not an empty answer.
+    if not through and "/" not in subject and (subject in known or not os.path.exists(os.path.expanduser(subject))):
+        start = {resolve_ref(opened, subject, removed_too=True).ref}
+    while start:
+        reached = {
+            ref: f"fresh_from {earlier}"
+            for ref, dataset in datasets.items()
+            for earlier in dataset.params["fresh_from"]
+            if earlier in start and ref not in through
+        }
+        through, start = through | reached, set(reached)
+    kept = [v.ref for v in versions if v.number not in known[v.name].removed]
+    return Dependents(of=redact(subject), versions=[Dependent(ref=r, through=through[r]) for r in kept if r in through])
+
+
+def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, str]:
+    place, _, revision = redact(subject).partition("@") if subject.startswith("hf://") else (redact(subject), "", "")
+    local = os.path.expanduser(place)
+    names = {place.rstrip("/"), f"hf://datasets/{place}", os.path.abspath(local), os.path.realpath(local)}
+    inside = tuple(name + mark for name in names for mark in ("/", "::"))
+    found: dict[str, str] = {}
+    for ref, dataset in datasets.items():
+        for origin in read_origins(store.files, dataset):
+            named = origin["file"] in names or origin["file"].startswith(inside)
+            if named and str(origin.get("revision", "")).startswith(revision):
+                found.setdefault(ref, origin["file"])
+    return found
+
+
+def _users_of_artifact(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, str]:
+    matches = [
+        found
+        for found in all_artifact_ids(store)
+        if subject in (found[: len(subject)], found.partition("/")[2][: len(subject)])
+    ]
+    if len(matches) > 1:
+        raise RefError(f"{subject} is ambiguous: it matches {', '.join(sorted(matches)[:10])}")
+    if not matches and "/" in subject:
+        raise RefError(f"there is no artifact {subject}")
+    manifests = Manifests(store)
+    return {
+        ref: found
+        for found in matches
+        for ref, dataset in datasets.items()
+        if found in manifests.upstream([dataset.id])
     }
-    return counts | {f"dropped_{reason}": count for reason, count in meta.get("dropped", {}).items()}

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tokenloom.lineage.answers import Graph, Node
-from tokenloom.lineage.wording import counted
-from tokenloom.wording import short_count
+from tokenloom.wording import counted, short_count
 
 
 @dataclass(eq=False)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenloom.loader.batch import IGNORED, Batch
+from tokenloom.loader.batch import IGNORED, Batch, CudaTransfer, Pair, widen_on_host
 from tokenloom.loader.boundaries import Boundaries, BoundaryPlan
 from tokenloom.loader.order import Order
 from tokenloom.loader.shuffles import SHARDS_AT_ONCE
-from tokenloom.loader.transfer import CudaTransfer, Pair, widen_on_host
 from tokenloom.storage.shards import Numbers
 
 # The order is worked out for this many rows at once. Document edges take memory by the token, so those are capped too.

@@ -12,15 +12,14 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
-from tokenloom.loader.agreement import compare_versions
 from tokenloom.loader.batch import Batch, origin_of
 from tokenloom.loader.batcher import Batcher
 from tokenloom.loader.order import Order
-from tokenloom.loader.ranks import resolve_rank
+from tokenloom.loader.ranks import compare_versions, resolve_rank
 from tokenloom.storage.split import Split, span_of
 
 if TYPE_CHECKING:
-    from tokenloom.lineage.answers import Row
+    from tokenloom.tracing.answers import Row
 
 
 class Loader(IterableDataset[Batch]):
@@ -167,12 +166,14 @@ class Loader(IterableDataset[Batch]):
 
     def explain(self, batch: Batch) -> "list[Row]":
         """For each row of a batch, the documents that it came from, with their files, rows and texts."""
-        from tokenloom.lineage.explaining import explain_sequences
+        from tokenloom.tracing.texts import sequence_rows  # only now: it needs the readers and a tokenizer
 
         if origin_of(batch) != self._order.description:
             raise UsageError(f"the batch came from {origin_of(batch)}, and this loader has {self._order.description}")
-        sequences = [sequence for sequence in batch.indices.tolist() if sequence >= 0]
-        return explain_sequences(self._order, sequences, [self.rank] * len(sequences))
+        order, sequences = self._order, batch.indices[batch.indices >= 0].cpu().numpy()
+        return sequence_rows(
+            order.split, order.seq_len, sequences, order.starts(sequences), [self.rank] * len(sequences)
+        )
 
     def for_evaluation(self, *, wrap: bool = False) -> Self:
         """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding.

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.bytelevel.nine_bit import unpack_nine_bit
-from tokenloom.bytelevel.values import from_base64
+from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import UsageError
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow

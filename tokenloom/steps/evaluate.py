@@ -81,7 +81,7 @@ def job(
 
 
 def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Result:
-    from tokenloom.distill.scoring import score, windows
+    from tokenloom.distill.evaluation import score, windows
 
     data, pinned, advance = given
     models = {role: _load(model, data) for role, model in pinned.items()}

@@ -11,7 +11,7 @@ from tokenloom.sources.fields import field_names
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.layout import SPLITS
 from tokenloom.storage.reasons import Reason
-from tokenloom.stream.contents import Document, Ids, content_of
+from tokenloom.stream.reading import Document, Ids, content_of
 
 D = TypeVar("D", bound=Document)
 

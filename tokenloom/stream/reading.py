@@ -1,18 +1,20 @@
-"""A source's documents through the build's own readers, with no store."""
+"""A source's documents through the build's own readers, with no store, and what a stream's item holds."""
 
 import os
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.errors import SourceError, UsageError
 from tokenloom.recipe.files import checked_source
 from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem, read_piece
+from tokenloom.sources.fields import field_of
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
 from tokenloom.sources.names import passed_over
@@ -25,6 +27,8 @@ from tokenloom.storage.store import Store
 
 _NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
                  "max_bad_share")  # fmt: skip
+Ids = NDArray[np.int64]
+Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]  # a text, a list of ids, or a row with either
 
 
 class Rows:
@@ -98,3 +102,22 @@ def rows(source: Source | str | os.PathLike[str] | list[str], **options: Any) ->
     if checked.document_start and not all_text(checked, files):
         raise UsageError("a stream takes document_start for text files alone: joining rows needs a build")
     return Rows(checked, files, Reading.of(checked, folder))
+
+
+def content_of(document: Document, text_field: str) -> str | Ids | Reason:
+    """Its text, its ids, or why it has neither. A row's ids are in "ids", and count only if it has no text field."""
+    value: Any = document
+    if isinstance(document, Mapping):
+        value = field_of(dict(document), text_field)
+        if value is not Reason.MISSING or "ids" not in document:
+            return value if isinstance(value, str | Reason) else Reason.BAD_ROW
+        value = document["ids"]
+    if isinstance(document, str):
+        return document
+    try:
+        ids = np.asarray(value)
+    except ValueError:
+        return Reason.BAD_ROW
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        return Reason.NULL if value is None else Reason.BAD_ROW
+    return ids.astype(np.int64, copy=False)

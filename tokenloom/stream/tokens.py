@@ -15,8 +15,9 @@ from tokenloom.recipe.files import checked_tokenizer
 from tokenloom.recipe.model import Tokenizer
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES
 from tokenloom.storage.eval_batches import EvalBatches
+from tokenloom.storage.eval_batches import fingerprint as fingerprint
 from tokenloom.storage.reasons import Reason
-from tokenloom.stream.contents import Document, Ids, content_of
+from tokenloom.stream.reading import Document, Ids, content_of
 from tokenloom.tokenizing.encoder import Encoder, specify
 from tokenloom.tokenizing.engines import slow_engine_notice
 from tokenloom.tokenizing.resolve import Definition, resolve

@@ -1,16 +1,15 @@
-"""What the terminal, Markdown and HTML forms of a card all say, as plain text for each to escape."""
+"""A data card as Markdown and as a page. Its tables and facts are plain text, which the terminal prints too."""
 
-from collections.abc import Mapping
-from typing import Any
+import json
+import re
+from importlib.resources import files
 
-from tokenloom.lineage.answers import Card, Sample
-from tokenloom.wording import visible
+from tokenloom.lineage import drawings
+from tokenloom.lineage.answers import Card, Graph, Sample, Summary
+from tokenloom.wording import counted, one_line, short_count, visible
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)|@(?=\S*\.)")
 
 
 def mixture_table(card: Card) -> Table:
@@ -66,7 +65,7 @@ def facts(card: Card) -> list[tuple[str, str]]:
     ]
 
 
-def build_facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+def build_facts(summary: Summary) -> list[tuple[str, str]]:
     """Those that a build's summary holds too."""
     tokenizer = summary["tokenizer"]
     revision = f" at {tokenizer['revision']}" if tokenizer["revision"] else ""
@@ -95,3 +94,65 @@ def excerpt(sample: Sample) -> str:
 
 def _number(value: float | None, form: str, absent: str = "-") -> str:
     return absent if value is None else format(value, form)
+
+
+def card_markdown(card: Card) -> str:
+    """What came from a user's files stands in code spans and fences, where nothing is markup."""
+    blocks = [f"# {_escaped(card['ref'])}", "\n".join(f"- {name}: {_code(text)}" for name, text in facts(card))]
+    blocks += ["## Mixture", _table(mixture_table(card))]
+    blocks += ["## Dropped rows", _table(dropped_table(card)) if card["dropped"] else "None."]
+    bins = [[f"{b['from']:,} to {b['to']:,}", f"{b['documents']:,}"] for b in card["lengths"]["histogram"]]
+    blocks += ["## Document lengths", _table(lengths_table(card)), _table((["tokens", "documents"], bins))]
+    blocks += ["## Samples"] if card["samples"] else []
+    for sample in card["samples"]:
+        text = excerpt(sample)
+        fence = _ticks(text, 3)
+        blocks += [_code(caption(sample)), f"{fence}text\n{text}\n{fence}"]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(table: Table) -> str:
+    header, rows = table
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", one_line(text))
+
+
+def _code(text: str) -> str:
+    ticks = _ticks(text, 1)
+    return f"{ticks} {one_line(text)} {ticks}"
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than the text has in a row, so that it cannot close its own span."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def card_page(card: Card, graph: Graph) -> str:
+    """One HTML page that runs no script and fetches nothing. The template escapes every value."""
+    import jinja2  # only now: a build's summary and the other forms need none
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"short_count": short_count, "visible": visible, "one_line": one_line}
+    template = environment.from_string((files("tokenloom.lineage") / "card.html").read_text(encoding="utf-8"))
+    return template.render(
+        card=card,
+        facts=facts(card),
+        tables={"mixture": mixture_table(card), "dropped": dropped_table(card), "lengths": lengths_table(card)},
+        charts={
+            "mixture": drawings.mixture_chart(card["mixture"]),
+            "lengths": drawings.lengths_chart(card["lengths"]),
+            "lineage": drawings.graph_chart(graph),
+        },
+        samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
+        recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
+    )

@@ -15,7 +15,6 @@ import numpy as np
 
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import document_hash, without_surrogates
-from tokenloom.lineage.answers import Document, Place
 from tokenloom.sources import formats
 from tokenloom.sources.fields import extractor
 from tokenloom.sources.formats.lines import lines_of
@@ -24,38 +23,69 @@ from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
-from tokenloom.storage.layout import DOCUMENTS
+from tokenloom.storage.layout import DOCUMENTS, Origin
 from tokenloom.storage.reasons import Reason
+from tokenloom.storage.shards import Numbers
 from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
+from tokenloom.tracing.answers import Document, Place, Row, TextFrom
+from tokenloom.tracing.places import places_in
 
 Wanted = dict[int, int]  # each row's hash
 
 
-def with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
+def sequence_rows(split: Span, seq_len: int, sequences: Numbers, starts: Numbers, ranks: list[int]) -> list[Row]:
+    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
+    ranges = [(start, start + seq_len + 1) for start in starts.tolist()]
+    found = zip(ranks, sequences.tolist(), ranges, documents_in(split, ranges), strict=True)
+    return [
+        Row(rank=rank, sequence=sequence, start=split.start + start, end=split.start + end, documents=held)
+        for rank, sequence, (start, end), held in found
+    ]
+
+
+def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
+    """Each shard's index is read once, and each file or download once."""
+    ranges = [(start + split.start, end + split.start) for start, end in ranges]
+    by_shard = defaultdict(list)
+    for number, (start, end) in enumerate(ranges):
+        for shard in split.shards.overlapping(start, end):
+            by_shard[shard].append(number)
+    held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
+    for shard, numbers in sorted(by_shard.items()):
+        for number, found in zip(numbers, places_in(split, shard, [ranges[n] for n in numbers]), strict=True):
+            held[number] |= {place["start"]: (place, origin) for place, origin in found}
+    everything = {start: entry for row in held for start, entry in row.items()}
+    documents = dict(zip(everything, _with_texts(split, list(everything.values())), strict=True))
+    return [[documents[start] for start in row] for row in held]
+
+
+def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
     dataset = split.contents()
     by_origin: dict[int, Wanted] = defaultdict(dict)
     for place, number in places:
         by_origin[number][place["row"]] = int(place["hash"], 16)
-    texts: dict[tuple[int, int], Record] = {}
+    texts: dict[tuple[int, int], tuple[str, TextFrom]] = {}
     for number, wanted in by_origin.items():
         origin = dataset.origins[number]
         later = [o for o in dataset.origins[number + 1 : number + 100] if o["source"] == origin["source"]]
         for row, text, where in _from_store(dataset.store, origin, later, wanted):
-            texts[number, row] = {"text": text, "text_from": where}
+            texts[number, row] = text, where
         if rest := {row: value for row, value in wanted.items() if (number, row) not in texts}:
             for row, text in _from_file(origin, dataset.artifact.params["recipe"], rest):
-                texts[number, row] = {"text": text, "text_from": "original file"}
+                texts[number, row] = text, "original file"
 
     encoder = cache(lambda: stored_encoder(dataset))
 
-    def decoded(place: Place) -> Record:
+    def document(place: Place, origin: int) -> Document:
+        if found := texts.get((origin, place["row"])):
+            return Document(**place, text=found[0], text_from=found[1])
         ids = _ids(split, place["start"], place["start"] + place["length"])
-        return {"text": encoder().decode(ids), "text_from": "decoded ids"}
+        return Document(**place, text=encoder().decode(ids), text_from="decoded ids")
 
-    return [{**place, **(texts.get((origin, place["row"])) or decoded(place))} for place, origin in places]  # type: ignore[typeddict-item]
+    return [document(place, origin) for place, origin in places]
 
 
 def _ids(split: Span, start: int, end: int) -> list[int]:
@@ -75,7 +105,9 @@ def _ids(split: Span, start: int, end: int) -> list[int]:
     return list(np.frombuffer(b"".join(parts), shards.dtype).tolist())
 
 
-def _from_store(store: Store, origin: Record, later: list[Record], wanted: Wanted) -> Iterator[tuple[int, str, str]]:
+def _from_store(
+    store: Store, origin: Origin, later: list[Origin], wanted: Wanted
+) -> Iterator[tuple[int, str, TextFrom]]:
     firsts = [piece["first_row"] for piece in origin["slices"]]
     slices = [piece for each in (origin, *later) for piece in each["slices"]]
     by_slice: dict[int, Wanted] = defaultdict(dict)
@@ -108,7 +140,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
                     yield int(stored[at]), text
 
 
-def _from_file(origin: Record, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
+def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
     source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
     reading = Reading(**{option.name: source[option.name] for option in fields(Reading) if option.name in source})
     if "://" in origin["path"] or reading.transform or reading.ids_field or reading.split_at_id is not None:
@@ -124,14 +156,14 @@ def _from_file(origin: Record, recipe: Record, wanted: Wanted) -> list[tuple[int
     return list(found.items())
 
 
-def _recorded_slices(origin: Record, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
+def _recorded_slices(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
     firsts = [piece["first_row"] for piece in origin["slices"]]
     for number in {max(0, bisect_right(firsts, row) - 1) for row in wanted}:
         if (piece := origin["slices"][number])["at"]:
             yield Slice(piece["kind"], piece["digest"], 1 << 20, piece["first_row"], at=piece["at"])
 
 
-def _slices_now(origin: Record, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
+def _slices_now(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
     member, before = origin["file"].removeprefix(origin["path"]).removeprefix("::"), None
     with closing(cut_files([file], reading, 0)) as pieces:
         for piece in (piece for slices in pieces for piece in slices if piece.member == member):

@@ -1,12 +1,74 @@
-"""Windows: (start, length) pairs in order, written as base64 of varints that give each one's gap and length."""
+"""Nine-bit values, varints and windows as bytes, and the checks on what callers hand in."""
 
 import base64
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tokenloom.bytelevel.values import Bytes, check_bytes, from_base64
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenloom.errors import UsageError, at_least
 
+Bytes = bytes | bytearray | memoryview
+Values = Bytes | Sequence[int] | NDArray[Any]
 _LONGEST_VARINT = 10
+
+
+def check_bytes(data: Bytes) -> None:
+    if not isinstance(data, Bytes):
+        raise UsageError(f"data must be bytes, not {type(data).__name__}")
+
+
+def whole_numbers(values: Values, name: str) -> NDArray[Any]:
+    try:
+        array = np.frombuffer(values, np.uint8) if isinstance(values, bytes | bytearray) else np.asarray(values)
+    except ValueError:
+        raise UsageError(f"{name} must be one row of whole numbers") from None
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UsageError(f"{name} must be one row of whole numbers, not {array.dtype} of shape {array.shape}")
+    return array
+
+
+def from_base64(text: str | bytes) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"it is not padded base64 ({error})") from None
+
+
+def pack_nine_bit(values: Values) -> bytes:
+    """Values 0..511 at nine bits each, lowest bit first: eight values fill nine bytes."""
+    array = whole_numbers(values, "values")
+    if array.size and not 0 <= array.min() <= array.max() < 512:
+        at = int(np.argmax((array < 0) | (array > 511)))
+        raise UsageError(f"value {at} is {array[at]}, outside 0..511")
+    groups = np.zeros((-(-len(array) // 8), 8), np.uint16)
+    groups.reshape(-1)[: len(array)] = array
+    packed = np.empty((len(groups), 9), np.uint8)
+    packed[:, 0], packed[:, 8] = groups[:, 0], groups[:, 7] >> 1  # assigning keeps the low byte
+    for at in range(1, 8):
+        packed[:, at] = groups[:, at] << at | groups[:, at - 1] >> 9 - at
+    return packed.reshape(-1)[: -(-9 * len(array) // 8)].tobytes()
+
+
+def unpack_nine_bit(data: Bytes, *, strict: bool = False) -> NDArray[np.uint16]:
+    """`strict` refuses what `pack_nine_bit` never writes: spare bits that are set, or a whole spare byte.
+
+    The format has no count, so data cut at a value's edge cannot be told from shorter data.
+    """
+    check_bytes(data)
+    raw = np.frombuffer(bytes(data), np.uint8)
+    count, spare = divmod(8 * len(raw), 9)
+    if strict and spare and (spare == 8 or raw[-1] >> 8 - spare):
+        raise UsageError(
+            f"its last {spare} bits are neither a value nor padding: it is cut short, or not nine-bit data"
+        )
+    groups = np.zeros((-(-len(raw) // 9), 9), np.uint16)
+    groups.reshape(-1)[: len(raw)] = raw
+    values = np.empty((len(groups), 8), np.uint16)
+    for at in range(8):
+        values[:, at] = (groups[:, at] | groups[:, at + 1] << 8) >> at & 511
+    return values.reshape(-1)[:count]
 
 
 def encode_varint(value: int) -> bytes:
@@ -32,6 +94,7 @@ def decode_varint(data: Bytes, offset: int = 0) -> tuple[int, int]:
 
 
 def encode_windows(starts: Sequence[int], lengths: Sequence[int]) -> str:
+    """(start, length) pairs in order, as base64 of varints that give each one's gap and length."""
     data = b"".join(encode_varint(gap) + encode_varint(length) for gap, length in _gaps(starts, lengths))
     return base64.b64encode(data).decode()
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.lineage.answers import Place
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import shard_name
 from tokenloom.storage.span import Span
 from tokenloom.storage.tables import to_numpy
+from tokenloom.tracing.answers import Place
 
 
 def source_numbers(dataset: Contents) -> NDArray[np.int32]:

@@ -1,21 +1,61 @@
-"""A version's lineage as OpenLineage run events: one run, from the input files to the version."""
+"""A lineage graph for other tools: as a Mermaid flowchart, and as OpenLineage run events."""
 
+import re
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 from uuid import NAMESPACE_URL, uuid5
 
 from tokenloom import __version__
-from tokenloom.lineage.answers import Graph, Node
+from tokenloom.lineage.answers import Dependents, Graph, Node
+from tokenloom.lineage.outline import outline
 from tokenloom.storage.store import Record
+from tokenloom.wording import one_line
 
+# A label may hold HTML, Markdown, icons and formulas, so all but plain words goes as entity codes.
+_MARKUP = re.compile(r"[^\w ,./@×-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|@(?=\S*\.)|(?<=direction) ")
+_SHAPES = {"version": ("([", "])"), "file": ("[(", ")]")}
 _SPEC = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/"
 _VERSION_FACET = "https://openlineage.io/spec/facets/1-0-1/DatasetVersionDatasetFacet.json"
 _PRODUCER = f"pkg:pypi/tokenloom@{__version__}"
 
 
+def mermaid(graph: Graph) -> str:
+    """Without a Markdown fence. Its size follows the number of sources, not of files or pieces."""
+    boxes = outline(graph)
+    lines = [_node(box.number, box.kind, [box.title, *box.details]) for box in boxes]
+    return _chart(lines + [f"n{earlier.number} --> n{box.number}" for box in boxes for earlier in box.inputs])
+
+
+def dependents_mermaid(dependents: Dependents) -> str:
+    versions = dependents["versions"]
+    numbers = {version["ref"]: number for number, version in enumerate(versions, 1)}
+    lines = [_node(0, "", [dependents["of"]]), *(_node(number, "version", [ref]) for ref, number in numbers.items())]
+    for version in versions:
+        earlier = numbers.get(version["through"].removeprefix("fresh_from "), 0)
+        lines.append(f'n{earlier} -->|"{_escaped(version["through"])}"| n{numbers[version["ref"]]}')
+    return _chart(lines)
+
+
+def _chart(lines: list[str]) -> str:
+    return "\n  ".join(["flowchart LR", *lines])
+
+
+def _node(number: int, kind: str, label: list[str]) -> str:
+    opening, closing = _SHAPES.get(kind, ("[", "]"))
+    return f'n{number}{opening}"{"<br/>".join(map(_escaped, label))}"{closing}'
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda match: f"#{ord(match[0])};", one_line(text))
+
+
 def run_events(graph: Graph, store: str) -> list[Record]:
-    """START and COMPLETE. `store` is the store's location, which names its versions in a catalogue."""
+    """START and COMPLETE of one run, from the input files to the version.
+
+    `store` is the store's location, which names its versions in a catalogue.
+    """
     version, *others = graph["nodes"]
-    run = version["run"] or {}
+    run: Mapping[str, object] = version["run"] or {}
     tokenizer = next((node["params"] for node in others if node["kind"] == "tokenizer"), {})
     described = _facet(f"{_SPEC}RunFacet", run=run, tokenizer=tokenizer, counts=version["counts"])
     # The id is the same on every export, so that sending the events twice makes one run.

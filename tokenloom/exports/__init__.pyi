@@ -1,0 +1,3 @@
+from .run import export as export
+
+FORMATS: tuple[str, ...]

@@ -1,0 +1,12 @@
+from .comparing import diff as diff
+from .describing import card as card
+from .explaining import explain as explain
+from .explaining import explain_step as explain_step
+from .finding import find as find
+from .finding import forget as forget
+from .graph import downstream as downstream
+from .graph import upstream as upstream
+from .upkeep import gc as gc
+from .upkeep import remove as remove
+from .upkeep import tag as tag
+from .upkeep import verify as verify

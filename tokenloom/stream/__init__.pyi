@@ -1,0 +1,14 @@
+from .holdout import bucket as bucket
+from .holdout import partition as partition
+from .jsonl import JsonlDataset as JsonlDataset
+from .jsonl import JsonlStream as JsonlStream
+from .orders import endless as endless
+from .orders import round_robin as round_robin
+from .orders import shuffle as shuffle
+from .reading import rows as rows
+from .tokens import batches as batches
+from .tokens import encode as encode
+from .tokens import eval_batches as eval_batches
+from .tokens import fingerprint as fingerprint
+from .tokens import shifted as shifted
+from .tokens import token_blocks as token_blocks

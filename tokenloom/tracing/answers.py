@@ -1,0 +1,35 @@
+"""What tracing gives. Later releases may add fields, and keep these."""
+
+from typing import Literal, TypedDict
+
+TextFrom = Literal["download", "joined rows", "original file", "decoded ids"]
+
+
+class Place(TypedDict):
+    """A document within a split."""
+
+    ref: str
+    split: str
+    start: int
+    length: int
+    cut: bool
+    hash: str
+    source: str
+    file: str
+    row: int  # from 0
+    line: int | None  # from 1, in formats whose rows are lines
+
+
+class Document(Place):
+    text: str  # all of it, even where the split holds a cut of it
+    text_from: TextFrom
+
+
+class Row(TypedDict):
+    """One sequence of a batch: the tokens [start, end), and the documents that they come from."""
+
+    rank: int
+    sequence: int
+    start: int
+    end: int
+    documents: list[Document]
