@@ -15,7 +15,7 @@ from tokenloom.distill.losses import Objective, combined_loss, output_field, wei
 from tokenloom.errors import UsageError, one_of
 
 if TYPE_CHECKING:  # the losses need no pyarrow
-    from tokenloom.storage.split import Split
+    from tokenloom.storage.dataset import Split
 
 
 def perplexity(loss: float) -> float:

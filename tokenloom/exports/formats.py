@@ -25,9 +25,8 @@ from tokenloom.exports.reading import (
     documents,
     read_ids,
 )
-from tokenloom.storage.contents import Contents
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.llmc_header import header
-from tokenloom.storage.span import Span
 from tokenloom.storage.tables import bytes_to_arrow, to_arrow
 from tokenloom.wording import short_count
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
-from tokenloom.storage.layout import SourceSummary, TokenizerRecord
+from tokenloom.storage.answers import Summary as Summary
 from tokenloom.tracing.answers import Document as Document
 from tokenloom.tracing.answers import Place as Place
 from tokenloom.tracing.answers import Row as Row
@@ -105,24 +105,6 @@ class Dependents(TypedDict):
     versions: list[Dependent]
 
 
-class Verdict(TypedDict):
-    ref: str
-    ok: bool
-    files: int
-    bytes: int
-    problems: list[str]
-
-
-class Collected(TypedDict):
-    deleted: bool  # false for a dry run
-    versions: list[str]
-    artifacts: int
-    files: int
-    bytes: int
-    bytes_by_step: dict[str, int]
-    kept_bytes: int
-
-
 class Lengths(TypedDict):
     """Of the training documents, in tokens, as the split holds them."""
 
@@ -150,28 +132,8 @@ class Sample(Document):
     characters: int  # of the whole text; `text` is its beginning
 
 
-class SplitSummary(Amount):
-    shards: int
-    fingerprint: str
-
-
-class Summary(TypedDict):
-    """Of a version, as `build --json` prints it."""
-
-    ref: str
-    fingerprint: str
-    dtype: str
-    created: str
-    store: str
-    tokenizer: TokenizerRecord
-    splits: dict[str, SplitSummary]
-    sources: list[SourceSummary]
-    skipped_rows: str | None
-    recipe: dict[str, Any]
-
-
 class Card(Summary):
-    """With what the indexes add to it."""
+    """The summary that `build --json` prints, and what the indexes add to it."""
 
     mixture: list[Share]
     dropped: dict[str, int]

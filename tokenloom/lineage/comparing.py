@@ -10,10 +10,9 @@ from pydantic import ValidationError
 
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
 from tokenloom.recipe.model import Recipe
-from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.contents import Contents, Span, open_ref
 from tokenloom.storage.hashset import HashSet
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tracing.places import source_numbers
 

@@ -1,7 +1,6 @@
 """A version's data card. It reads the training indexes once, a shard at a time, and no token but a sample's."""
 
 from collections import Counter
-from typing import cast
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from tokenloom.errors import at_least
 from tokenloom.lineage.answers import Card, Duplicates, Lengths, Share
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import SPLITS, SourceSummary, summary
+from tokenloom.storage.layout import SPLITS, SourceSummary
 from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.storage.versions import summary
 from tokenloom.tracing.places import source_numbers
 from tokenloom.tracing.texts import documents_in
 
@@ -29,17 +29,17 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
     lengths, distinct, starts = _scan(dataset, samples)
     found = [documents[0] for documents in documents_in(dataset.train, [(start, start + 1) for start in starts])]
-    added = {
-        "mixture": _mixture(sources),
-        "dropped": dict(dropped.most_common()),
-        "duplicates": Duplicates(dropped=dropped["duplicate"], distinct=distinct, copies=lengths.total() - distinct),
-        "lengths": _lengths(lengths),
-        "bytes_per_token": _bytes_per_token(sources),
-        "samples": [
+    return Card(
+        **described,
+        mixture=_mixture(sources),
+        dropped=dict(dropped.most_common()),
+        duplicates=Duplicates(dropped=dropped["duplicate"], distinct=distinct, copies=lengths.total() - distinct),
+        lengths=_lengths(lengths),
+        bytes_per_token=_bytes_per_token(sources),
+        samples=[
             {**each, "text": each["text"][:_SAMPLE_CHARACTERS], "characters": len(each["text"])} for each in found
         ],
-    }
-    return cast(Card, {**described, **added})
+    )
 
 
 def _scan(dataset: Contents, samples: int) -> tuple[Counter[int], int, list[int]]:

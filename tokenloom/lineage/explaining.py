@@ -7,9 +7,8 @@ import numpy as np
 from tokenloom.errors import UsageError, at_least, one_of
 from tokenloom.lineage.answers import Document, Step
 from tokenloom.loader.order import Order
-from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.contents import Contents, Span, open_ref
 from tokenloom.storage.layout import SPLITS
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.tracing.texts import documents_in, sequence_rows
 

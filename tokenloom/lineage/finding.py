@@ -11,11 +11,9 @@ from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
 from tokenloom.lineage.answers import Forgotten, Found, Place
 from tokenloom.redaction import redact
-from tokenloom.storage.artifacts import File
+from tokenloom.storage.artifacts import File, Manifests
 from tokenloom.storage.barred import bar, holders, packs_holding
-from tokenloom.storage.contents import Contents, open_version
-from tokenloom.storage.manifests import Manifests
-from tokenloom.storage.span import Span
+from tokenloom.storage.contents import Contents, Span, open_version
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tracing.places import Index, column, open_index, own_rows

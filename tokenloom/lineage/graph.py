@@ -11,9 +11,8 @@ from typing import Any, cast
 from tokenloom.errors import DamagedError, RefError, UsageError
 from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node, Run
 from tokenloom.redaction import redact
-from tokenloom.storage.artifacts import Artifact, all_artifact_ids
+from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
 from tokenloom.storage.layout import Origin, read_origins
-from tokenloom.storage.manifests import Manifests
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
 

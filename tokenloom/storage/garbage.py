@@ -1,4 +1,7 @@
-"""Deletes what no kept version and no running build needs. leases.py has the protocol that makes this safe."""
+"""Deletes what no kept version and no running build needs. leases.py has the protocol that makes this safe.
+
+It reads every manifest before it deletes, so one that needs a later release stops it: a feature may name more files.
+"""
 
 import math
 import re
@@ -8,14 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tokenloom.errors import StoreError, at_least
-from tokenloom.storage.artifacts import all_artifact_ids, manifest_path
+from tokenloom.storage.answers import Collected
+from tokenloom.storage.artifacts import Manifests, all_artifact_ids, manifest_path
 from tokenloom.storage.barred import barred_hashes, holders
 from tokenloom.storage.files import Entry
 from tokenloom.storage.layout import ORIGINS, split_files
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
-from tokenloom.storage.manifests import Manifests
-from tokenloom.storage.store import MARKER, Record, Store
+from tokenloom.storage.store import MARKER, Store
 from tokenloom.storage.versions import Version, histories, read_versions, remove_version, tags_of
 
 # Only files with the store's own kinds of name are ever deleted.
@@ -48,7 +51,7 @@ class _Garbage:
         )
 
 
-def collect(store: Store, keep_last: int | None, *, delete: bool) -> Record:
+def collect(store: Store, keep_last: int | None, *, delete: bool) -> Collected:
     at_least(1, keep_last=1 if keep_last is None else keep_last)
     if not store.files.entry(MARKER):
         raise StoreError(f"{store.files.describe()} is not a Tokenloom store")

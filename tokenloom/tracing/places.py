@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.storage.contents import Contents
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import shard_name
-from tokenloom.storage.span import Span
 from tokenloom.storage.tables import to_numpy
 from tokenloom.tracing.answers import Place
 
