@@ -110,7 +110,7 @@ def test_copies_are_drawn_under_their_source_and_counted_in_its_holdout(project)
     graph = lineage.upstream("corpus")
     assert {edge for edge in drawn_edges(graph) if edge[1].startswith("B:")} == {
         (f"B: 1 file<br/>{second}", "B: tokenize"), ("B: tokenize", "B: copies"), ("B: copies", "B: holdout"),
-        ("B: holdout", "B: select"),
+        ("B: holdout", "B: select"), ("tokenizer<br/>bytes", "B: tokenize"),
     }  # fmt: skip
     holdouts = {node["source"]: node["counts"] for node in of_kind(graph, "holdout")}
     assert (holdouts["B"]["dropped_duplicate"], holdouts["B"]["train_documents"]) == (5, 3)
@@ -120,9 +120,9 @@ def test_copies_are_drawn_under_their_source_and_counted_in_its_holdout(project)
 def test_a_step_that_lineage_has_never_heard_of_shows_with_its_source_and_counts(project):
     project.build({"name": "web", "path": project.jsonl("a.jsonl", prose(5))})
     (path,) = project.stored("artifacts/holdout/*.json")
-    holdout, name = json.loads(path.read_text()), "measure/" + "ab" * 16
-    result = {"words": 7, "failed": {"short": 2}, "last_row": 4, "sampled": True}
     store = Store.open(project.store)
+    holdout, name = store.get(f"artifacts/holdout/{path.name}"), "measure/" + "ab" * 16
+    result = {"words": 7, "failed": {"short": 2}, "last_row": 4, "sampled": True}
     store.put(f"artifacts/{name}.json", holdout | {"id": name, "params": {"ngram": 13}, "meta": result})
     store.put(f"artifacts/{holdout['id']}.json", holdout | {"inputs": [*holdout["inputs"], name]})
     graph = lineage.upstream("corpus")
