@@ -1,7 +1,8 @@
 """Commands on published versions: looking at them, keeping them, and bringing them to a trainer."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -13,6 +14,16 @@ from tokenloom.wording import one_line, short_bytes
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Card
+    from tokenloom.storage.layout import Counts
+
+
+class _Listed(TypedDict):
+    ref: str
+    fingerprint: str
+    dtype: str
+    splits: Mapping[str, "Counts"]
+    created: str
+    tags: list[str]
 
 
 def ls(
@@ -25,12 +36,21 @@ def ls(
     from tokenloom.storage.versions import histories, known_history, read_versions, tags_of
 
     opened = Store.open(store)
-    listed: list[dict[str, Any]] = []
+    listed: list[_Listed] = []
     for history in [known_history(opened, name)] if name else histories(opened).values():
         tags = tags_of(opened, history)
         for version in read_versions(opened, history.name, history.kept):
-            fields = {key: getattr(version, key) for key in ("ref", "fingerprint", "dtype", "splits", "created")}
-            listed.append(fields | {"tags": [tag for tag, number in tags.items() if number == version.number]})
+            own = [tag for tag, number in tags.items() if number == version.number]
+            listed.append(
+                _Listed(
+                    ref=version.ref,
+                    fingerprint=version.fingerprint,
+                    dtype=version.dtype,
+                    splits=version.splits,
+                    created=version.created,
+                    tags=own,
+                )
+            )
     if as_json:
         return print_json({"store": opened.files.describe(), "versions": listed})
     if not listed:

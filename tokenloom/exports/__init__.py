@@ -3,7 +3,7 @@
 import lazy_loader
 
 # `export` comes on first use, so that the command line can list the formats without numpy.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 FORMATS = ("nanogpt", "llmc", "megatron", "datatrove", "olmo", "pt", "parquet")
 __all__.append("FORMATS")
