@@ -205,7 +205,7 @@ def test_a_place_in_use_is_refused_and_untouched(built, project, tmp_path):
     assert contents(project.folder) == {"notes.txt": b"mine"}
 
 
-@pytest.mark.parametrize("scheme", ["memory", "s3"])
+@pytest.mark.parametrize("scheme", ["memory", pytest.param("s3", marks=pytest.mark.slow)])
 def test_a_url_gets_the_same_bytes_as_a_folder(built, tmp_path, request, scheme):
     root = request.getfixturevalue("s3").url if scheme == "s3" else f"memory://{uuid.uuid4().hex}"
     store = built["narrow"][1]
@@ -270,6 +270,7 @@ def test_datatrove_says_that_transformers_has_no_tiktoken_encoding(built, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["UNFINISHED", "train.bin"])
+@pytest.mark.slow
 def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch, name):
     (data, store), conflicts, send = built["narrow"], [], AIOHTTPSession.send
 

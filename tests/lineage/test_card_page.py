@@ -9,6 +9,7 @@ TEXT = "\n</pre><script>document.title = 'ran'</script><img src=x.png> &amp; é"
 NAME = "<img src=y>&lt;.jsonl"
 
 
+@pytest.mark.slow
 def test_the_page_stands_alone_draws_the_figures_and_keeps_text_as_text(project):
     project.jsonl(f"in/{NAME}", [TEXT, *prose(80)])
     code = {"name": "code", "path": project.jsonl("b.jsonl", ["c" * 499]), "tokens": 1000, "on_short": "keep"}

@@ -309,6 +309,7 @@ def test_escape_codes_stay_inert(project):
     assert "500 more characters" in project.cli("explain", "corpus", "--token", 100).out
 
 
+@pytest.mark.slow
 def test_every_question_has_the_same_answer_on_s3(project, http, s3, tmp_path):
     project.jsonl("a.jsonl", TEXTS[:20])
     project.build(http.url("a.jsonl"), shard_tokens=600)

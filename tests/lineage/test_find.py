@@ -8,6 +8,7 @@ from tokenloom import lineage
 from tokenloom.storage.dataset import span_of
 
 
+@pytest.mark.slow
 def test_every_copy_is_found_once_by_text_hash_and_row(project):
     versions = [build_mixture(project), build_mixture(project, seed=1, holdout=0.4, shard_tokens=333)]
     files = [project.folder / name for name in ("web/a.jsonl", "web/b.jsonl", "small.jsonl")]

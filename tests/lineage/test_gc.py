@@ -14,7 +14,7 @@ from tokenloom.storage.artifacts import all_artifact_ids
 from tokenloom.storage.store import Store
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
 def anywhere(request, tmp_path):
     return Project(tmp_path, request.getfixturevalue("s3").url if request.param == "s3" else None)
 
@@ -60,7 +60,9 @@ def test_shared_shards_stay_while_one_version_needs_them(project):
 
 
 @pytest.mark.parametrize(
-    ("anywhere", "from_garbage"), [("local", False), ("local", True), ("s3", True)], indirect=["anywhere"]
+    ("anywhere", "from_garbage"),
+    [("local", False), ("local", True), pytest.param("s3", True, marks=pytest.mark.slow)],
+    indirect=["anywhere"],
 )
 def test_gc_at_every_boundary_costs_a_build_nothing(anywhere, monkeypatch, from_garbage):
     """With `from_garbage`, a sweep first runs as the build looks up a removed version's pieces."""

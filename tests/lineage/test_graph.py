@@ -104,6 +104,12 @@ def test_a_shared_file_lists_every_piece_that_either_source_read(project, small_
     assert shared == whole and len(whole) > 2
 
 
+def test_the_tree_gives_the_order_and_seed_though_the_splits_are_mixed_apart(project):
+    project.build(project.jsonl("a.jsonl", prose(40)), order="shuffle", seed=7, holdout=0.3)
+    tree = project.cli("lineage", "corpus").out
+    assert "split=train|validation order=shuffle|concat seed=7|0" in tree
+
+
 def test_copies_are_drawn_under_their_source_and_counted_in_its_holdout(project):
     first, second = project.jsonl("a.jsonl", prose(5)), project.jsonl("b.jsonl", prose(8))
     project.build({"name": "A", "path": first}, {"name": "B", "path": second}, dedupe=True)

@@ -8,6 +8,8 @@ from tests.corpus import prose
 from tokenloom.loader import Loader
 from tokenloom.storage.dataset import span_of
 
+pytestmark = pytest.mark.slow  # each needs the S3 server
+
 
 @pytest.fixture
 def splits(project, s3):

@@ -92,7 +92,9 @@ def test_what_is_not_this_loaders_state_is_refused(split):
         loader.state_dict(after=loader.for_evaluation().batch_at(0))
 
 
-@pytest.mark.parametrize(("workers", "start"), [(0, None), (1, "fork"), (3, "fork"), (2, "spawn")])
+@pytest.mark.parametrize(
+    ("workers", "start"), [(0, None), (1, "fork"), (3, "fork"), pytest.param(2, "spawn", marks=pytest.mark.slow)]
+)
 def test_workers_change_nothing_and_prefetched_batches_are_not_consumed(project, workers, start):
     train = project.dataset(project.jsonl("a.jsonl", [f"text {number}" for number in range(60)])).train
     plain, loader, resumed = (Loader(train, 8, 3, rank=1, world_size=2, epochs=2, documents=True) for _ in range(3))

@@ -55,6 +55,7 @@ print(json.dumps(outcomes))
 """
 
 
+@pytest.mark.slow
 def test_ranks_that_load_different_versions_are_stopped_and_none_waits_for_another(project, tmp_path):
     for name in ("early", "race", "same", "alone", "own"):
         for text in ("old", "new"):
@@ -80,7 +81,7 @@ def test_ranks_that_load_different_versions_are_stopped_and_none_waits_for_anoth
     }
 
 
-@pytest.mark.parametrize("place", ["local", "s3"])
+@pytest.mark.parametrize("place", ["local", pytest.param("s3", marks=pytest.mark.slow)])
 def test_a_version_that_gc_removed_is_not_called_damaged(request, tmp_path, place):
     project = Project(tmp_path, request.getfixturevalue("s3").url if place == "s3" else None)
     versions = (project.dataset(project.jsonl("a.jsonl", prose(20, text)), holdout=0.5) for text in ("old", "new"))

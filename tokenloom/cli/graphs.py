@@ -100,13 +100,16 @@ def _facts(box: "Box", most: int | None) -> Iterator[str]:
         yield f"and {len(box.nodes) - most:,} more (--all lists them)"
     if counts := [f"{count:,} {name.replace('_', ' ')}" for name, count in box.counts.items() if count]:
         yield ", ".join(counts)
-    shared = {
-        key: value
-        for key, value in box.nodes[0]["params"].items()
-        if value not in (None, [], {}) and all(node["params"].get(key) == value for node in box.nodes)
-    }
-    if shared and box.kind != "file":
-        yield " ".join(f"{key}={_value(value)}" for key, value in shared.items())
+    if box.kind != "file" and (params := " ".join(_params(box))):
+        yield params
+
+
+def _params(box: "Box") -> Iterator[str]:
+    """Those that its nodes share, and plain ones with two values, such as the splits': `order=shuffle|concat`."""
+    for key, first in box.nodes[0]["params"].items():
+        values = dict.fromkeys(_value(node["params"].get(key)) for node in box.nodes)
+        if first not in (None, [], {}) and len(values) <= (2 if isinstance(first, str | int) else 1):
+            yield f"{key}={'|'.join(values)}"
 
 
 def _entry(node: "Node") -> str:
