@@ -33,7 +33,7 @@ def built(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr("tokenloom.exports.reading.CHUNK_TOKENS", 190)
-    monkeypatch.setattr("tokenloom.exports.megatron.CHUNK_DOCUMENTS", 7)
+    monkeypatch.setattr("tokenloom.exports.formats.CHUNK_DOCUMENTS", 7)
 
 
 def contents(folder):
@@ -132,7 +132,7 @@ def test_datasets_loads_the_parquet_folder(built, tmp_path, kind):
 
 
 def test_llmc_spreads_a_split_too_long_for_one_header(built, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.exports.llmc.FILE_TOKENS", 1000)
+    monkeypatch.setattr("tokenloom.exports.formats.LLMC_FILE_TOKENS", 1000)
     (data, store), out = built["narrow"], tmp_path / "out"
     export("corpus", out, "llmc", store=store)
     assert read_llmc(out, data.train).tolist() == data.train.tokens().tolist()
@@ -159,7 +159,7 @@ def test_a_damaged_shard_leaves_nothing(project, tmp_path, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_at_no_moment_does_a_part_look_whole(built, tmp_path, monkeypatch, format):
     """What a kill would leave is what lies in the folder between two changes to it."""
-    monkeypatch.setattr("tokenloom.exports.llmc.FILE_TOKENS", 1000)
+    monkeypatch.setattr("tokenloom.exports.formats.LLMC_FILE_TOKENS", 1000)
     (data, store), out, moments, move = built["narrow"], tmp_path / "out", [], LocalFiles._move
 
     def watched(files, *arguments, **options):
@@ -205,7 +205,7 @@ def test_a_place_in_use_is_refused_and_untouched(built, project, tmp_path):
     assert contents(project.folder) == {"notes.txt": b"mine"}
 
 
-@pytest.mark.parametrize("scheme", ["memory", "s3"])
+@pytest.mark.parametrize("scheme", ["memory", pytest.param("s3", marks=pytest.mark.slow)])
 def test_a_url_gets_the_same_bytes_as_a_folder(built, tmp_path, request, scheme):
     root = request.getfixturevalue("s3").url if scheme == "s3" else f"memory://{uuid.uuid4().hex}"
     store = built["narrow"][1]
@@ -270,6 +270,7 @@ def test_datatrove_says_that_transformers_has_no_tiktoken_encoding(built, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["UNFINISHED", "train.bin"])
+@pytest.mark.slow
 def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch, name):
     (data, store), conflicts, send = built["narrow"], [], AIOHTTPSession.send
 

@@ -85,3 +85,14 @@ def test_a_ref_that_names_no_one_version(project):
         outcome = project.cli("diff", "corpus@v1", ref)
         assert outcome.code
         assert all(word in outcome.err for word in words), outcome.err
+
+
+def test_a_later_releases_recipe_keys_are_compared_as_stored(project):
+    path = project.jsonl("a.jsonl", ["one", "two"])
+    refs = [project.build(path, name=name)["ref"] for name in ("old", "new")]
+    store = Store.open(project.store)
+    manifest = f"artifacts/{resolve_ref(store, 'new').dataset}.json"
+    record = store.get(manifest)
+    record["params"]["recipe"]["added_later"] = 1
+    store.put(manifest, record)
+    assert {"key": "added_later", "a": None, "b": 1} in lineage.diff(*refs)["recipe"]

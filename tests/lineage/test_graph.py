@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ import pytest
 from tests.corpus import prose
 from tests.servers.hub import serving
 from tokenloom import lineage
-from tokenloom.lineage.mermaid import mermaid
+from tokenloom.lineage.card_forms import card_page
+from tokenloom.lineage.notations import mermaid
+from tokenloom.storage.store import Store
 
 
 def of_kind(graph, kind):
@@ -68,9 +71,9 @@ def test_a_file_that_two_sources_read_is_drawn_under_each(project, order, option
     project.build(*[{"name": "A", "path": alpha}, {"name": "B", "path": [gamma, alpha]} | options][::order])
     graph = lineage.upstream("corpus")
     assert {edge for edge in drawn_edges(graph) if edge[0].startswith(("A:", "B:"))} == {
-        (f"A: 1 file<br/>{alpha}", "A: tokenize"), ("A: tokenize", "A: holdout"), ("A: holdout", "mix"),
-        (f"B: 2 files<br/>{project.folder}/*", "B: tokenize ×2"), ("B: tokenize ×2", "B: holdout"),
-        ("B: holdout", "mix"),
+        (f"A: 1 file<br/>{alpha}", "A: tokenize"), ("A: tokenize", "A: holdout"), ("A: holdout", "A: select"),
+        (f"B: 2 files<br/>{project.folder}/*", "B: tokenize ×2"), ("B: tokenize ×2", "B: holdout ×2"),
+        ("B: holdout ×2", "B: select"), ("A: select", "mix"), ("B: select", "mix"),
     }  # fmt: skip
     assert {node["id"]: node["sources"] for node in of_kind(graph, "file")} == {
         alpha: ["A", "B"][::order],
@@ -99,6 +102,50 @@ def test_a_shared_file_lists_every_piece_that_either_source_read(project, small_
     project.build(path, {"path": path, "tokens": 10})
     whole, shared = (of_kind(lineage.upstream(ref), "file")[0]["params"]["digests"] for ref in ("whole", "corpus"))
     assert shared == whole and len(whole) > 2
+
+
+def test_the_tree_gives_the_order_and_seed_though_the_splits_are_mixed_apart(project):
+    project.build(project.jsonl("a.jsonl", prose(40)), order="shuffle", seed=7, holdout=0.3)
+    tree = project.cli("lineage", "corpus").out
+    assert "split=train|validation order=shuffle|concat seed=7|0" in tree
+
+
+def test_copies_are_drawn_under_their_source_and_counted_in_its_holdout(project):
+    first, second = project.jsonl("a.jsonl", prose(5)), project.jsonl("b.jsonl", prose(8))
+    project.build({"name": "A", "path": first}, {"name": "B", "path": second}, dedupe=True)
+    graph = lineage.upstream("corpus")
+    assert {edge for edge in drawn_edges(graph) if edge[1].startswith("B:")} == {
+        (f"B: 1 file<br/>{second}", "B: tokenize"), ("B: tokenize", "B: copies"), ("B: copies", "B: holdout"),
+        ("B: holdout", "B: select"), ("tokenizer<br/>bytes", "B: tokenize"),
+    }  # fmt: skip
+    holdouts = {node["source"]: node["counts"] for node in of_kind(graph, "holdout")}
+    assert (holdouts["B"]["dropped_duplicate"], holdouts["B"]["train_documents"]) == (5, 3)
+    assert "dropped_duplicate" not in holdouts["A"]
+
+
+def test_a_step_that_lineage_has_never_heard_of_shows_with_its_source_and_counts(project):
+    project.build({"name": "web", "path": project.jsonl("a.jsonl", prose(5))})
+    (path,) = project.stored("artifacts/holdout/*.json")
+    store = Store.open(project.store)
+    holdout, name = store.get(f"artifacts/holdout/{path.name}"), "measure/" + "ab" * 16
+    result = {"words": 7, "failed": {"short": 2}, "last_row": 4, "sampled": True}
+    store.put(f"artifacts/{name}.json", holdout | {"id": name, "params": {"ngram": 13}, "meta": result})
+    store.put(f"artifacts/{holdout['id']}.json", holdout | {"inputs": [*holdout["inputs"], name]})
+    graph = lineage.upstream("corpus")
+    (node,) = of_kind(graph, "measure")
+    assert (node["source"], node["params"], node["counts"]) == ("web", {"ngram": 13}, {"words": 7, "failed_short": 2})
+    assert {("web: tokenize", "web: measure"), ("web: measure", "web: holdout")} < drawn_edges(graph)
+    assert "7 words, 2 failed short" in project.cli("lineage", "corpus").out
+    assert "web: measure" in card_page(lineage.card("corpus"), graph)
+    assert dependents(project, name) == {"corpus@v1": name}
+
+
+def test_the_first_releases_steps_are_drawn_as_they_ran(tmp_path):
+    store = shutil.copytree(Path(__file__).parents[1] / "storage/format-1/store", tmp_path / "store")
+    graph = lineage.upstream("old", store=store)
+    edges = {(earlier.partition(" ×")[0], later.partition(" ×")[0]) for earlier, later in drawn_edges(graph)}
+    assert {("web: tokenize", "web: holdout"), ("web: holdout", "mix"), ("mix", "pack")} < edges
+    assert of_kind(graph, "mix")[0]["counts"]["train_tokens"] == 350
 
 
 def test_a_reused_artifact_names_the_run_that_made_it(project):
