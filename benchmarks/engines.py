@@ -10,8 +10,7 @@ import numpy as np
 import orjson
 import tokenizers
 
-from tokenloom.tokenizing.engines.gigatoken_bpe import Gigatoken
-from tokenloom.tokenizing.engines.hugging_face import HuggingFace
+from tokenloom.tokenizing.hugging_face import Gigatoken, HuggingFace
 from tokenloom.tokenizing.resolve import resolve
 
 

@@ -12,10 +12,10 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+from tokenloom.steps.sieve import Exclusion, Rules, Sieve
 
 from tokenloom.hashing import BUCKETS
 from tokenloom.steps.holdout import HASHES
-from tokenloom.steps.sieve import Exclusion, Rules, Sieve
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft
 from tokenloom.storage.hashset import Hashes

@@ -15,11 +15,12 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from tokenloom.steps.job import perform
+
 from benchmarks.quiet import QUIET
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import S3Server, credentials, find_weed
 from tokenloom.steps import mix
-from tokenloom.steps.job import perform
 from tokenloom.storage.artifacts import Artifact, all_artifact_ids, manifest_path, read_manifest
 from tokenloom.storage.store import Record, Store
 

@@ -11,7 +11,8 @@ import pytest
 from tests.reference import hub_file, library_encoder
 from tokenloom import stream
 from tokenloom.errors import TokenizerError
-from tokenloom.tokenizing.engines import gigatoken_bpe, is_accelerated
+from tokenloom.tokenizing import hugging_face
+from tokenloom.tokenizing.hugging_face import is_accelerated
 
 GPT2 = "openai-community/gpt2"
 
@@ -25,7 +26,7 @@ def assert_same_ids(model, texts, special_text="ordinary"):
 
 
 def test_every_code_point_that_it_is_given():
-    points = map(chr, np.flatnonzero(gigatoken_bpe.settled_code_points()))
+    points = map(chr, np.flatnonzero(hugging_face.settled_code_points()))
     assert_same_ids(GPT2, [f"a{c}a 1{c}1 {c}'s !{c}! {c}{c}  {c}\n{c}\n\n" for c in points])
 
 
@@ -55,8 +56,8 @@ def test_other_pre_tokenizers_are_left_to_the_library(change):
 
 
 def test_a_sample_that_differs_stops_the_work_and_the_cache_is_renewed(monkeypatch):
-    engine = gigatoken_bpe.Gigatoken(Path(hub_file(GPT2, "tokenizer.json")).read_bytes())
-    monkeypatch.setattr(gigatoken_bpe, "_RENEW_CHARACTERS", 3)
+    engine = hugging_face.Gigatoken(Path(hub_file(GPT2, "tokenizer.json")).read_bytes())
+    monkeypatch.setattr(hugging_face, "_RENEW_CHARACTERS", 3)
     backends = []
     for _ in range(2):
         with pytest.raises(TokenizerError, match="different ids"):

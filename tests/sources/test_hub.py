@@ -19,7 +19,7 @@ from tests.waiting import until
 from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.redaction import redact
 from tokenloom.sources.hub import list_hub_files
-from tokenloom.sources.hub_file import HubFile
+from tokenloom.sources.hub_api import HubFile
 from tokenloom.storage.dataset import contents_of
 from tokenloom.storage.store import Store
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.reference import documents, hub_file, library_encoder
 from tokenloom import limits
 from tokenloom.errors import BadRowError
-from tokenloom.tokenizing.words import overlong_word
+from tokenloom.tokenizing.encoder import overlong_word
 
 
 def test_a_word_past_the_limit_is_a_bad_row_unless_the_ids_are_bytes(project):

@@ -89,7 +89,7 @@ def recipes(
 ) -> None:
     """List the built-in recipes, or print one."""
     from tokenloom.recipe.files import built_in_recipes
-    from tokenloom.recipe.schema import recipe_schema
+    from tokenloom.recipe.model import recipe_schema
 
     if schema:
         return print_json(recipe_schema())

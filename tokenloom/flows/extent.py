@@ -19,7 +19,7 @@ from tokenloom.flows.read_ahead import Cut, ReadAhead
 from tokenloom.flows.resolve import Located, Resolved
 from tokenloom.hashing import first_validation_bucket
 from tokenloom.recipe.model import Recipe
-from tokenloom.sources.options import all_text
+from tokenloom.sources.locations import all_text
 from tokenloom.sources.pieces import Piece
 from tokenloom.steps import copies, download, holdout, join, tokenize
 from tokenloom.steps.copies import Exclusion

@@ -9,8 +9,8 @@ from typing import cast
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem
-from tokenloom.sources.names import passed_over
-from tokenloom.sources.options import idle_option
+from tokenloom.sources.formats import passed_over
+from tokenloom.sources.locations import idle_option
 from tokenloom.sources.pieces import Piece
 from tokenloom.steps.documents import read_problems
 from tokenloom.steps.select import Extent, KeptPiece

@@ -5,8 +5,7 @@ from functools import partial
 
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.recipe.model import Recipe, Source
-from tokenloom.sources.locations import Listing, list_files
-from tokenloom.sources.options import check_options
+from tokenloom.sources.locations import Listing, check_options, list_files
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import tokenizer
 from tokenloom.steps.fingerprint import Pins

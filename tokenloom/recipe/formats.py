@@ -15,13 +15,13 @@ _TABLE = f"{_TEXT} delimiter quoting escape"
 _JSON = f"{_TEXT} records_field"
 
 FORMATS = {
-    "jsonl": FileFormat("jsonl:cut", ".jsonl .ndjson .jsonlines .jl", _JSON),
-    "json": FileFormat("json_values:cut", ".json", _JSON),
+    "jsonl": FileFormat("json_files:cut_jsonl", ".jsonl .ndjson .jsonlines .jl", _JSON),
+    "json": FileFormat("json_files:cut_json", ".json", _JSON),
     "csv": FileFormat("delimited:cut_csv", ".csv", _TABLE),
     "tsv": FileFormat("delimited:cut_tsv", ".tsv .tab", _TABLE),
-    "text": FileFormat("text:cut", ".txt .text .md .markdown .rst .tex .tokens .raw", f"{_TEXT} split_on"),
-    "parquet": FileFormat("parquet:cut", ".parquet .pq .parq", _ROWS),
-    "arrow": FileFormat("arrow:cut", ".arrow .feather .ipc", _ROWS),
+    "text": FileFormat("text:cut_text", ".txt .text .md .markdown .rst .tex .tokens .raw", f"{_TEXT} split_on"),
+    "parquet": FileFormat("arrow:cut_parquet", ".parquet .pq .parq", _ROWS),
+    "arrow": FileFormat("arrow:cut_arrow", ".arrow .feather .ipc", _ROWS),
     "wet": FileFormat("wet:cut", ".wet", _ROWS),
     "tar": FileFormat("archives:cut_tar", ".tar .tgz .tbz2 .txz .tzst", ""),
     "zip": FileFormat("archives:cut_zip", ".zip", ""),
@@ -29,6 +29,6 @@ FORMATS = {
     "bin": FileFormat("token_files:cut_bin", ".bin", "split_at_id ids_dtype"),
     "npy": FileFormat("token_files:cut_npy", ".npy", "split_at_id ids_dtype"),
     "pt": FileFormat("token_files:cut_pt", ".pt .pth", "split_at_id"),
-    "pydoc": FileFormat("pydoc:cut", "", _ROWS),
+    "pydoc": FileFormat("text:cut_pydoc", "", _ROWS),
 }
 ARCHIVES = ("tar", "zip")  # their members have formats of their own

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from tokenloom.errors import OutdatedError, StoreError
 from tokenloom.sources import pieces
-from tokenloom.sources.compression import is_compressed
+from tokenloom.sources.entries import is_compressed
 from tokenloom.sources.formats import format_by_name
 from tokenloom.sources.inputs import InputFile, WrongBytesError
 from tokenloom.sources.pieces import Piece, Spool

@@ -73,8 +73,8 @@ class Documents:
         self.size += len(data) + ROW_BYTES
         return None
 
-    def withdraw(self, position: int, fate: Reason) -> None:
-        self.reasons[position], self.contents[position] = fate, ""
+    def withdraw(self, position: int, reason: Reason) -> None:
+        self.reasons[position], self.contents[position] = reason, ""
 
     def bar(self, barred: Collection[int]) -> None:
         """Keep the barred documents out of whatever is stored."""
@@ -118,12 +118,12 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
     """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
     extract = extractor(reading)
     batch = Documents()
-    for origin, part in enumerate(piece.wanted):
-        file = piece.files[part.file]
-        watching = part.first_row == 0  # for a file in which no row has the field
+    for origin, slice_ in enumerate(piece.wanted):
+        file = piece.files[slice_.file]
+        watching = slice_.first_row == 0  # for a file in which no row has the field
         first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
-            for number, row in _after_skip(formats.read(part, file, reading), part.skip):
+            for number, row in _after_skip(formats.read(slice_, file, reading), slice_.skip):
                 content = extract(row) if isinstance(row, dict) else row
                 if watching and isinstance(row, dict):
                     watching = content is Reason.MISSING

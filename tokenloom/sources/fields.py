@@ -9,9 +9,8 @@ import numpy as np
 from tokenloom.bytelevel.nine_bit import unpack_nine_bit
 from tokenloom.bytelevel.values import from_base64
 from tokenloom.errors import UsageError
-from tokenloom.sources.reading import Reading
+from tokenloom.sources.reading import Reading, load_transform
 from tokenloom.sources.slices import BadRow
-from tokenloom.sources.transforms import load_transform
 from tokenloom.storage.reasons import Reason
 
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither

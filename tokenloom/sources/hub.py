@@ -1,16 +1,21 @@
 """Data sets on the Hugging Face hub, pinned to a commit and to each file's hash. Their code is never fetched or run."""
 
+import codecs
+import json
 import re
 import threading
+from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
+
+import yaml
 
 from tokenloom.errors import SourceError
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
-from tokenloom.sources.hub_api import Commit, Repository
-from tokenloom.sources.hub_card import check_card_options, read_config, reading_options
-from tokenloom.sources.hub_file import HubFile
+from tokenloom.sources.hub_api import Commit, HubFile, Repository
+from tokenloom.sources.reading import Reading
 from tokenloom.storage.store import Record, Store
 
 _VERSION = 2  # of how files are chosen, and of what a listing holds
@@ -18,6 +23,8 @@ _PATH = re.compile(r"hf://(?:[^/]*@)?datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(ref
 # A build opens its own store. Its sources share their answers, so they see one commit and spare the rate limit.
 _repositories: WeakKeyDictionary[Store, dict[str, Repository]] = WeakKeyDictionary()
 _repositories_lock = threading.Lock()
+
+_SPLIT_ON = {"line": "line", "paragraph": "blank_line", "document": "file"}
 
 
 def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[list[HubFile], Record, list[str]]:
@@ -46,14 +53,15 @@ def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[li
     if not (listed := store.recall(key)):
         listed = _listing(commit, source, config, patterns)
         store.remember(key, listed)
-    check_card_options(commit.label, listed["options"], source)
+    _check_card_options(commit.label, listed["options"], source)
     pin = {"repository": name, "revision": commit.id, "split": None if patterns else source.split}
     return [commit.file(*entry) for entry in listed["files"]], pin, listed["ignored"]
 
 
 def _listing(commit: Commit, source: Source, config: str | None, patterns: list[str]) -> Record:
     """Each file's name, size and hash, the names that were passed over, and how the card wants the files read."""
-    from tokenloom.sources.hub_choice import Chooser  # imports `datasets`, which a repeat does without
+    # This imports `datasets`, which a repeat does without.
+    from tokenloom.sources.hub_choice import Chooser, read_config, reading_options
 
     commit.entries("")  # a wrong name or revision shows here, and not as a missing file
     chooser = Chooser(commit, source.format)
@@ -64,3 +72,43 @@ def _listing(commit: Commit, source: Source, config: str | None, patterns: list[
         names, ignored = chooser.split(entry, source.split)
     files = [(name, file.size, file.stamp) for name in names for file in [commit.pinned(name)]]
     return {"files": files, "ignored": ignored, "options": reading_options(entry, names)}
+
+
+def _check_card_options(label: str, options: Record, source: Source) -> None:
+    """Refuse a source that would silently give other rows than the card describes."""
+    unset, given = Source(name=source.name, path=source.path).model_dump(), source.model_dump()
+    for option, value in options.items():
+        asks = f"{label} has a card that asks for {option}: {json.dumps(value)}"
+        if (keys := _keys_for(option, value, source)) is None:
+            raise SourceError(
+                f"{asks}, which Tokenloom cannot do: "
+                "choose another config, or set data_files to read the files as they are"
+            )
+        # A key that the recipe sets overrides the card, as an argument of load_dataset does.
+        if missing := {key: asked for key, asked in keys.items() if given.get(key) == unset.get(key) != asked}:
+            raise SourceError(
+                f"{asks}: set {yaml.safe_dump(missing).strip()}, or set data_files to read the files as they are"
+            )
+
+
+def _keys_for(option: str, value: Any, source: Source) -> Record | None:
+    """The source's keys that do what the option asks. It is empty if none are needed, and None if none can."""
+    match option, value:
+        case "sample_by", "line" | "paragraph" | "document":
+            return {} if source.document_start else {"split_on": _SPLIT_ON[value]}
+        case "field", str():
+            return {"records_field": value}
+        case "encoding", str():
+            with suppress(LookupError):
+                return {"encoding": codecs.lookup(value).name.removesuffix("-sig")}
+        case "sep" | "delimiter", "," | ";" | "|" | "\t" | r"\t":  # the header shows these
+            return {}
+        case "sep" | "delimiter", str() if len(value) == 1:
+            return {"delimiter": value}
+        case "quoting", 3:  # csv.QUOTE_NONE
+            return {"quoting": False}
+        case ("quoting", 1) | ("header", 0) | ("skiprows", 0):
+            return {}
+        case "columns" | "usecols", list() if not source.transform:
+            return {} if Reading.of(source, "").columns(value) else None
+    return None

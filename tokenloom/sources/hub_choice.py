@@ -1,31 +1,57 @@
-"""Which of a commit's files a config, a split or a pattern means.
+"""Which of a commit's files a config, a split or a pattern means, and how its card wants them read.
 
 `datasets` finds the splits, matches the patterns and picks the format. It sees the commit through a file system of
 ours, because its own has no timeout and takes some failures for missing files.
 """
 
+import dataclasses
+import json
+import logging
 import posixpath
 import re
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import fsspec
+import yaml
 from datasets import DownloadConfig
+from datasets.config import REPOCARD_FILENAME, REPOYAML_FILENAME
 from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_patterns
 from datasets.load import infer_module_for_data_files_list
+from datasets.utils.metadata import MetadataConfigs
+from huggingface_hub import DatasetCard
 
-from tokenloom.errors import SourceError
+from tokenloom.errors import SourceError, suggestion
 from tokenloom.recipe.formats import ARCHIVES
 from tokenloom.redaction import redact
-from tokenloom.sources.compression import is_compressed
-from tokenloom.sources.formats import format_by_name
+from tokenloom.sources.entries import is_compressed
+from tokenloom.sources.formats import format_by_name, is_clutter, is_data
 from tokenloom.sources.hub_api import Commit
-from tokenloom.sources.hub_card import BUILDERS
-from tokenloom.sources.names import is_clutter, is_data
 from tokenloom.storage.store import Record
+
+# The builder with which `datasets` reads each of our formats.
+_BUILDERS = {
+    "jsonl": "json",
+    "json": "json",
+    "csv": "csv",
+    "tsv": "csv",
+    "text": "text",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "tar": "webdataset",
+    "webdataset": "webdataset",
+}
+# Options that change no row's text. Any other is refused, so that one which `datasets` adds later is not ignored.
+_HARMLESS = {
+    *("name", "version", "description", "data_dir", "data_files"),
+    *("chunksize", "block_size", "batch_size", "use_threads", "memory_map", "engine", "verbose"),
+    *("features", "on_mixed_types", "parse_agent_traces", "keep_default_na", "na_filter"),  # types, not texts
+    *("encoding_errors", "on_bad_lines", "on_bad_files", "error_bad_lines", "warn_bad_lines"),  # on_bad_row decides
+}
 
 _PROTOCOL = "tokenloom-hub"
 _TOP = "top/"  # fsspec and `datasets` both mishandle an empty root
@@ -34,6 +60,60 @@ _GLOB = re.compile(r"[*?\[]")
 _DELTA_LOG = re.compile(r"(.*/)?_delta_log/[^/]*\.json")
 # `datasets` would let these outvote a lone data file.
 _PROJECT_FILES = re.compile(r"(changelog|contributing|code_of_conduct)(\.\w+)?|requirements[\w-]*\.txt", re.IGNORECASE)
+
+
+def read_config(commit: Commit, name: str | None) -> Record:
+    """The card's entry for the named config, or else for its default one."""
+    configs = _configs(commit)
+    script = f"{commit.repository.name.rpartition('/')[2]}.py"
+    if not configs and commit.has(script):
+        raise SourceError(
+            f"{commit.label} is defined by a loading script, {script}, which Tokenloom never runs: "
+            "set data_files to its data files, or use a copy that has some"
+        )
+    configs.update({} if configs else {"default": {}})
+    chosen = name
+    with suppress(ValueError):  # several claim to be the default
+        chosen = name or configs.get_default_config_name()
+    if chosen not in configs:
+        fault = f'has no config "{name}"{suggestion(name, configs)}' if name else "has several configs"
+        raise SourceError(f"{commit.label} {fault}: set config to one of {', '.join(configs)}")
+    return dict(configs[chosen])
+
+
+def _configs(commit: Commit) -> Any:
+    present = filter(commit.has, (REPOCARD_FILENAME, REPOYAML_FILENAME))
+    texts = {name: commit.read(name).decode("utf-8-sig", "replace") for name in present}
+    logging.getLogger("huggingface_hub.repocard").setLevel(logging.ERROR)  # a card needs no metadata
+    try:
+        card = DatasetCard(texts.get(REPOCARD_FILENAME, "")).data.to_dict()  # type: ignore[no-untyped-call]
+        card.update(yaml.safe_load(texts.get(REPOYAML_FILENAME, "")) or {})
+        entries = [  # `features` may name a type that this release of `datasets` cannot parse
+            {key: value for key, value in entry.items() if key != "features"}
+            | {"config_name": str(entry["config_name"])}
+            for entry in card.get("configs") or []
+        ]
+        return MetadataConfigs.from_dataset_card_data({"configs": entries})
+    except Exception as error:  # a card may hold anything
+        reason = str(error).strip().partition("\n")[0]
+        raise SourceError(
+            f"{commit.label} has configs in {' or '.join(texts)} that cannot be read ({reason}): set data_files"
+        ) from None
+
+
+def reading_options(config: Record, names: Iterable[str]) -> Record:
+    """The config's options that may change these files' rows. As in `datasets`, other builders' do nothing."""
+    builders = {_BUILDERS.get(format_by_name(name) or "") for name in names}
+    options = {}
+    for builder in set(_BUILDERS.values()) if None in builders else builders:  # a zip may hold any format
+        module = import_module(f"datasets.packaged_modules.{builder}.{builder}")
+        for kind in vars(module).values():
+            for field in dataclasses.fields(own) if (own := getattr(kind, "BUILDER_CONFIG_CLASS", None)) else ():
+                # The default of sample_by is not that of split_on, so a card that states it asks for something.
+                if field.name in config and (config[field.name] != field.default or field.name == "sample_by"):
+                    options[field.name] = config[field.name]
+    kept = {option: options[option] for option in sorted(options.keys() - _HARMLESS)}
+    return dict(json.loads(json.dumps(kept, default=str)))  # as a memo gives them back
 
 
 class _CommitFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
@@ -188,8 +268,8 @@ class Chooser:
             builder: str | None = infer_module_for_data_files_list([_BASE + name for name in names], self._options)[0]
         except zipfile.BadZipFile as error:
             raise SourceError(f"{self._commit.label} has a damaged zip file ({error}): set data_files") from None
-        return builder if builder in BUILDERS.values() else None
+        return builder if builder in _BUILDERS.values() else None
 
 
 def _family(file_format: str | None) -> str | None:
-    return BUILDERS.get(file_format or "", file_format)
+    return _BUILDERS.get(file_format or "", file_format)

@@ -1,20 +1,21 @@
-"""Finds and pins the files that a source's paths name."""
+"""Finds and pins the files that a source's paths name, and checks that its options suit them."""
 
 import glob
 import json
 import os
 import re
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-from tokenloom.errors import SourceError, TokenloomError
+from tokenloom.errors import RecipeError, SourceError, TokenloomError
+from tokenloom.recipe.formats import ARCHIVES, FORMATS
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
+from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
-from tokenloom.sources.names import is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
 from tokenloom.storage.filesystems import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 
@@ -239,3 +240,32 @@ def _data_in(
         for path in sorted(paths)
         if not path.endswith("/") and not is_clutter(path.removeprefix(folder)) and _is_data(path, source, ignored)
     ]
+
+
+def check_options(source: Source, files: Iterable[InputFile]) -> None:
+    """Refuse an option that the files' names already show to be idle: it is a mistake, not a no-op."""
+    if (formats := _named_formats(source, files)) and (fault := idle_option(source, formats)):
+        raise RecipeError(f'source "{source.name}": {fault}')
+
+
+def idle_option(source: Source, formats: Collection[str]) -> str | None:
+    """Words for an option that is set, and that none of these formats heeds."""
+    for option in source.model_dump(exclude_defaults=True):
+        heeding = [name for name, known in FORMATS.items() if option in known.options.split()]
+        if heeding and not set(heeding) & set(formats):
+            return (
+                f"{option} does nothing to {' or '.join(sorted(formats))} files, only to {', '.join(heeding)}: "
+                "remove it, or set format"
+            )
+    return None
+
+
+def all_text(source: Source, files: Iterable[InputFile]) -> bool:
+    """Text files find their own document starts as they are cut; other formats need their rows joined."""
+    return _named_formats(source, files) == {"text"}
+
+
+def _named_formats(source: Source, files: Iterable[InputFile]) -> set[str] | None:
+    """None where only reading tells: in an archive, or for a name that shows no format."""
+    formats = {source.format} if source.format != "auto" else {format_by_name(file.name) or "" for file in files}
+    return None if formats & {"", *ARCHIVES} else formats

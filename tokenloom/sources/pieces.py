@@ -16,8 +16,8 @@ from itertools import accumulate
 from typing import Any
 
 from tokenloom.errors import DamagedError, SourceError, UnavailableError
-from tokenloom.sources import compression, formats
-from tokenloom.sources.entries import Entry
+from tokenloom.sources import formats
+from tokenloom.sources.entries import FAULTS, Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Cutting, Slice, content_digest
@@ -38,22 +38,22 @@ class Piece:
 
     @property
     def size(self) -> int:
-        return sum(piece.size for piece in self.wanted)
+        return sum(each.size for each in self.wanted)
 
     @property
     def wanted(self) -> list[Slice]:
-        return [piece for piece in self.slices if piece.kind != SKIPPED]
+        return [each for each in self.slices if each.kind != SKIPPED]
 
     @property
     def loaded(self) -> bool:
-        return all(piece.at is not None or piece.data is not None for piece in self.wanted)
+        return all(each.at is not None or each.data is not None for each in self.wanted)
 
     @property
     def has_data(self) -> bool:
-        return any(piece.data is not None for piece in self.slices)
+        return any(each.data is not None for each in self.slices)
 
     def without_data(self) -> "Piece":
-        return Piece(self.files, [replace(piece, data=None) for piece in self.slices])
+        return Piece(self.files, [replace(each, data=None) for each in self.slices])
 
     def with_data(self) -> "Piece":
         if not self.spool:
@@ -63,7 +63,7 @@ class Piece:
         )
 
     def key(self) -> list[Any]:
-        return [[piece.kind, piece.digest, piece.skip, piece.first_row == 0] for piece in self.wanted]
+        return [[each.kind, each.digest, each.skip, each.first_row == 0] for each in self.wanted]
 
 
 @dataclass(frozen=True)
@@ -130,10 +130,10 @@ def cut_files(
         for number, file in enumerate(files):
             with reading_errors(file), ExitStack() as opened:
                 entry = Entry(file.label, file.name, file, opened)
-                for piece in formats.cut(entry, cutting, reading.format):
+                for slice_ in formats.cut(entry, cutting, reading.format):
                     file.check_unchanged()
-                    gathered.append(replace(piece, file=number, reach=piece.reach or entry.packed_bytes()))
-                    size += piece.size
+                    gathered.append(replace(slice_, file=number, reach=slice_.reach or entry.packed_bytes()))
+                    size += slice_.size
                     if size >= cutting.target * 3 // 4:
                         yield gathered
                         gathered, size, cutting.cut_bytes = [], 0, cutting.cut_bytes + size
@@ -154,7 +154,7 @@ def reading_errors(file: InputFile) -> Iterator[None]:
     except UnicodeError as error:
         reason = f"it is not {error.encoding} (set encoding)" if isinstance(error, UnicodeDecodeError) else error
         raise SourceError(f"{file.label} cannot be read as text: {reason}") from None
-    except (*compression.FAULTS, OSError) as error:
+    except (*FAULTS, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise UnavailableError(f"cannot read {file.label}: {error.strerror}") from None
         file.check_unchanged()

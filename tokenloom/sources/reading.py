@@ -1,14 +1,27 @@
-"""A source's reader options: all that decides which documents a file gives, and nothing that names the file."""
+"""A source's reader options: all that decides which documents a file gives, and nothing that names the file.
 
+That includes a user's own row-to-text function. The source that is hashed into the key is the source that runs.
+"""
+
+import importlib
+import importlib.util
 import string
+import sys
+import threading
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
+from functools import cache
+from hashlib import sha256
+from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokenloom.errors import RecipeError
-from tokenloom.sources.transforms import transform_digest
 
 if TYPE_CHECKING:  # workers and queries do without pydantic
     from tokenloom.recipe.model import Source
+
+_loading = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -85,3 +98,43 @@ class Reading:
             option += f", or records_field: {records[:60]} if a JSON file's rows are in that list"
         listed = ", ".join(name[:60] for name in available[:40]) or "none"
         return f'has no field "{absent[0]}"; its fields are: {listed} (set {option})'
+
+
+def transform_digest(transform: str, folder: str) -> str:
+    return sha256(_source(transform, folder)[1]).hexdigest()[:32]
+
+
+@cache
+def load_transform(transform: str, folder: str, digest: str) -> Callable[[dict[str, Any]], object]:
+    spec, source = _source(transform, folder)
+    if sha256(source).hexdigest()[:32] != digest:
+        raise RecipeError(f"transform {transform}: {spec.origin} is not what it was when the build began")
+    with _loading:
+        # A fresh module, since an imported one may predate an edit.
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(spec.name, module)
+        try:
+            exec(compile(source, spec.origin or spec.name, "exec"), module.__dict__)
+        except Exception as error:
+            raise RecipeError(f"transform {transform}: its module raised {type(error).__name__}: {error}") from error
+    function: Callable[[dict[str, Any]], object] | None = getattr(module, transform.partition(":")[2], None)
+    if not callable(function):
+        raise RecipeError(f"transform {transform}: {spec.origin} has no such function")
+    return function
+
+
+def _source(transform: str, folder: str) -> tuple[ModuleSpec, bytes]:
+    name = transform.partition(":")[0]
+    beside = Path(folder, *name.split(".")).with_suffix(".py")
+    with _loading:
+        if folder not in sys.path:
+            sys.path.append(folder)  # for the module's own imports
+        importlib.invalidate_caches()
+        try:
+            found = beside.is_file()
+            spec = importlib.util.spec_from_file_location(name, beside) if found else importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            spec = None
+    if not spec or not (spec.origin or "").endswith(".py"):
+        raise RecipeError(f"transform {transform}: there is no module {name}, installed or in {folder}")
+    return spec, Path(str(spec.origin)).read_bytes().replace(b"\r\n", b"\n")

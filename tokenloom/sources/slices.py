@@ -72,13 +72,13 @@ class Cutting:
         """The size for the next slice. Remote pieces start small, so that a small budget fetches little."""
         return max(self.piece_bytes // 16, min(self.cut_bytes, self.piece_bytes)) if self.remote else self.piece_bytes
 
-    def skipping(self, piece: Slice, rows: int) -> Slice:
+    def skipping(self, slice_: Slice, rows: int) -> Slice:
         """Charge the slice's rows to what is left of skip_docs."""
-        piece.skip = min(self.skip, rows)
-        self.skip -= piece.skip
-        if piece.skip == rows:
-            piece.kind, piece.digest, piece.data, piece.at = SKIPPED, "", None, None
-        return piece
+        slice_.skip = min(self.skip, rows)
+        self.skip -= slice_.skip
+        if slice_.skip == rows:
+            slice_.kind, slice_.digest, slice_.data, slice_.at = SKIPPED, "", None, None
+        return slice_
 
 
 def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined: bool = False) -> Iterator[Slice]:
@@ -107,6 +107,6 @@ def slice_rows(rows: Iterable[tuple[int, Row, int]], cutting: Cutting, *, lined:
         yield finish()
 
 
-def read_rows(piece: Slice, file: InputFile, reading: Reading) -> Rows:
-    for number, row in marshal.loads(piece.data or b""):  # made by slice_rows in this build; never stored
+def read_rows(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
+    for number, row in marshal.loads(slice_.data or b""):  # made by slice_rows in this build; never stored
         yield number, BadRow(*row) if type(row) is tuple else Reason(row) if type(row) is int else row

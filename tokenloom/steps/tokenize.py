@@ -18,9 +18,8 @@ from tokenloom.storage.files import Files
 from tokenloom.storage.layout import IDS, INDEX, TOKENIZER
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.tables import Columns, write_table
-from tokenloom.tokenizing.encoder import Encoder, Spec
+from tokenloom.tokenizing.encoder import Encoder, Spec, overlong_word
 from tokenloom.tokenizing.engines import library_line
-from tokenloom.tokenizing.words import overlong_word
 
 Ids = bytes | memoryview  # a document's, as they are stored
 

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from tokenloom.errors import SourceError, one_of
 from tokenloom.loader.ranks import resolve_rank
-from tokenloom.sources.formats.jsonl import parse_exactly
+from tokenloom.sources.formats.json_files import parse_exactly
 from tokenloom.sources.inputs import local_file
 from tokenloom.sources.slices import BadRow
 

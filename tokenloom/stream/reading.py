@@ -13,10 +13,9 @@ from tokenloom.errors import SourceError, UsageError
 from tokenloom.recipe.files import checked_source
 from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem, read_piece
+from tokenloom.sources.formats import passed_over
 from tokenloom.sources.inputs import InputFile
-from tokenloom.sources.locations import list_files
-from tokenloom.sources.names import passed_over
-from tokenloom.sources.options import all_text, check_options
+from tokenloom.sources.locations import all_text, check_options, list_files
 from tokenloom.sources.pieces import Piece, cut_files
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import Slice

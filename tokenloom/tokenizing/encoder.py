@@ -1,5 +1,6 @@
 """Documents to ids, each framed by its begin and end ids."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
 from tokenloom.sources.encoding import decode_file
@@ -19,6 +21,13 @@ from tokenloom.tokenizing.special import USUAL_ENDS
 
 if TYPE_CHECKING:  # a worker needs nothing that reads a version
     from tokenloom.storage.contents import Contents
+
+_WORD_KINDS = {
+    "letters": re.compile(r"[^\W\d_]*"),
+    "digits": re.compile(r"\d*"),
+    "white space": re.compile(r"\s*"),
+    "symbols": re.compile(r"(?:[^\w\s]++|_++)*+"),
+}
 
 
 @dataclass(frozen=True)
@@ -116,3 +125,28 @@ def stored_encoder(data: "Contents") -> Encoder:
     """The encoder that built a version."""
     spec = Spec.of(data.artifact.meta["tokenizer"])
     return Encoder(spec, data.node.read(data.artifact.files[TOKENIZER]))
+
+
+def overlong_word(text: str) -> str | None:
+    """Why the text cannot be encoded, if it cannot.
+
+    A tokenizer takes each word whole, and no cut is sure to leave its ids alone.
+    """
+    stride = limits.WORD_BYTES // 4  # a word past the limit has more characters than this, so a probe lands in it
+    probe = stride
+    while probe < len(text):
+        kind = next(kind for kind in _WORD_KINDS if _run(kind, text[probe], 0))
+        before = _run(kind, text[probe - stride : probe][::-1], 0)
+        end = probe + _run(kind, text, probe)
+        if len(text[probe - before : end].encode()) > limits.WORD_BYTES:
+            return (
+                f"has {end - probe + before:,} characters of {kind} in a row. The limit is "
+                f"{limits.WORD_BYTES >> 20} MiB, since a tokenizer needs about 50 times that in memory: break it up"
+            )
+        probe = end + stride
+    return None
+
+
+def _run(kind: str, text: str, start: int) -> int:
+    found = _WORD_KINDS[kind].match(text, start)
+    return found.end() - start if found else 0

@@ -48,7 +48,7 @@ def _vocabulary(definition: Definition) -> _Vocabulary | None:
 
 @lru_cache(maxsize=1)
 def _parsed(definition: Definition) -> _Vocabulary | None:
-    from tokenloom.tokenizing.engines.hugging_face import frame_of
+    from tokenloom.tokenizing.hugging_face import frame_of
 
     try:
         parsed = orjson.loads(decode_file(definition.read()))

@@ -1,14 +1,15 @@
-"""Finds the format of a file, and hands the file to that format's module."""
+"""Finds the format of a file, or that it is not data, and hands the file to that format's module."""
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import import_module
+from io import BufferedReader
 from pathlib import PurePosixPath
 
 from tokenloom.errors import SourceError
 from tokenloom.recipe.formats import ARCHIVES, FORMATS
-from tokenloom.sources.compression import is_compressed
-from tokenloom.sources.entries import Entry
+from tokenloom.sources.entries import FAULTS, Entry, decompressed, is_compressed
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import Cutting, Rows, Slice
@@ -16,14 +17,30 @@ from tokenloom.sources.slices import Cutting, Rows, Slice
 # The reader of each kind of slice.
 _READERS = {
     "rows": "slices:read_rows",
-    "jsonl": "formats.jsonl:read",
+    "jsonl": "formats.json_files:read",
     "lines": "formats.text:read",
-    "arrow": "formats.arrow:read",
-    "parquet": "formats.parquet:read",
+    "arrow": "formats.arrow:read_arrow",
+    "parquet": "formats.arrow:read_parquet",
 }
 _BY_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes.split()}
 _BY_CONTENT = {b"PAR1": "parquet", b'{"': "jsonl", b"[{": "json", b"ARROW1": "arrow", b"WARC/1.": "wet"}
 _POINTER_BYTES = 1024  # Git LFS keeps its pointers smaller
+
+_CLUTTER = re.compile(
+    r"(^|/)(\.(?!\.?/)|~\$|__MACOSX/|__pycache__/|(Thumbs\.db|desktop\.ini)$"
+    # The bookkeeping of Spark, Hadoop, Hive and Databricks jobs.
+    r"|_(temporary|spark_metadata|delta_log|change_data|symlink_format_manifest|logs)/|_(task_)?tmp\."
+    r"|_(SUCCESS|(common_)?metadata|(started|committed)_\w+)$)|_\$folder\$$",
+    re.IGNORECASE,
+)
+_SPLITS = {  # as the datasets library reads names
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "dev", "val"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
+_NOTES = re.compile(
+    r"(readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_infos?|dataset_dict|state|tokenizer(_config)?)\.json", re.IGNORECASE
+)
 
 
 def format_by_name(name: str) -> str | None:
@@ -45,15 +62,15 @@ def cut(entry: Entry, cutting: Cutting, name: str = "auto") -> Iterator[Slice]:
     if archive and (chosen, archive) != ("webdataset", "tar"):  # then `format` is its members'
         chosen = archive
     cutter: Callable[[Entry, Cutting], Iterator[Slice]] = _function(f"formats.{FORMATS[chosen].cutter}")
-    for piece in cutter(entry, cutting):
-        piece.format = piece.format or chosen
-        yield piece
+    for slice_ in cutter(entry, cutting):
+        slice_.format = slice_.format or chosen
+        yield slice_
 
 
-def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
+def read(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
     """The slice's rows, numbered from its first, skipped ones included."""
-    reader: Callable[[Slice, InputFile, Reading], Rows] = _function(_READERS[piece.kind])
-    return reader(piece, file, reading)
+    reader: Callable[[Slice, InputFile, Reading], Rows] = _function(_READERS[slice_.kind])
+    return reader(slice_, file, reading)
 
 
 def refuse_pointer(label: str, head: bytes) -> None:
@@ -83,3 +100,37 @@ def _format_by_content(entry: Entry) -> str:
 def _function(place: str) -> Callable[..., Iterator]:  # type: ignore[type-arg]
     module, _, name = place.partition(":")
     return getattr(import_module(f"tokenloom.sources.{module}"), name)  # type: ignore[no-any-return]
+
+
+def is_clutter(path: str) -> bool:
+    """What operating systems and tools leave beside data."""
+    return bool(_CLUTTER.search(path))
+
+
+def is_note(path: str) -> bool:
+    """What describes data, and is not data itself."""
+    return bool(_NOTES.fullmatch(path.rpartition("/")[2]))
+
+
+def is_data(path: str, file_format: str) -> bool:
+    """Whether a folder gives this file to a source with this `format`."""
+    return not is_note(path) and (file_format != "auto" or format_by_name(path) is not None)
+
+
+def is_unnamed_tar(path: str, opener: Callable[[], BufferedReader]) -> bool:
+    """OpenWebText's are named like `subset00-1_data.xz`."""
+    if is_compressed(path) and "." not in PurePosixPath(path).stem:
+        with opener() as raw, suppress(*FAULTS):
+            return is_tar(decompressed(raw, path, raw.tell).read(512))
+    return False
+
+
+def splits_named(path: str) -> set[str]:
+    words = set(re.split(r"[-._ /0-9]+", path.lower()))
+    return {split for split, names in _SPLITS.items() if words.intersection(names)}
+
+
+def passed_over(count: int, paths: list[str]) -> str:
+    """Words for `count` files that were not read, of which `paths` are some."""
+    names = ", ".join(path.rpartition("/")[2] for path in paths[:3]) + ", ..." * (count > len(paths[:3]))
+    return f"passed over {count:,} file(s) not named as data: {names}"

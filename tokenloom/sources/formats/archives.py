@@ -21,12 +21,11 @@ from tokenloom import limits
 from tokenloom.errors import SourceError
 from tokenloom.recipe.formats import ARCHIVES
 from tokenloom.sources import formats
-from tokenloom.sources.compression import check_expansion, decompressed, is_compressed
 from tokenloom.sources.encoding import chunk_stream, encoding_of
-from tokenloom.sources.entries import Entry
-from tokenloom.sources.formats.jsonl import parse_exactly
+from tokenloom.sources.entries import Entry, check_expansion, decompressed, is_compressed
+from tokenloom.sources.formats import is_clutter, is_note, is_unnamed_tar
+from tokenloom.sources.formats.json_files import parse_exactly
 from tokenloom.sources.formats.text import text_row
-from tokenloom.sources.names import is_clutter, is_note, is_unnamed_tar
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 
@@ -79,9 +78,9 @@ def _cut_archive(
     entry: Entry, members: Callable[[Entry, _PassedOver], Iterator[_Member]], cutting: Cutting
 ) -> Iterator[Slice]:
     passed = _PassedOver()
-    for piece in _cut_members(entry, _data(members(entry, passed), passed), cutting, passed):
+    for slice_ in _cut_members(entry, _data(members(entry, passed), passed), cutting, passed):
         yield from passed.take()
-        yield piece
+        yield slice_
     yield from passed.take()
 
 
@@ -150,14 +149,14 @@ def _cut_members(entry: Entry, members: Iterator[_Member], cutting: Cutting, pas
     for has_rows, run in itertools.groupby(members, lambda member: _has_rows(entry, member, reading)):
         if not has_rows:
             rows = ((next(numbers), *sample) for sample in _samples(entry, run, reading, passed))
-            yield from (replace(piece, format="webdataset") for piece in slice_rows(rows, cutting))
+            yield from (replace(slice_, format="webdataset") for slice_ in slice_rows(rows, cutting))
             continue
         for member in run:
             with ExitStack() as opened:
                 inner = Entry(f"{entry.label}::{member.name}", member.name, entry.file, opened, member.stream)
-                for piece in formats.cut(inner, cutting, "auto" if reading.format in _BY_NAME else reading.format):
-                    piece.member = _storable(member.name)
-                    yield piece
+                for slice_ in formats.cut(inner, cutting, "auto" if reading.format in _BY_NAME else reading.format):
+                    slice_.member = _storable(member.name)
+                    yield slice_
 
 
 def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:

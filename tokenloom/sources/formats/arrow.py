@@ -1,11 +1,16 @@
-"""Arrow files and streams, and the record batches of whatever else is read through pyarrow."""
+"""What pyarrow reads as record batches: Arrow files and streams, and Parquet."""
 
 import io
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
 
 from tokenloom.errors import SourceError
+from tokenloom.hashing import json_digest
 from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
@@ -37,15 +42,15 @@ class _Parts(list[bytes]):
     write = list.append
 
 
-def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+def cut_arrow(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     try:
         if indexed := entry.raw_stream.peek(6).startswith(b"ARROW1"):
             reader = pa.ipc.open_file(entry.seekable())
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(_UntilMarker(entry.raw_stream))
-        columns = needed_columns(entry, reader.schema, cutting.reading)
-        yield from slice_batches((_sound(batch.select(columns)) for batch in batches), cutting)
+        columns = _needed_columns(entry, reader.schema, cutting.reading)
+        yield from _slice_batches((_sound(batch.select(columns)) for batch in batches), cutting)
         if not indexed and entry.raw_stream.read(1):  # also reaches a compressed stream's checksum
             raise SourceError(f"{entry.label} has data after its end: is it damaged, or two files concatenated?")
     except pa.ArrowException as error:
@@ -63,14 +68,14 @@ def _sound(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
-def needed_columns(entry: Entry, schema: pa.Schema, reading: Reading) -> list[str]:
+def _needed_columns(entry: Entry, schema: pa.Schema, reading: Reading) -> list[str]:
     columns = reading.columns(schema.names)
     if columns is None:
         raise SourceError(f"{entry.label} {reading.lacks(schema.names)}")
     return columns
 
 
-def slice_batches(batches: Iterable[pa.RecordBatch], cutting: Cutting, first_row: int = 0) -> Iterator[Slice]:
+def _slice_batches(batches: Iterable[pa.RecordBatch], cutting: Cutting, first_row: int = 0) -> Iterator[Slice]:
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
@@ -91,15 +96,15 @@ def _slice(batches: list[pa.RecordBatch], size: int, first_row: int, cutting: Cu
         for batch in batches:
             writer.write_batch(batch)
     data = b"".join(sink)
-    piece = Slice("arrow", content_digest(data), size, first_row, data=data)
-    return cutting.skipping(piece, sum(batch.num_rows for batch in batches))
+    slice_ = Slice("arrow", content_digest(data), size, first_row, data=data)
+    return cutting.skipping(slice_, sum(batch.num_rows for batch in batches))
 
 
-def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
-    return enumerate(batch_rows(pa.ipc.open_stream(piece.data)))
+def read_arrow(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
+    return enumerate(_batch_rows(pa.ipc.open_stream(slice_.data)))
 
 
-def batch_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
+def _batch_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
     for batch in batches:
         try:
             yield from batch.to_pylist()
@@ -109,3 +114,77 @@ def batch_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
                     yield batch.slice(number, 1).to_pylist()[0]
                 except UnicodeDecodeError:
                     yield BadRow(NOT_UTF8.partition(" (")[0])
+
+
+def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+    """A worker reads each row group by itself, and only the columns it needs; a huge group has one reader."""
+    raw = entry.seekable()
+    try:
+        parquet = pq.ParquetFile(raw, buffer_size=4 << 20, pre_buffer=False)
+        columns = _needed_columns(entry, parquet.schema_arrow, cutting.reading)
+        first_row = 0
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            chunks = [chunk for chunk in map(group.column, range(group.num_columns)) if _within(chunk, columns)]
+            size = sum(chunk.total_uncompressed_size for chunk in chunks)
+            slice_ = Slice("parquet", "", size, first_row, at=[number])
+            slice_.reach = max((_span(chunk)[1] for chunk in chunks), default=0)
+            if group.num_rows <= cutting.skip:
+                yield cutting.skipping(slice_, group.num_rows)
+            elif entry.addressable and size <= 2 * cutting.piece_bytes:
+                content = [entry.file.identity, number] if entry.file.remote else _digests(raw, chunks)
+                slice_.digest = json_digest([content, group.num_rows, str(parquet.schema_arrow.remove_metadata())])[:32]
+                yield cutting.skipping(slice_, group.num_rows)
+            else:
+                yield from _slice_batches(_batches(parquet, number, columns, size), cutting, first_row)
+            first_row += group.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise SourceError(f"{entry.label} is not Parquet, or is damaged or cut short ({error})") from None
+
+
+def read_parquet(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
+    group = (slice_.at or [])[0]
+    number = -1
+    with file.open(sequential=False) as raw:
+        try:
+            parquet = pq.ParquetFile(raw, metadata=_footer(file), pre_buffer=False)
+            columns = reading.columns(parquet.schema_arrow.names)
+            for number, row in enumerate(_batch_rows(_batches(parquet, group, columns, slice_.size))):
+                yield number, row
+            if number + 1 != (count := parquet.metadata.row_group(group).num_rows):
+                raise OSError(f"it gave {number + 1:,} of its {count:,} rows")
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault
+                raise
+            yield number + 1, BadRow(f"is in a damaged row group ({str(error).strip()})", fatal=True, passing=True)
+    file.check_unchanged()
+
+
+@lru_cache(maxsize=4)
+def _footer(file: InputFile) -> pq.FileMetaData:
+    with file.open(sequential=False) as raw:
+        return pq.read_metadata(raw)
+
+
+def _batches(parquet: pq.ParquetFile, group: int, columns: list[str] | None, size: int) -> Iterator[pa.RecordBatch]:
+    rows = min(4096, 1 + parquet.metadata.row_group(group).num_rows * (1 << 20) // max(size, 1))
+    batches: Iterator[pa.RecordBatch] = parquet.iter_batches(rows, [group], columns, use_threads=False)
+    return batches
+
+
+def _within(chunk: Any, columns: list[str]) -> bool:
+    return any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns)
+
+
+def _span(chunk: Any) -> tuple[int, int]:
+    start = (chunk.has_dictionary_page and chunk.dictionary_page_offset) or chunk.data_page_offset
+    return start, start + chunk.total_compressed_size
+
+
+def _digests(raw: IO[bytes], chunks: list[Any]) -> list[str]:
+    digests = []
+    for chunk in chunks:
+        start, end = _span(chunk)
+        raw.seek(start)
+        digests += [chunk.compression, xxhash.xxh3_128_hexdigest(raw.read(end - start))]
+    return digests

@@ -39,10 +39,10 @@ def cut_lines(
         except (EOFError, _LongLineError) as error:  # the lines before it may be all that the budget needs
             fault = error
         if size:
-            piece = Slice(kind, digest.hexdigest(), size, first, lined=True)
-            piece.at, piece.data = ([offset, offset + size], None) if verbatim else (None, b"".join(kept))
+            slice_ = Slice(kind, digest.hexdigest(), size, first, lined=True)
+            slice_.at, slice_.data = ([offset, offset + size], None) if verbatim else (None, b"".join(kept))
             del kept
-            yield cutting.skipping(piece, rows)
+            yield cutting.skipping(slice_, rows)
         if isinstance(fault, _LongLineError):
             # As large as the limit, so that it is a piece at once, however far away the line's end is.
             yield from slice_rows([(line, BadRow(TOO_LARGE), limits.DOCUMENT_BYTES)], cutting, lined=True)
@@ -55,14 +55,14 @@ def cut_lines(
         offset += size
 
 
-def lines_of(piece: Slice, file: InputFile) -> Iterator[bytes]:
+def lines_of(slice_: Slice, file: InputFile) -> Iterator[bytes]:
     """Each line with its ending."""
-    data = piece.data
-    if data is None and piece.at:
+    data = slice_.data
+    if data is None and slice_.at:
         with open(file.url, "rb") as opened:
-            opened.seek(piece.at[0])
-            data = opened.read(piece.at[1] - piece.at[0])
-        if content_digest(data) != piece.digest:
+            opened.seek(slice_.at[0])
+            data = opened.read(slice_.at[1] - slice_.at[0])
+        if content_digest(data) != slice_.digest:
             raise UnavailableError(f"{file.label} changed while it was being read; run the build again")
     lines = io.BytesIO(data or b"")  # it shares the bytes, and finds line ends several times faster than split
     return (part for line in lines for part in line.splitlines(True)) if b"\r" in (data or b"") else lines

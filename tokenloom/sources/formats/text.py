@@ -1,5 +1,6 @@
 """Plain text, as rows with the one field `text`. CRLF and CR read as LF."""
 
+import ast
 import io
 import re
 from collections.abc import Callable, Iterator
@@ -13,10 +14,10 @@ from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Rows, Slice, slice_rows
 
-_BLOCK = 1 << 18  # characters
+_BLOCK_CHARACTERS = 1 << 18
 
 
-def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+def cut_text(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     reading = cutting.reading
     stream = entry.text(reading.encoding)
     if reading.document_start:
@@ -33,8 +34,8 @@ def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     return slice_rows([(0, text_row(bytes(data), 1), len(data))], cutting, lined=True)
 
 
-def read(piece: Slice, file: InputFile, reading: Reading) -> Rows:
-    for number, line in enumerate(lines_of(piece, file)):
+def read(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
+    for number, line in enumerate(lines_of(slice_, file)):
         yield number, text_row(line.rstrip(b"\r\n"))
 
 
@@ -63,7 +64,7 @@ def _sections(
         return starts(line) if starts else not line or line.isspace()
 
     number = 0
-    while block := text.read(_BLOCK) + text.readline(limits.DOCUMENT_BYTES + 1):
+    while block := text.read(_BLOCK_CHARACTERS) + text.readline(limits.DOCUMENT_BYTES + 1):
         bare = block.removesuffix("\n").split("\n")
         # The rest of a long section is taken whole, so that one over the limit is refused quickly.
         whole = bool(lines) and not any(map(ends_section, set(bare)))
@@ -80,3 +81,15 @@ def _sections(
         number += len(bare)
     if lines:
         yield section()
+
+
+def cut_pydoc(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+    """Python's help topics, which every installation keeps in `pydoc_data/topics.py`. It is parsed, not run."""
+    try:
+        table = next(node for node in ast.walk(ast.parse(entry.stream.read())) if isinstance(node, ast.Dict))
+        topics = [
+            (key.lineno - 1, ast.literal_eval(text)) for key, text in zip(table.keys, table.values, strict=True) if key
+        ]
+    except (SyntaxError, ValueError, StopIteration):
+        raise SourceError(f"{entry.label} is not a table of Python help topics") from None
+    return slice_rows([(line, {"text": text}, len(text)) for line, text in topics], cutting, lined=True)

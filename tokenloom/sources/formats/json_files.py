@@ -1,29 +1,112 @@
-"""`.json` files: an array of objects, objects one after another, or JSON Lines under another name, as in c4."""
+"""JSON Lines and `.json` files. Each is often saved under the other's name, so the first bytes decide.
+
+In JSON Lines, a line with nothing on it is not a row.
+"""
 
 import io
 import json
 import re
+import sys
 from collections.abc import Generator, Iterator
+
+import orjson
 
 from tokenloom import limits
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.sources.encoding import ESCAPED_BYTE, NOT_UTF8
 from tokenloom.sources.entries import Entry
-from tokenloom.sources.formats import jsonl
-from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, MisreadError, Row, Slice, slice_rows
+from tokenloom.sources.formats.lines import cut_lines, lines_of
+from tokenloom.sources.inputs import InputFile
+from tokenloom.sources.reading import Reading
+from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, MisreadError, Row, Rows, Slice, slice_rows
+
+_NOT_LINES = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]\s*")')  # an array, or indented objects
+_ARRAY_LINES = re.compile(rb"\s*\[[^\r\n]*\][ \t]*[\r\n]\s*[\[{]")
+_LONG_NUMBER = re.compile(rb"\d{19}")
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINES = re.compile(rb"\s*(<|\{[^\r\n]*(\}[ \t]*[\r\n]|\Z))")  # a page is refused there
 
 
-def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+def cut_jsonl(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+    stream = entry.text(cutting.reading.encoding)
+    head = stream.peek(1 << 16)
+    if cutting.reading.records_field or (_NOT_LINES.match(head) and not _ARRAY_LINES.match(head)):
+        return _cut_values(entry, stream, cutting, one_array=True)
+    return _cut_lines(entry, stream, cutting)
+
+
+def _cut_lines(entry: Entry, stream: io.BufferedReader, cutting: Cutting) -> Iterator[Slice]:
+    if stream.peek(64).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise SourceError(f"{entry.label} holds an HTML or XML page, not JSON: is it an error or login page?")
+    return cut_lines(entry, stream, cutting, "jsonl", empty_rows=False)
+
+
+def read(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
+    parse = parse_exactly if reading.uses_numbers else parse_line
+    for number, line in enumerate(lines_of(slice_, file)):
+        if not line.isspace():
+            yield number, parse(line)
+
+
+def parse_line(line: bytes) -> Row:
+    try:
+        value = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return _parse_slowly(line)
+    return value if type(value) is dict else _as_row(value)
+
+
+def parse_exactly(line: bytes) -> Row:
+    """orjson makes a float of an integer past 64 bits."""
+    return _parse_slowly(line) if _LONG_NUMBER.search(line) else parse_line(line)
+
+
+def _parse_slowly(line: bytes) -> Row:
+    """Python's parser also takes what Python writes: lone surrogates and NaN."""
+    try:
+        _allow_nesting()
+        value = json.loads(line.rstrip(b"\r\n").decode("utf-8-sig", "surrogatepass"))
+        _check_nesting(value)
+    except UnicodeDecodeError:
+        return BadRow(NOT_UTF8)
+    except RecursionError:
+        return BadRow(TOO_DEEP)
+    except ValueError as error:
+        return BadRow(f"is not JSON: {getattr(error, 'msg', error)}".removesuffix(" at"))
+    return _as_row(value)
+
+
+def _allow_nesting() -> None:
+    """Python 3.11's parser counts each level as a call."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.NESTING + 500))
+
+
+def _check_nesting(value: object) -> None:
+    """Where Python's own parser gives up depends on its version."""
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        if not (holders := [item for item in level if isinstance(item, dict | list)]):
+            return
+        level = [item for holder in holders for item in (holder.values() if isinstance(holder, dict) else holder)]
+    raise RecursionError
+
+
+def _as_row(value: object) -> Row:
+    if isinstance(value, dict) or value is None:
+        return value or {}
+    return BadRow(f"is a JSON {'array' if isinstance(value, list) else 'value'}, not an object")
+
+
+def cut_json(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
+    """An array of objects, objects one after another, or JSON Lines under another name, as in c4."""
     stream = entry.text(cutting.reading.encoding)
     if not cutting.reading.records_field and _LINES.match(stream.peek(1 << 16)):
-        return jsonl.cut_stream(entry, stream, cutting)
-    return cut_values(entry, stream, cutting)
+        return _cut_lines(entry, stream, cutting)
+    return _cut_values(entry, stream, cutting)
 
 
-def cut_values(
+def _cut_values(
     entry: Entry, stream: io.BufferedReader, cutting: Cutting, *, one_array: bool = False
 ) -> Iterator[Slice]:
     parser, field = _Parser(entry.label, stream), cutting.reading.records_field
@@ -32,10 +115,10 @@ def cut_values(
 
 
 class _Parser:
-    """Python's decoder, on a window that holds one value at a time. Streaming parsers mangle lone surrogates."""
+    """Python's decoder, on a window that holds one value at a time. ijson mangles lone surrogates, and stops at NaN."""
 
     def __init__(self, label: str, stream: io.BufferedReader) -> None:
-        jsonl.allow_nesting()
+        _allow_nesting()
         self._label = label
         self._text = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
         self._decode = json.JSONDecoder().raw_decode
@@ -119,7 +202,7 @@ class _Parser:
             try:
                 value, end = self._decode(self._window, self._at)
                 if sum(self._window.count(mark, self._at, end) for mark in "[{") > limits.NESTING:
-                    jsonl.check_nesting(value)
+                    _check_nesting(value)
                 if end < len(self._window) or not self._more():
                     break
             except json.JSONDecodeError as error:
@@ -136,7 +219,7 @@ class _Parser:
     def _row(self) -> tuple[Row, int]:
         value, start = self._value()
         end = self._at
-        row = {"text": value} if isinstance(value, str) else jsonl.as_row(value)
+        row = {"text": value} if isinstance(value, str) else _as_row(value)
         if not self._window.isascii() and ESCAPED_BYTE.search(self._window, start, end):
             row = BadRow(NOT_UTF8)
         return row._replace(line=self._line(start)) if isinstance(row, BadRow) else row, end - start
