@@ -1,6 +1,7 @@
 """The identities of documents and of JSON values."""
 
 import re
+from collections.abc import Iterable
 from hashlib import blake2b, sha256
 from typing import Any
 
@@ -23,6 +24,16 @@ def hash_bytes(data: bytes) -> bytes:
     state = _EMPTY.copy()  # quicker than a new one, which counts with short documents
     state.update(data)
     return state.digest()
+
+
+def hash_each(documents: Iterable[bytes]) -> bytes:
+    """`hash_bytes` of each, in a row, without a call for each."""
+    fresh, hashes = _EMPTY.copy, []
+    for data in documents:
+        state = fresh()
+        state.update(data)
+        hashes.append(state.digest())
+    return b"".join(hashes)
 
 
 def first_validation_bucket(fraction: float) -> int:

@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from hashlib import sha1, sha256
 from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -123,7 +124,15 @@ def serving(folder, tls=None):
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         clock = SimpleNamespace(**vars(time) | {"sleep": hub.waits.append})
         patch.setattr("tokenloom.sources.http.time", clock)
+        patch.setattr("socket.create_connection", partial(_with_small_buffer, socket.create_connection))
         yield hub
+
+
+def _with_small_buffer(connect, *arguments, **options):
+    """Linux grows a client's receive buffer to megabytes, which would count as fetched though nobody read them."""
+    connection = connect(*arguments, **options)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+    return connection
 
 
 def _json(value, status=200, headers=None):

@@ -2,7 +2,7 @@
 
 import itertools
 from codecs import readbuffer_encode
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom import limits
-from tokenloom.hashing import hash_bytes, without_surrogates
+from tokenloom.hashing import hash_bytes, hash_each, without_surrogates
 from tokenloom.sources import formats
 from tokenloom.sources.fields import Content, extractor, field_names, records_in
 from tokenloom.sources.pieces import Piece, reading_errors
@@ -20,6 +20,7 @@ from tokenloom.storage.reasons import Reason
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
 ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
+_RUN_ROWS = 256  # taken at once where each is plain text; more would leave the processor's cache
 
 
 class Problem(NamedTuple):
@@ -73,6 +74,29 @@ class Documents:
         self.size += len(data) + ROW_BYTES
         return None
 
+    def add_texts(self, origin: int, rows: Sequence[int], texts: list[Any]) -> bool:
+        """`add` for each, at half the cost, or False and nothing added unless all are plain documents.
+
+        None may end the batch either: batches are a download's row groups, so its digest depends on where they end.
+        """
+        if set(map(type, texts)) != {str} or not all(texts) or any(map(str.isspace, texts)):
+            return False
+        try:
+            data, sizes = zip(*map(readbuffer_encode, texts), strict=True)
+        except UnicodeEncodeError:
+            return False
+        size = self.size + sum(sizes) + ROW_BYTES * len(texts)
+        if size >= BATCH_BYTES or max(sizes) > limits.DOCUMENT_BYTES:
+            return False
+        self.origins += [origin] * len(texts)
+        self.rows += rows
+        self.reasons += [0] * len(texts)
+        self.hashes += hash_each(data)
+        self.contents += texts
+        self.sizes += sizes
+        self.size = size
+        return True
+
     def withdraw(self, position: int, reason: Reason) -> None:
         self.reasons[position], self.contents[position] = reason, ""
 
@@ -117,23 +141,30 @@ def _after_skip(rows: Rows, skip: int) -> Rows:
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
     """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
     extract = extractor(reading)
+    text_field = None if reading.transform or reading.template or reading.ids_field else reading.text_field
     batch = Documents()
     for origin, slice_ in enumerate(piece.wanted):
         file = piece.files[slice_.file]
         watching = slice_.first_row == 0  # for a file in which no row has the field
         first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
-            for number, row in _after_skip(formats.read(slice_, file, reading), slice_.skip):
-                content = extract(row) if isinstance(row, dict) else row
-                if watching and isinstance(row, dict):
-                    watching = content is Reason.MISSING
-                    first_missing = number if first_missing is None else first_missing
-                    seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
-                    records = records or (records_in(row) if watching else None)
-                batch.add(origin, number, content, keep_surrogates=keep_surrogates)
-                if batch.size >= BATCH_BYTES:
-                    yield batch
-                    batch = Documents()
+            rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
+            while run := list(itertools.islice(rows, _RUN_ROWS)):
+                if text_field and not watching:
+                    texts = [row.get(text_field) if type(row) is dict else None for _, row in run]
+                    if batch.add_texts(origin, [number for number, _ in run], texts):
+                        continue
+                for number, row in run:
+                    content = extract(row) if isinstance(row, dict) else row
+                    if watching and isinstance(row, dict):
+                        watching = content is Reason.MISSING
+                        first_missing = number if first_missing is None else first_missing
+                        seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
+                        records = records or (records_in(row) if watching else None)
+                    batch.add(origin, number, content, keep_surrogates=keep_surrogates)
+                    if batch.size >= BATCH_BYTES:
+                        yield batch
+                        batch = Documents()
         if watching and first_missing is not None:
             reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))

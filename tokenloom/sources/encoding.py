@@ -36,14 +36,9 @@ def decode_file(data: bytes) -> str:
 
 
 def as_utf8(stream: io.BufferedReader, encoding: str) -> io.BufferedReader:
-    return stream if encoding == "utf-8" else chunk_stream(_recoded(stream, encoding))
-
-
-def _recoded(stream: io.BufferedReader, encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    while chunk := stream.read(1 << 20):
-        yield decoder.decode(chunk).encode()
-    yield decoder.decode(b"", final=True).encode()
+    if encoding == "utf-8":
+        return stream
+    return chunk_stream(map(str.encode, codecs.iterdecode(iter(lambda: stream.read(1 << 20), b""), encoding)))
 
 
 def chunk_stream(chunks: Iterator[bytes]) -> io.BufferedReader:

@@ -14,11 +14,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import certifi
 import httpx
 import truststore
+from tenacity import Retrying, retry_if_exception_type
 
 from tokenloom.errors import UnavailableError
 from tokenloom.redaction import redact, redact_log
@@ -41,39 +42,50 @@ _ADVICE = {
 redact_log("httpx")
 
 
+class _PassingError(Exception):
+    def __init__(self, kind: Literal["limit", "server", "network"], reason: str, told: float = 0) -> None:
+        self.kind, self.reason, self.told = kind, reason, told  # `told` is the wait that the server asked for
+
+
 def patiently(label: str, attempt: Callable[[], R], *, server_tries: int = TRIES, hint: str = "") -> R:
     """The attempt's result, once its passing failures are over. Each kind of failure has its own count."""
     failures: Counter[str] = Counter()
-    waited = 0.0
-    while True:
-        try:
-            return attempt()
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
-            raise UnavailableError(f"{label} is not an address that can be fetched ({type(error).__name__})") from None
-        except httpx.HTTPStatusError as error:
-            status, headers = error.response.status_code, error.response.headers
-            if status not in (408, 429) and status < 500:
-                advice = _ADVICE.get(status, "check the address")
-                raise UnavailableError(f"{label} answered {status_of(error.response)}: {advice}") from None
-            kind, reason = "limit" if status == 429 else "server", status_of(error.response)
-            told = _told_wait(headers) if status in (429, 503) else 0
-        except httpx.RequestError as error:
-            kind, reason, told = "network", redact(str(error) or type(error).__name__) + hint, 0
-            if "CERTIFICATE_VERIFY_FAILED" in reason:
-                raise UnavailableError(
-                    f"cannot trust {label} ({error}): if your company signs its own certificates, "
-                    "add its authority to the system's, or name its file in SSL_CERT_FILE"
-                ) from None
-        failures[kind] += 1
+
+    def next_wait(state: Any) -> float:
+        failure, waited = state.outcome.exception(), state.idle_for
+        failures[kind := failure.kind] += 1
         spent = failures[kind] >= (server_tries if kind == "server" else TRIES)
-        if told > _LONGEST_TOLD_WAIT or (spent and (kind != "limit" or waited >= _RATE_LIMIT_PATIENCE)):
-            raise UnavailableError(f"cannot fetch {label}: {reason}; try again later")
+        if failure.told > _LONGEST_TOLD_WAIT or (spent and (kind != "limit" or waited >= _RATE_LIMIT_PATIENCE)):
+            raise UnavailableError(f"cannot fetch {label}: {failure.reason}; try again later")
         first = 1 if kind == "limit" else FIRST_WAIT
-        wait = max(told, min(first * 2 ** (failures[kind] - 1), _LONGEST_OWN_WAIT))
+        wait: float = max(failure.told, min(first * 2 ** (failures[kind] - 1), _LONGEST_OWN_WAIT))
         if waited <= _LONGEST_SILENT_WAIT < waited + wait:
-            logging.getLogger(__name__).warning("waiting for %s, which may take minutes: %s", label, reason)
-        time.sleep(wait)
-        waited += wait
+            logging.getLogger(__name__).warning("waiting for %s, which may take minutes: %s", label, failure.reason)
+        return wait
+
+    retrying = Retrying(retry=retry_if_exception_type(_PassingError), wait=next_wait, sleep=time.sleep)
+    return retrying(lambda: _explained(label, attempt, hint))
+
+
+def _explained(label: str, attempt: Callable[[], R], hint: str) -> R:
+    """One attempt, whose failure is either passing or final."""
+    try:
+        return attempt()
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+        raise UnavailableError(f"{label} is not an address that can be fetched ({type(error).__name__})") from None
+    except httpx.HTTPStatusError as error:
+        status, reason = error.response.status_code, status_of(error.response)
+        if status not in (408, 429) and status < 500:
+            raise UnavailableError(f"{label} answered {reason}: {_ADVICE.get(status, 'check the address')}") from None
+        told = _told_wait(error.response.headers) if status in (429, 503) else 0
+        raise _PassingError("limit" if status == 429 else "server", reason, told) from None
+    except httpx.RequestError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in (reason := redact(str(error) or type(error).__name__)):
+            raise UnavailableError(
+                f"cannot trust {label} ({error}): if your company signs its own certificates, "
+                "add its authority to the system's, or name its file in SSL_CERT_FILE"
+            ) from None
+        raise _PassingError("network", reason + hint) from None
 
 
 def status_of(response: httpx.Response) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import orjson
@@ -22,6 +22,7 @@ from tokenloom.tokenizing.special import USUAL_ENDS
 if TYPE_CHECKING:  # a worker needs nothing that reads a version
     from tokenloom.storage.contents import Contents
 
+_SHORT_IDS = 200  # on average, up to which joining bytes beats numpy's cost for each array
 _WORD_KINDS = {
     "letters": re.compile(r"[^\W\d_]*"),
     "digits": re.compile(r"\d*"),
@@ -93,7 +94,7 @@ class Encoder:
         self.spec = spec
         self.engine = open_engine(spec.engine, definition)
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
-        self._begin, self._end = np.array(spec.begin, np.int64), np.array(spec.end, np.int64)
+        self._begin, self._end = np.array(spec.begin, self.dtype), np.array(spec.end, self.dtype)
 
     def encode(self, contents: Sequence[str | bytes]) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """All the documents' ids in a row, and each one's length. Bytes are ids already, within the vocabulary."""
@@ -103,10 +104,16 @@ class Encoder:
             encoded = iter(bodies)
             bodies = [self._unframed(item) if isinstance(item, bytes) else next(encoded) for item in contents]
         lengths = np.fromiter(map(len, bodies), np.int64, len(bodies)) + len(self._begin) + len(self._end)
+        # No cast here can wrap: the dtype was chosen for the largest id of the vocabulary.
+        if len(texts) == len(contents) and lengths.sum() < _SHORT_IDS * len(texts):
+            given = bodies[0].dtype  # an engine gives all its ids in one type
+            if np.can_cast(self.dtype, given):
+                begin, end = self._begin.astype(given).tobytes(), self._end.astype(given).tobytes()
+                joined = begin + (end + begin).join(cast(list[bytes], bodies)) + end
+                return np.frombuffer(joined, given).astype(self.dtype), lengths
         pattern = [part for part in (self._begin, None, self._end) if part is None or len(part)]
         parts: list[Any] = pattern * len(bodies)
         parts[bool(len(self._begin)) :: len(pattern)] = bodies
-        # The cast cannot wrap: the dtype was chosen for the largest id of the vocabulary.
         return np.concatenate(parts or [self._end[:0]], dtype=self.dtype, casting="unsafe"), lengths
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -43,10 +43,18 @@ def _cut_lines(entry: Entry, stream: io.BufferedReader, cutting: Cutting) -> Ite
 
 
 def read(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
-    parse = parse_exactly if reading.uses_numbers else parse_line
-    for number, line in enumerate(lines_of(slice_, file)):
-        if not line.isspace():
-            yield number, parse(line)
+    lines = enumerate(lines_of(slice_, file))
+    if reading.uses_numbers:
+        yield from ((number, parse_exactly(line)) for number, line in lines if not line.isspace())
+        return
+    for number, line in lines:  # parse_line, without a call for each line
+        try:
+            value = orjson.loads(line)
+        except orjson.JSONDecodeError:
+            if not line.isspace():
+                yield number, _parse_slowly(line)
+        else:
+            yield number, value if type(value) is dict else _as_row(value)
 
 
 def parse_line(line: bytes) -> Row:
