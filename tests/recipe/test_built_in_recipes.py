@@ -187,6 +187,7 @@ def test_mixture1b_keeps_its_skips(project, publish):
 
 
 @pytest.mark.parametrize("missing", [[], [FINEWEB]], ids=["first choice", "fallback"])
+@pytest.mark.slow
 def test_mixture1b_is_fresh_from_every_mixture500m(project, hub, publish, missing):
     publish(missing=[*missing, OPENWEBTEXT])
     refs = [build(project, "mixture500m")["ref"]]  # topped up from c4
@@ -231,6 +232,7 @@ def word_tokenizer(words):
     }
 
 
+@pytest.mark.slow
 def test_physics_scenes_takes_one_of_each_kind_in_turn(project, hub, vectors, monkeypatch):
     kinds = vectors("shifted_blocks")["scenario_types"]
     files = {f"train/{kind}.tar.gz": scene_archive(kind, [0, 1]) for kind in kinds}

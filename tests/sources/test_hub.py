@@ -167,6 +167,7 @@ def test_nothing_is_downloaded_twice(project, hub, push, small_pieces, name):
     assert hub.cdn.requests == []
 
 
+@pytest.mark.slow
 def test_a_larger_budget_fetches_only_further_row_groups(project, hub, push):
     rows = noise(800)
     push({"a.parquet": rows})
@@ -188,6 +189,7 @@ def test_a_larger_budget_leaves_finished_compressed_files_alone(project, hub, pu
     assert hub.fetched("a.json.gz") == 0 < hub.fetched("c.json.gz")
 
 
+@pytest.mark.slow
 def test_a_pinned_revision_builds_again_offline(project, hub, push):
     commit = push({"a.parquet": prose(100), "b.json.gz": ["b"], "README.md": card(default=["a.*", "b.*"])})
     first = project.build(source(tokens=500))
@@ -238,6 +240,7 @@ def test_credentials_in_urls_are_kept_nowhere(project, hub, push, http, monkeypa
     assert b"hunter2" not in stored_bytes(project)
 
 
+@pytest.mark.slow
 def test_credentials_reach_no_flow_parameter(project, monkeypatch):
     from tokenloom.flows import build
 
@@ -287,6 +290,7 @@ def test_a_5xx_backs_off_whatever_the_rate_limit_window(project, hub, push):
 
 
 @pytest.mark.parametrize("fault", ["reset", "5xx"])
+@pytest.mark.slow
 def test_a_passing_fault_at_any_request_changes_nothing(project, tmp_path, hub, push, fault):
     readme = card(default={"data_files": ["x/a.parquet", "y/**"]})
     number = 0

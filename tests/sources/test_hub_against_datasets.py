@@ -116,12 +116,14 @@ def loaded(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", SAME)
+@pytest.mark.slow
 def test_a_repository_gives_what_datasets_loads(project, hub, loaded, case):
     files, fields = SAME[case]
     assert texts(project.dataset({"path": push(hub, case, files)} | fields).train) == loaded[case] == AB
 
 
 @pytest.mark.parametrize("case", ASKED)
+@pytest.mark.slow
 def test_what_a_card_asks_is_refused_until_the_recipe_does_it(project, hub, loaded, case):
     files, fields, advice = ASKED[case]
     path = push(hub, case, files)

@@ -61,6 +61,7 @@ def test_a_row_that_is_bad_in_itself_is_not_read_again(project):
     assert work(project.build(source)) == []
 
 
+@pytest.mark.slow
 def test_one_cut_answer_from_s3_loses_no_source(project, s3):
     rows = prose(2000)
     source = {"path": s3.put("a.jsonl", jsonl_bytes(rows)), "on_error": "skip"}
