@@ -1,4 +1,5 @@
 """From locations and file formats to documents.
 
-`locations` finds a source's files, `pieces` cuts them into units of work, and `documents` reads one unit.
+`locations` finds a source's files, `pieces` cuts them into pieces (on workers, through `cutting`), and `documents`
+reads one piece. `formats` has the readers.
 """

@@ -77,7 +77,8 @@ class Documents:
     def add_texts(self, origin: int, rows: Sequence[int], texts: list[Any]) -> bool:
         """`add` for each, at half the cost, or False and nothing added unless all are plain documents.
 
-        None may end the batch either: batches are a download's row groups, so its digest depends on where they end.
+        It is False too if the batch would end among them. Batches are a download's row groups,
+        so its digest depends on where they end.
         """
         if set(map(type, texts)) != {str} or not all(texts) or any(map(str.isspace, texts)):
             return False

@@ -29,8 +29,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
-FAULTS = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError)
+_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
+DECOMPRESSION_FAULTS = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError)
 
 _READ_BYTES = 1 << 13
 _LONG_WINDOWS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # what `zstd --long=31` writes
@@ -123,7 +123,7 @@ def _every_stream(raw: io.BufferedReader, start: Callable[[], Any]) -> Iterator[
 
 
 def is_compressed(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(_COMPRESSED_SUFFIXES)
 
 
 def decompressed(raw: io.BufferedReader, label: str, packed_bytes: Callable[[], int]) -> io.BufferedReader:
@@ -131,11 +131,11 @@ def decompressed(raw: io.BufferedReader, label: str, packed_bytes: Callable[[], 
     head = raw.peek(16)
     for magic, opener in _OPENERS:
         if re.match(magic, head):
-            return expansion_limited(opener(raw), label, packed_bytes)
+            return _expansion_limited(opener(raw), label, packed_bytes)
     return raw
 
 
-def expansion_limited(stream: io.BufferedIOBase, label: str, packed_bytes: Callable[[], int]) -> io.BufferedReader:
+def _expansion_limited(stream: io.BufferedIOBase, label: str, packed_bytes: Callable[[], int]) -> io.BufferedReader:
     def chunks() -> Iterator[bytes]:
         total = 0
         held: deque[bytes] = deque()

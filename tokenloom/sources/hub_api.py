@@ -18,13 +18,12 @@ from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.sources.inputs import WebFile, WrongBytesError
 from tokenloom.storage.store import Record
 
-HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
-
 if TYPE_CHECKING:
     import httpx
 
 R = TypeVar("R")
 
+_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _COMMIT = re.compile("[0-9a-f]{40}")
 _SERVER_TRIES = 10  # about two minutes of 5xx
 
@@ -41,7 +40,7 @@ class HubFile(WebFile):
 
     def __post_init__(self) -> None:
         # Pieces are keyed by `identity`. With a masked hash, two contents of one size would share them.
-        if not HASH.fullmatch(self.stamp or ""):
+        if not _HASH.fullmatch(self.stamp or ""):
             raise UnavailableError(
                 f"the hub hides the hash of {self.path}, so it cannot be pinned: "
                 "accept the data set's terms and set HF_TOKEN, and check any mirror on the way"
@@ -198,7 +197,7 @@ class Commit:
     def pinned(self, name: str) -> HubFile:
         """A file that has been listed, with its true hash."""
         size, digest = self._files[name]
-        if not HASH.fullmatch(digest):  # its download is either refused, with the hub's reason, or tells the hash
+        if not _HASH.fullmatch(digest):  # its download is either refused, with the hub's reason, or tells the hash
             response = self.repository.ask(self._url(name), read=False)
             linked = [hop.headers.get("x-linked-etag") for hop in (*response.history, response)]
             digest = next(filter(None, linked), digest).strip('"')

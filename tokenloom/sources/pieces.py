@@ -17,7 +17,7 @@ from typing import Any
 
 from tokenloom.errors import DamagedError, SourceError, UnavailableError
 from tokenloom.sources import formats
-from tokenloom.sources.entries import FAULTS, Entry
+from tokenloom.sources.entries import DECOMPRESSION_FAULTS, Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Cutting, Slice, content_digest
@@ -154,7 +154,7 @@ def reading_errors(file: InputFile) -> Iterator[None]:
     except UnicodeError as error:
         reason = f"it is not {error.encoding} (set encoding)" if isinstance(error, UnicodeDecodeError) else error
         raise SourceError(f"{file.label} cannot be read as text: {reason}") from None
-    except (*FAULTS, OSError) as error:
+    except (*DECOMPRESSION_FAULTS, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise UnavailableError(f"cannot read {file.label}: {error.strerror}") from None
         file.check_unchanged()

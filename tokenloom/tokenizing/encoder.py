@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
-from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.layout import TOKENIZER, TokenizerSpec
 from tokenloom.storage.store import from_record
 from tokenloom.tokenizing.engines import Engine, open_engine
-from tokenloom.tokenizing.resolve import Definition
+from tokenloom.tokenizing.resolve import Definition, parse_json
 from tokenloom.tokenizing.special import USUAL_ENDS
 
 if TYPE_CHECKING:  # a worker needs nothing that reads a version
@@ -54,7 +53,7 @@ class Spec:
 def specify(options: dict[str, str], definition: Definition) -> tuple[Spec, bytes]:
     """The spec, and the definition as the engine is to read it, from a recipe's keys and what `with_end` gave."""
     try:
-        parsed = orjson.loads(decode_file(definition.read()))
+        parsed = parse_json(definition.read())
         if definition.engine == "tokenizers":  # a dataset holds whole documents, and the same ids every time
             parsed |= {"truncation": None, "padding": None}
             parsed["model"] |= {"dropout": None} if "dropout" in parsed["model"] else {}

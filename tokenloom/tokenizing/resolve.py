@@ -1,5 +1,6 @@
 """From a tokenizer's name to its bytes."""
 
+import json
 import os
 import re
 from collections.abc import Callable
@@ -12,7 +13,6 @@ import orjson
 
 from tokenloom.errors import TokenizerError, suggestion
 from tokenloom.redaction import redact
-from tokenloom.sources.encoding import decode_file
 
 # tiktoken's gpt2 and r50k_base are this file's BPE, and the tests show equal ids, so they take the fast engine.
 _GPT2 = "openai-community/gpt2"
@@ -51,6 +51,14 @@ def resolve(name: str, folder: str) -> Definition:
     return _from_hub(name)
 
 
+def parse_json(data: bytes) -> Any:
+    """A tokenizer's file, which an editor may have saved with a byte order mark or as UTF-16."""
+    try:
+        return orjson.loads(data.decode(json.detect_encoding(data)))
+    except UnicodeError:
+        raise ValueError("it is not UTF-8; save it as UTF-8") from None
+
+
 def text_of(token: Any) -> Any:
     """transformers writes a token as its text, or as an object."""
     return token.get("content", token) if isinstance(token, dict) else token
@@ -68,7 +76,7 @@ def _from_file(path: str, find: Callable[[str], str | None], revision: str | Non
         if not (found := find(name)) or not os.path.isfile(found):
             return {}
         try:
-            parsed = orjson.loads(decode_file(_read(found)))
+            parsed = parse_json(_read(found))
         except ValueError as error:
             raise TokenizerError(f"cannot read the tokenizer's {found}: {error}") from None
         if not isinstance(parsed, dict):

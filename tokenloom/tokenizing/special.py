@@ -9,8 +9,7 @@ from typing import Any
 import orjson
 
 from tokenloom.errors import TokenizerError
-from tokenloom.sources.encoding import decode_file
-from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
+from tokenloom.tokenizing.resolve import CONFIG, Definition, parse_json, text_of
 
 USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>", "<|eos|>", "[SEP]")
 _MAP = "special_tokens_map.json"
@@ -51,7 +50,7 @@ def _parsed(definition: Definition) -> _Vocabulary | None:
     from tokenloom.tokenizing.hugging_face import frame_of
 
     try:
-        parsed = orjson.loads(decode_file(definition.read()))
+        parsed = parse_json(definition.read())
         model = parsed["model"]
         ids, unknown = model["vocab"], model.get("unk_token")
         if isinstance(ids, list):  # Unigram
@@ -144,7 +143,7 @@ def _extended(definition: Definition, vocabulary: _Vocabulary, config: dict[str,
         return None
     if [token["id"] for token in added] != list(range(first, first + len(added))):
         return None
-    parsed = orjson.loads(decode_file(definition.read()))
+    parsed = parse_json(definition.read())
     added = [token | {"special": True} if token["content"] == end else token for token in added]
     data = orjson.dumps(parsed | {"added_tokens": [*(parsed.get("added_tokens") or []), *added]})
     return replace(definition, digest=sha256(data).hexdigest(), read=partial(bytes, data), eos_token=end)

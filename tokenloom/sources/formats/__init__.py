@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from tokenloom.errors import SourceError
 from tokenloom.recipe.formats import ARCHIVES, FORMATS
-from tokenloom.sources.entries import FAULTS, Entry, decompressed, is_compressed
+from tokenloom.sources.entries import DECOMPRESSION_FAULTS, Entry, decompressed, is_compressed
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import Cutting, Rows, Slice
@@ -120,7 +120,7 @@ def is_data(path: str, file_format: str) -> bool:
 def is_unnamed_tar(path: str, opener: Callable[[], BufferedReader]) -> bool:
     """OpenWebText's are named like `subset00-1_data.xz`."""
     if is_compressed(path) and "." not in PurePosixPath(path).stem:
-        with opener() as raw, suppress(*FAULTS):
+        with opener() as raw, suppress(*DECOMPRESSION_FAULTS):
             return is_tar(decompressed(raw, path, raw.tell).read(512))
     return False
 
