@@ -1,5 +1,6 @@
 """tiktoken's encodings, against tiktoken."""
 
+import numpy as np
 import pytest
 import tiktoken
 from tiktoken_ext import openai_public
@@ -80,7 +81,9 @@ def test_pieces_from_a_tiktoken_that_ignored_special_text_are_made_again(project
     with monkeypatch.context() as old:
         old.setattr(tiktoken, "__version__", "0.10.0")
         old.setattr(
-            tiktoken.Encoding, "encode_to_numpy", lambda self, text, **_: self.encode(text, allowed_special="all")
+            tiktoken.Encoding,
+            "encode_to_numpy",
+            lambda self, text, **_: np.array(self.encode(text, allowed_special="all"), np.uint32),
         )
         old.setattr("tokenloom.steps.tokenize.by_faulty_tiktoken", lambda piece: False)
         assert project.dataset(source, tokenizer="plain").train.tokens().tolist() == [256, 256]

@@ -1,6 +1,7 @@
 """Hub models and tokenizer.json files, against `tokenizers`. These pass on both of its lines."""
 
 import json
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -126,3 +127,17 @@ def test_only_the_slow_line_of_tokenizers_says_so_and_only_once(project):
     slow = tokenizers.__version__.startswith("0.")
     assert (outcome.out + outcome.err).count("slower") == int(slow)
     assert ("pip install" in outcome.err) == slow
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_tokenizer_file_is_read_as_an_editor_saved_it(project, encoding):
+    path = Path(tokenizer_file(project, BPE))
+    path.write_bytes(path.read_text().encode(encoding))
+    assert built_ids(project, str(path), ["abb"]) == [[3, 2, 4]]
+
+
+@pytest.mark.parametrize("words", [1, 1000], ids=["short", "long"])
+def test_short_and_long_documents_are_framed_alike(project, words):
+    tokenizer = {"name": tokenizer_file(project, BPE), "bos": "a"}
+    rows = ["ab" * words, "b" * words]
+    assert built_ids(project, tokenizer, rows) == [[1, *[3] * words, 4], [1, *[2] * words, 4]]
