@@ -73,6 +73,10 @@ def test_an_encoding_with_its_own_rule_and_a_token_that_no_merge_reaches(project
     assert documents(data.train) == split_source(rows, encode=encoding.encode_ordinary, end=[300])[0]
 
 
+def always_special(encoding, text, **_):
+    return np.array(encoding.encode(text, allowed_special="all"), np.uint32)
+
+
 def test_pieces_from_a_tiktoken_that_ignored_special_text_are_made_again(project, monkeypatch):
     ranks = {bytes([value]): value for value in range(256)}
     fields = {"name": "plain", "pat_str": r"\S+|\s+", "mergeable_ranks": ranks, "special_tokens": {"<eos>": 256}}
@@ -80,11 +84,7 @@ def test_pieces_from_a_tiktoken_that_ignored_special_text_are_made_again(project
     source = project.jsonl("a.jsonl", ["<eos>"])
     with monkeypatch.context() as old:
         old.setattr(tiktoken, "__version__", "0.10.0")
-        old.setattr(
-            tiktoken.Encoding,
-            "encode_to_numpy",
-            lambda self, text, **_: np.array(self.encode(text, allowed_special="all"), np.uint32),
-        )
+        old.setattr(tiktoken.Encoding, "encode_to_numpy", always_special)
         old.setattr("tokenloom.steps.tokenize.by_faulty_tiktoken", lambda piece: False)
         assert project.dataset(source, tokenizer="plain").train.tokens().tolist() == [256, 256]
     assert project.dataset(source, tokenizer="plain").train.tokens().tolist() == [*b"<eos>", 256]
