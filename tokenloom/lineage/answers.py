@@ -116,24 +116,6 @@ class Dependents(TypedDict):
     versions: list[Dependent]
 
 
-class Verdict(TypedDict):
-    ref: str
-    ok: bool
-    files: int
-    bytes: int
-    problems: list[str]
-
-
-class Collected(TypedDict):
-    deleted: bool  # false for a dry run
-    versions: list[str]
-    artifacts: int
-    files: int
-    bytes: int
-    bytes_by_step: dict[str, int]
-    kept_bytes: int
-
-
 class Lengths(TypedDict):
     """Of the training documents, in tokens, as the split holds them."""
 

@@ -7,9 +7,8 @@ from functools import cache
 
 from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Graph, Node
-from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import SPLITS, read_origins
-from tokenloom.storage.manifests import Manifests
+from tokenloom.storage.artifacts import Artifact, Manifests
+from tokenloom.storage.layout import SPLITS, Origin, read_origins
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, history_of, read_versions, resolve_ref
 
@@ -56,7 +55,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
 
 
-def _file_nodes(origins: list[Record]) -> Iterator[Node]:
+def _file_nodes(origins: list[Origin]) -> Iterator[Node]:
     by_file = defaultdict(list)
     for origin in origins:
         by_file[origin["file"]].append(origin)

@@ -24,9 +24,9 @@ from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
-from tokenloom.storage.layout import DOCUMENTS
+from tokenloom.storage.contents import Span
+from tokenloom.storage.layout import DOCUMENTS, Origin
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.span import Span
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
@@ -75,7 +75,7 @@ def _ids(split: Span, start: int, end: int) -> list[int]:
     return list(np.frombuffer(b"".join(parts), shards.dtype).tolist())
 
 
-def _from_store(store: Store, origin: Record, later: list[Record], wanted: Wanted) -> Iterator[tuple[int, str, str]]:
+def _from_store(store: Store, origin: Origin, later: list[Origin], wanted: Wanted) -> Iterator[tuple[int, str, str]]:
     firsts = [piece["first_row"] for piece in origin["slices"]]
     slices = [piece for each in (origin, *later) for piece in each["slices"]]
     by_slice: dict[int, Wanted] = defaultdict(dict)
@@ -108,7 +108,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
                     yield int(stored[at]), text
 
 
-def _from_file(origin: Record, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
+def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
     source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
     reading = Reading(**{option.name: source[option.name] for option in fields(Reading) if option.name in source})
     if "://" in origin["path"] or reading.transform or reading.ids_field or reading.split_at_id is not None:
@@ -124,14 +124,14 @@ def _from_file(origin: Record, recipe: Record, wanted: Wanted) -> list[tuple[int
     return list(found.items())
 
 
-def _recorded_slices(origin: Record, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
+def _recorded_slices(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
     firsts = [piece["first_row"] for piece in origin["slices"]]
     for number in {max(0, bisect_right(firsts, row) - 1) for row in wanted}:
         if (piece := origin["slices"][number])["at"]:
             yield Slice(piece["kind"], piece["digest"], 1 << 20, piece["first_row"], at=piece["at"])
 
 
-def _slices_now(origin: Record, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
+def _slices_now(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
     member, before = origin["file"].removeprefix(origin["path"]).removeprefix("::"), None
     with closing(cut_files([file], reading, 0)) as pieces:
         for piece in (piece for slices in pieces for piece in slices if piece.member == member):

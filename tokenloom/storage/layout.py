@@ -1,7 +1,7 @@
 """What a dataset artifact holds, and how its fingerprint follows from that."""
 
 from collections.abc import Mapping
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import orjson
 
@@ -9,7 +9,6 @@ from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import Artifact, File, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.store import Record
-from tokenloom.storage.versions import Version
 
 SplitName = Literal["train", "validation"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation")
@@ -116,6 +115,7 @@ class Origin(TypedDict):
     size: int | None
     lined: bool
     slices: list[OriginSlice]
+    revision: NotRequired[str]  # of a hub data set
 
 
 class BadRowReport(TypedDict):
@@ -131,13 +131,13 @@ def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05}"
 
 
-def split_files(dataset: Artifact, split: str, suffix: str) -> list[File]:
+def split_files(dataset: DatasetArtifact, split: str, suffix: str) -> list[File]:
     count = len(dataset.meta["splits"][split]["shards"])
     return [dataset.files[shard_name(split, number) + suffix] for number in range(count)]
 
 
-def read_origins(files: Files, dataset: Artifact) -> list[Record]:
-    origins: list[Record] = orjson.loads(read_file(files, dataset.files[ORIGINS]))
+def read_origins(files: Files, dataset: DatasetArtifact) -> list[Origin]:
+    origins: list[Origin] = orjson.loads(read_file(files, dataset.files[ORIGINS]))
     return origins
 
 
@@ -148,23 +148,3 @@ def split_fingerprint(shards: list[File], hashes_sha256: str, lengths_sha256: st
 def dataset_fingerprint(tokenizer: Mapping[str, object], dtype: str, splits: dict[str, str]) -> str:
     meaning = {key: tokenizer[key] for key in ("digest", "begin", "end", "special_text")}
     return json_digest({"tokenizer": meaning, "dtype": dtype, "splits": splits})
-
-
-def summary(files: Files, version: Version, dataset: Artifact) -> Record:
-    """What `build --json` and `show --json` print."""
-    report = dataset.files.get(SKIPPED_ROWS)
-    return {
-        "ref": version.ref,
-        "fingerprint": version.fingerprint,
-        "dtype": version.dtype,
-        "created": version.created,
-        "store": files.describe(),
-        "tokenizer": dataset.meta["tokenizer"],
-        "splits": {
-            name: version.splits[name] | {"shards": len(split["shards"]), "fingerprint": split["fingerprint"]}
-            for name, split in dataset.meta["splits"].items()
-        },
-        "sources": dataset.meta["sources"],
-        "skipped_rows": files.describe(report.path) if report else None,
-        "recipe": dataset.params["recipe"],
-    }

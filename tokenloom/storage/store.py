@@ -22,8 +22,12 @@ FEATURES: frozenset[str] = frozenset()  # that this code understands
 MARKER = "tokenloom-store.json"
 
 T = TypeVar("T")
-Record = dict[str, Any]
+Record = dict[str, Any]  # a JSON object, before it is given its type
 StoreUrl = str | os.PathLike[str] | None
+
+
+class NewerFormatError(StoreError):
+    """A sound record that only a later release can read. It is not damage, so nothing replaces or deletes it."""
 
 
 def now() -> str:
@@ -100,20 +104,22 @@ class Store:
 
 
 def seal(record: Record) -> bytes:
-    return (
-        orjson.dumps({"format": 2 if record.get("features") else 1, **record, "checksum": json_digest(record)[:16]})
-        + b"\n"
-    )
+    number = 2 if record.get("features") else 1  # the first release knows no features, but it stops at a newer format
+    return orjson.dumps({"format": number, **record, "checksum": json_digest(record)[:16]}) + b"\n"
 
 
 def unseal(data: bytes, place: str) -> Record:
     with suppress(ValueError, TypeError, KeyError, AttributeError):
         record: Record = orjson.loads(data)
         if (found := record.pop("format")) > FORMAT:
-            raise StoreError(f"{place} has format {found}, newer than this Tokenloom's {FORMAT}: upgrade Tokenloom")
+            raise NewerFormatError(
+                f"{place} has format {found}, newer than this Tokenloom's {FORMAT}: upgrade Tokenloom"
+            )
         if record.pop("checksum") == json_digest(record)[:16]:
             if lacking := ", ".join(sorted(set(record.get("features", ())) - FEATURES)):
-                raise StoreError(f"{place} needs features that this Tokenloom lacks ({lacking}): upgrade Tokenloom")
+                raise NewerFormatError(
+                    f"{place} needs features that this Tokenloom lacks ({lacking}): upgrade Tokenloom"
+                )
             return record
     raise DamagedError(f"{place} is damaged: it is not a record that matches its checksum")
 
