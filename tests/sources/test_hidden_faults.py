@@ -150,6 +150,7 @@ def test_the_bare_own_name_goes_on_while_every_input_is_new(project):
         assert texts(project.dataset(project.jsonl("a.jsonl", [week]), fresh_from=["corpus"]).train) == [week]
 
 
+@pytest.mark.slow
 def test_a_line_over_the_limit_is_one_bad_row_at_its_own_place(project):
     short = [f"row {number:05}" for number in range(1000)]
     path = project.write("a.jsonl", jsonl_bytes(short) + b'{"text": "%s"}\n' % (b"a" * (129 << 20)))
@@ -171,6 +172,7 @@ def test_the_lines_around_one_over_the_limit_keep_their_numbers(project, monkeyp
     assert texts(project.dataset(source | {"skip_docs": 5}).train) == ["three"]
 
 
+@pytest.mark.slow
 def test_a_section_over_the_limit_is_refused_by_its_first_line(project):
     path = project.write("a.txt", "# one\nshort\n# two\n" + "a line\n" * (19 << 20))
     message = project.refusal(SourceError, {"path": path, "document_start": "^#"})

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from tests.reference import documents, hub_file, library_encoder
 from tokenloom import limits
 from tokenloom.errors import BadRowError
-from tokenloom.tokenizing.words import overlong_word
+from tokenloom.tokenizing.encoder import overlong_word
 
 
+@pytest.mark.slow
 def test_a_word_past_the_limit_is_a_bad_row_unless_the_ids_are_bytes(project):
     source = project.jsonl("a.jsonl", ["first", "x " + "a" * (limits.WORD_BYTES + 1), "last"])
     message = project.refusal(BadRowError, source, tokenizer="gpt2")
@@ -30,6 +31,7 @@ def test_a_long_document_of_words_within_the_limit_keeps_its_ids(project, monkey
 
 @settings(max_examples=500)
 @given(st.lists(st.tuples(st.sampled_from("aé中𐐀1 \n!_😀"), st.integers(1, 18)), max_size=8))
+@pytest.mark.slow
 def test_exactly_the_words_past_the_limit_are_found(parts):
     text = "".join(character * count for character, count in parts)
     words = itertools.groupby(text, lambda c: (c.isalpha(), c.isdigit(), c.isspace()))

@@ -73,6 +73,7 @@ def test_pieces_made_without_the_map_are_made_again_only_if_it_changes_them(proj
     assert bool(work(second, "tokenize")) == (first["fingerprint"] != second["fingerprint"]) == remade
 
 
+@pytest.mark.slow
 def test_a_hub_model_that_lacks_a_file_is_used_offline(project):
     recipe = project.recipe(project.jsonl("a.jsonl", ["a"]), tokenizer="openai-community/gpt2")
     online = project.cli("build", recipe, "--no-server", "--json").json()
@@ -80,6 +81,7 @@ def test_a_hub_model_that_lacks_a_file_is_used_offline(project):
     assert offline["fingerprint"] == online["fingerprint"]
 
 
+@pytest.mark.slow
 def test_a_chat_token_is_warned_of_until_the_recipe_chooses(project):
     source = project.jsonl("a.jsonl", ["plain text"])
     for _ in ("made", "cached"):

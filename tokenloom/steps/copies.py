@@ -18,11 +18,12 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import INDEX, ROWS
+from tokenloom.storage.layout import INDEX
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.rows import DOCUMENT, RowRange, row_type, write_rows
 from tokenloom.storage.tables import read_columns
 
+COPIES = "copies.rows"
 COPY = row_type(position="<u4", reason="<u4")  # a row of its piece's index, and why it is dropped
 PARTITION_DOCUMENTS = 1 << 22
 
@@ -58,7 +59,7 @@ class Search:
     artifact: Artifact[Params, Result]
 
     def rows_of(self, piece: int) -> RowRange:
-        file = self.artifact.files.get(ROWS)
+        file = self.artifact.files.get(COPIES)
         return RowRange(file.path if file else "", self._starts[piece], self._starts[piece + 1])
 
     @cached_property
@@ -104,7 +105,7 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     if params["dedupe"]:
         reasons[(reasons == Reason.KEPT) & (firsts[which] != np.arange(len(which)))] = Reason.DUPLICATE
     dropped = np.flatnonzero(reasons)
-    write_rows(draft, ROWS, COPY, {"position": np.concatenate(positions)[dropped], "reason": reasons[dropped]})
+    write_rows(draft, COPIES, COPY, {"position": np.concatenate(positions)[dropped], "reason": reasons[dropped]})
     ends = dropped.searchsorted(np.cumsum([len(each) for each in positions]))
     return Result(copies=np.diff(ends, prepend=0).tolist())
 

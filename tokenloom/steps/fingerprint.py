@@ -99,6 +99,7 @@ def _summary(selection: Selection, selected: Selected) -> SourceSummary:
         reason=selection.reason,
         errors=selection.errors,
         parts=cast(list[ExtentSummary], extents),
+        selection=selected.id,
     )
 
 

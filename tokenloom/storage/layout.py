@@ -1,5 +1,6 @@
 """What a dataset artifact holds, and how its fingerprint follows from that."""
 
+from typing import NotRequired
 from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 
@@ -19,7 +20,7 @@ DOCUMENTS = "documents.parquet"  # of a download or a join
 UNFINISHED = "unfinished.parquet"  # the rows that a join leaves to the next
 INDEX = "index.parquet"  # of a tokenized piece
 IDS = "tokens.ids"  # of a tokenized piece
-ROWS = "kept.rows"  # of a holdout, or of a search for copies
+ROWS = "kept.rows"  # of a holdout
 
 
 class Counts(TypedDict):
@@ -75,6 +76,7 @@ class SourceSummary(Counts):
     reason: str | None
     errors: list[str]
     parts: list[ExtentSummary]
+    selection: NotRequired[str]  # its artifact's id. The first release made none
 
 
 class DatasetParams(TypedDict):

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Generic, TypedDict, TypeVar
 
 from tokenloom import waiting
-from tokenloom.errors import PassingError, StoppedError, StoreError, TokenloomError
+from tokenloom.errors import PassingError, StoppedError, StoreError, TokenloomError, at_least
 from tokenloom.sources import cutting
 from tokenloom.sources.cutting import CutAnswer, CutRequest, FilePieces
 from tokenloom.steps.step import Job, Output, P, R, Step, perform
@@ -22,7 +22,7 @@ from tokenloom.storage.artifacts import Artifact, lookup
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, now
 from tokenloom.tasks.progress import Progress
-from tokenloom.tasks.workers import InProcess, Settings, answer, workers_for
+from tokenloom.tasks.workers import InProcess, ProcessPool, Settings, Workers, answer, usable_cores
 from tokenloom.waiting import spawn
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Runner:
 
     def _open(self) -> None:
         self.store = self.retrying(lambda: Store.create(self._settings.store))
-        self.workers = workers_for(self._settings, self.store)
+        self.workers = _workers_for(self._settings, self.store)
         self.lease = self.retrying(lambda: Lease(self.store, "builds", self._stop))
 
     def close(self, *, hurry: bool = False) -> None:
@@ -325,6 +325,17 @@ def _outcome_on_failure(request: _Request) -> Iterator[None]:
         raise
     except Exception as error:
         request.outcome = error
+
+
+def _workers_for(settings: Settings, store: Store) -> Workers:
+    count = usable_cores() if settings.workers is None else settings.workers
+    at_least(1, workers=count)
+    if settings.dask and not settings.cached_only:
+        from tokenloom.tasks.cluster import Cluster
+
+        return Cluster(settings.dask, store)
+    alone = count == 1 or settings.in_process or settings.cached_only or store.files.url.startswith("memory://")
+    return InProcess() if alone else ProcessPool(count)
 
 
 def _alike(one: _Request, other: _Request) -> bool:

@@ -55,17 +55,6 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-def workers_for(settings: Settings, store: "Store") -> Workers:
-    count = usable_cores() if settings.workers is None else settings.workers
-    at_least(1, workers=count)
-    if settings.dask and not settings.cached_only:
-        from tokenloom.tasks.cluster import Cluster
-
-        return Cluster(settings.dask, store)
-    alone = count == 1 or settings.in_process or settings.cached_only or store.files.url.startswith("memory://")
-    return InProcess() if alone else ProcessPool(count)
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

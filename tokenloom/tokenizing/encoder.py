@@ -1,24 +1,33 @@
 """Documents to ids, each framed by its begin and end ids."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.hashing import json_digest
-from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.layout import TOKENIZER, TokenizerSpec
 from tokenloom.storage.store import from_record
 from tokenloom.tokenizing.engines import Engine, open_engine
-from tokenloom.tokenizing.resolve import Definition
+from tokenloom.tokenizing.resolve import Definition, parse_json
 from tokenloom.tokenizing.special import USUAL_ENDS
 
 if TYPE_CHECKING:  # a worker needs nothing that reads a version
     from tokenloom.storage.contents import Contents
+
+_SHORT_IDS = 200  # on average, up to which joining bytes beats numpy's cost for each array
+_WORD_KINDS = {
+    "letters": re.compile(r"[^\W\d_]*"),
+    "digits": re.compile(r"\d*"),
+    "white space": re.compile(r"\s*"),
+    "symbols": re.compile(r"(?:[^\w\s]++|_++)*+"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Spec:
 def specify(options: dict[str, str], definition: Definition) -> tuple[Spec, bytes]:
     """The spec, and the definition as the engine is to read it, from a recipe's keys and what `with_end` gave."""
     try:
-        parsed = orjson.loads(decode_file(definition.read()))
+        parsed = parse_json(definition.read())
         if definition.engine == "tokenizers":  # a dataset holds whole documents, and the same ids every time
             parsed |= {"truncation": None, "padding": None}
             parsed["model"] |= {"dropout": None} if "dropout" in parsed["model"] else {}
@@ -84,7 +93,7 @@ class Encoder:
         self.spec = spec
         self.engine = open_engine(spec.engine, definition)
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
-        self._begin, self._end = np.array(spec.begin, np.int64), np.array(spec.end, np.int64)
+        self._begin, self._end = np.array(spec.begin, self.dtype), np.array(spec.end, self.dtype)
 
     def encode(self, contents: Sequence[str | bytes]) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """All the documents' ids in a row, and each one's length. Bytes are ids already, within the vocabulary."""
@@ -94,10 +103,16 @@ class Encoder:
             encoded = iter(bodies)
             bodies = [self._unframed(item) if isinstance(item, bytes) else next(encoded) for item in contents]
         lengths = np.fromiter(map(len, bodies), np.int64, len(bodies)) + len(self._begin) + len(self._end)
+        # No cast here can wrap: the dtype was chosen for the largest id of the vocabulary.
+        if len(texts) == len(contents) and lengths.sum() < _SHORT_IDS * len(texts):
+            given = bodies[0].dtype  # an engine gives all its ids in one type
+            if np.can_cast(self.dtype, given):
+                begin, end = self._begin.astype(given).tobytes(), self._end.astype(given).tobytes()
+                joined = begin + (end + begin).join(cast(list[bytes], bodies)) + end
+                return np.frombuffer(joined, given).astype(self.dtype), lengths
         pattern = [part for part in (self._begin, None, self._end) if part is None or len(part)]
         parts: list[Any] = pattern * len(bodies)
         parts[bool(len(self._begin)) :: len(pattern)] = bodies
-        # The cast cannot wrap: the dtype was chosen for the largest id of the vocabulary.
         return np.concatenate(parts or [self._end[:0]], dtype=self.dtype, casting="unsafe"), lengths
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -116,3 +131,28 @@ def stored_encoder(data: "Contents") -> Encoder:
     """The encoder that built a version."""
     spec = Spec.of(data.artifact.meta["tokenizer"])
     return Encoder(spec, data.node.read(data.artifact.files[TOKENIZER]))
+
+
+def overlong_word(text: str) -> str | None:
+    """Why the text cannot be encoded, if it cannot.
+
+    A tokenizer takes each word whole, and no cut is sure to leave its ids alone.
+    """
+    stride = limits.WORD_BYTES // 4  # a word past the limit has more characters than this, so a probe lands in it
+    probe = stride
+    while probe < len(text):
+        kind = next(kind for kind in _WORD_KINDS if _run(kind, text[probe], 0))
+        before = _run(kind, text[probe - stride : probe][::-1], 0)
+        end = probe + _run(kind, text, probe)
+        if len(text[probe - before : end].encode()) > limits.WORD_BYTES:
+            return (
+                f"has {end - probe + before:,} characters of {kind} in a row. The limit is "
+                f"{limits.WORD_BYTES >> 20} MiB, since a tokenizer needs about 50 times that in memory: break it up"
+            )
+        probe = end + stride
+    return None
+
+
+def _run(kind: str, text: str, start: int) -> int:
+    found = _WORD_KINDS[kind].match(text, start)
+    return found.end() - start if found else 0

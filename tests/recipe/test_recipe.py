@@ -157,6 +157,7 @@ def test_a_recipe_past_a_limit_is_refused(project, name, content):
         read_recipe(project.write(name, content))
 
 
+@pytest.mark.slow
 def test_a_recipe_just_within_the_limit_of_values_is_read(project):
     paths = [f"{number}.txt" for number in range(199_900)]
     text = PLAIN.replace(" a.jsonl", "".join(f"\n    - {path}" for path in paths))
