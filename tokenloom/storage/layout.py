@@ -1,6 +1,5 @@
 """What a dataset artifact holds, and how its fingerprint follows from that."""
 
-from typing import NotRequired
 from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 

@@ -17,13 +17,13 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tokenloom.errors import PassingError, StoppedError, at_least
+from tokenloom.errors import PassingError, StoppedError
 from tokenloom.tasks.processes import start_python
 from tokenloom.waiting import spawn
 
 if TYPE_CHECKING:  # the command starts a spare worker before it imports anything large
     from tokenloom.sources.cutting import Spooling
-    from tokenloom.storage.store import Store, StoreUrl
+    from tokenloom.storage.store import StoreUrl
 
 R = TypeVar("R")
 
