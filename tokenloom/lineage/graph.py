@@ -38,7 +38,8 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     sources = defaultdict(list)
     for source in dataset.meta["sources"]:
         # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer.
-        for found in manifests.upstream([part["holdout"] for part in source["parts"]]).keys() - {dataset.inputs[0]}:
+        selections = [source["selection"]] if "selection" in source else [part["holdout"] for part in source["parts"]]
+        for found in manifests.upstream(selections).keys() - {dataset.inputs[0]}:
             sources[found].append(source["name"])
     files_of = defaultdict(list)
     for origin in origins:

@@ -60,11 +60,11 @@ class _Joiner:
         self.open = Documents()
         self.out = Documents()
 
-    def take(self, origin: int, row: int, fate: int, content: str | bytes) -> None:
+    def take(self, origin: int, row: int, reason: int, content: str | bytes) -> None:
         if isinstance(content, bytes):
             self.out.add(origin, row, BadRow("is ids, which cannot be joined", fatal=True))
-        elif fate != Reason.KEPT and not (fate == Reason.BLANK and self._starts and self.open.rows):
-            self.out.add(origin, row, Reason(fate))
+        elif reason != Reason.KEPT and not (reason == Reason.BLANK and self._starts and self.open.rows):
+            self.out.add(origin, row, Reason(reason))
         else:
             if self._starts and self._starts(content.partition("\n")[0]):
                 self.finish()
@@ -77,9 +77,9 @@ class _Joiner:
             if len(self.open.rows) == self._count:
                 self.finish()
 
-    def take_whole(self, origin: int, row: int, fate: int, content: str | bytes) -> None:
+    def take_whole(self, origin: int, row: int, reason: int, content: str | bytes) -> None:
         self.finish()
-        self.out.add(origin, row, content if fate == Reason.KEPT else Reason(fate))
+        self.out.add(origin, row, content if reason == Reason.KEPT else Reason(reason))
 
     def finish(self) -> None:
         if self.open.rows:
@@ -98,11 +98,11 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list
 
     def joined() -> Iterator[Documents]:
         for batch in read_batches(files, loaded, [], keep_surrogates=True):
-            for origin, row, fate, content in zip(
+            for origin, row, reason, content in zip(
                 batch.origins, batch.rows, batch.reasons, batch.contents, strict=True
             ):
                 take = joiner.take_whole if params["whole"][origin] else joiner.take
-                take(places[origin][0], places[origin][1] + row, fate, content)
+                take(places[origin][0], places[origin][1] + row, reason, content)
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]
             if joiner.out.size >= BATCH_BYTES:
                 yield joiner.out

@@ -60,12 +60,12 @@ class Rows:
         # Lone surrogates stay until `encode`, so that `partition` finds the hash that a build would.
         for batch in read_piece(Piece([file], [part]), self._reading, keep_surrogates=True):
             bad = {problem.row: problem for problem in batch.problems if problem.kind != "fieldless"}
-            for row, fate, content in zip(batch.rows, batch.reasons, batch.contents, strict=True):
+            for row, reason, content in zip(batch.rows, batch.reasons, batch.contents, strict=True):
                 number = part.first_row + row
-                if fate == Reason.KEPT:
+                if reason == Reason.KEPT:
                     yield {**_content(content), "file": name, "row": number}
                     continue
-                self.dropped[Reason(fate).name.lower()] += 1
+                self.dropped[Reason(reason).name.lower()] += 1
                 if row in bad:
                     line = bad[row].line or (part.lined and number + 1)
                     self._refuse(f"{name} line {line}" if line else f"{name} row {number}", bad[row])
