@@ -1,7 +1,14 @@
 """One graph under three runners, and the steps that it is made of."""
 
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+from textwrap import indent
+
 import pytest
 
+import tokenloom
 from tests.corpus import prose
 from tests.project import Project, work
 from tokenloom.steps.step import declared_steps
@@ -51,3 +58,22 @@ def test_several_pieces_to_a_task_give_the_same_dataset(project, small_pieces, m
     alone = Project(project.folder.parent, project.folder / "alone").build(path)
     monkeypatch.setattr("tokenloom.tasks.runner._WORKERS_FOR_A_PIECE", 1)
     assert project.build(path, workers=2)["fingerprint"] == alone["fingerprint"]
+
+
+@pytest.mark.slow
+def test_the_architecture_pages_step_is_one_module_and_two_lines_of_the_graph(project, tmp_path):
+    package = shutil.copytree(Path(tokenloom.__file__).parent, tmp_path / "copy" / "tokenloom")
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    module, lines = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    recipe = project.recipe(project.jsonl("a.jsonl", ["ab", "abcd"]))
+    assert project.cli("build", recipe, "--no-server").code == 0
+    (package / "steps" / "longest.py").write_text(module)
+    graph = package / "flows" / "graph.py"
+    edited = re.sub(r"    return run.make\(fingerprint.*\n", indent(lines, "    "), graph.read_text())
+    graph.write_text(f"{edited}\nfrom tokenloom.steps import longest\n")
+    run = partial(project.run, PYTHONPATH=package.parent)
+    built = run("build", recipe, "--no-server", "--json").json()
+    assert built["ref"] == "corpus@v2" and [unit["step"] for unit in work(built)] == ["longest", "fingerprint"]
+    assert run("gc", "--delete").code == 0 and run("plan", recipe, "--json").json()["up_to_date"]
+    (node,) = [node for node in run("lineage", "corpus", "--json").json()["nodes"] if node["kind"] == "longest"]
+    assert node["counts"] == {"tokens": 5}

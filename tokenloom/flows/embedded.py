@@ -16,6 +16,7 @@ from pathlib import Path
 
 import httpx
 from filelock import FileLock
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from tokenloom.errors import TokenloomError
 from tokenloom.tasks.processes import start_python
@@ -40,12 +41,13 @@ class PatientTransport(httpx.HTTPTransport):
     """The server answers 503 while its SQLite database is locked. Prefect's own client asks again too."""
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        for pause in (0.2, 0.5, 1, 2, 4, 8):
-            if (response := super().handle_request(request)).status_code != httpx.codes.SERVICE_UNAVAILABLE:
-                return response
-            response.close()
-            time.sleep(pause)
-        return super().handle_request(request)
+        return Retrying(
+            retry=retry_if_result(lambda response: response.status_code == httpx.codes.SERVICE_UNAVAILABLE),
+            wait=wait_exponential(0.25),
+            stop=stop_after_attempt(7),
+            before_sleep=lambda state: state.outcome and state.outcome.result().close(),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(super().handle_request, request)
 
 
 class Server:

@@ -52,6 +52,7 @@ class _Given:
     shards: dict[SplitName, list[ShardCounts]]
     origins: list[Origin]
     bad_rows: list[BadRowReport]
+    beside: list[str]  # their digests
 
 
 def job(
@@ -62,7 +63,7 @@ def job(
     packed: Sequence[Packed],
     beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
-    """`beside` are artifacts that change no token, and that lineage should show and gc keep."""
+    """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
     tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
     origins = [origin for extent in extents for origin in extent.origins]
     params = DatasetParams(
@@ -79,7 +80,8 @@ def job(
         split: [shard for each in mixed if each.params["split"] == split for shard in each.meta["shards"]]
         for split in layout.SPLITS
     }
-    given = _Given(tokenizer.meta, files, shards, origins, [row for extent in extents for row in extent.bad_rows])
+    bad_rows = [row for extent in extents for row in extent.bad_rows]
+    given = _Given(tokenizer.meta, files, shards, origins, bad_rows, [each.digest for each in beside])
     return STEP.job(params, [tokenizer, *mixed, *packed, *beside], lambda: given)
 
 
@@ -125,7 +127,7 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         fingerprint=layout.dataset_fingerprint(
             given.tokenizer, dtype, {key: s["fingerprint"] for key, s in splits.items()}
         ),
-        provenance=json_digest([counts, places]),
+        provenance=json_digest([counts, places, *given.beside]),
         dtype=dtype,
         tokenizer=TokenizerRecord(
             name=name, revision=params["tokenizer_revision"], **given.tokenizer, library=params["library"]

@@ -7,18 +7,19 @@ pulled ones stay.
 
 import hashlib
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock, Timeout
 
-from tokenloom.errors import DamagedError, PassingError, StoreError, UsageError
+from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.storage.artifacts import File, read_chunks
 from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
+from tokenloom.waiting import patiently
 from tokenloom.wording import parse_count, short_bytes
 
 _REMEMBER_FROM_BYTES = 1 << 20  # a smaller file is hashed faster than a note is read
@@ -128,18 +129,10 @@ class Cache:
                 self._make_room(file.size, target.name[:2])
                 with part.open("wb") as opened:
                     opened.truncate(file.size)  # others count it from now on
-            for wait in (*_WAITS, None):
-                try:
-                    with part.open("r+b") as opened:
-                        opened.writelines(read_chunks(files, file))
-                        opened.truncate()  # an earlier try may have been longer
-                        opened.flush()
-                        os.fsync(opened.fileno())
-                    break
-                except (PassingError, DamagedError) as error:
-                    if wait is None or (isinstance(error, DamagedError) and wait != _WAITS[0]):
-                        raise
-                    time.sleep(wait)
+            try:
+                patiently(partial(_copy, files, file, part), _WAITS)
+            except DamagedError:  # it may have been the read, and not the file
+                patiently(partial(_copy, files, file, part), _WAITS)
             descriptor = os.open(part, os.O_RDONLY)
             part.replace(target)
             self._digests.remember(os.fstat(descriptor), file.sha256)
@@ -176,3 +169,11 @@ class Cache:
             part.unlink()
             return True
         return False
+
+
+def _copy(files: Files, file: File, target: Path) -> None:
+    with target.open("r+b") as opened:
+        opened.writelines(read_chunks(files, file))
+        opened.truncate()  # an earlier try may have been longer
+        opened.flush()
+        os.fsync(opened.fileno())
