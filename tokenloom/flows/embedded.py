@@ -45,7 +45,7 @@ class PatientTransport(httpx.HTTPTransport):
             retry=retry_if_result(lambda response: response.status_code == httpx.codes.SERVICE_UNAVAILABLE),
             wait=wait_exponential(0.25),
             stop=stop_after_attempt(7),
-            before_sleep=lambda state: state.outcome and state.outcome.result().close(),
+            before_sleep=lambda state: state.outcome.result().close() if state.outcome else None,
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )(super().handle_request, request)
 
