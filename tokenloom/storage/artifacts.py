@@ -141,13 +141,17 @@ class Writer:
         self.digest.update(data)
         written = self._file.write(data)
         self.size += written
-        if self.size - self._on_its_way >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            spawn(partial(_write_back, os.dup(self._file.fileno()), self.size))  # it waits while the disk is busy
-            self._on_its_way = self.size
+        self._send(_WRITE_BACK_BYTES)
         return written
 
     def close(self) -> None:
+        self._send(_WRITE_BACK_BYTES // 8)  # or the flow's one process would do this work for all workers
         self._file.close()
+
+    def _send(self, least: int) -> None:
+        if self.size - self._on_its_way >= least and hasattr(os, "posix_fadvise"):
+            spawn(partial(_write_back, os.dup(self._file.fileno()), self.size))  # it waits while the disk is busy
+            self._on_its_way = self.size
 
 
 def _write_back(descriptor: int, size: int) -> None:
