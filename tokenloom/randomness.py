@@ -22,3 +22,8 @@ def permutation(count: int, key: int) -> NDArray[np.int64]:
     """0..count-1, sorted by their SplitMix64 outputs. These are distinct, so any sorting algorithm agrees."""
     states = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     return np.argsort(scramble(states))
+
+
+def ranks(hashes: NDArray[np.uint64], purpose: str, seed: int) -> NDArray[np.uint64]:
+    """Documents' places in a random order that owes nothing to their side, nor to an order with another purpose."""
+    return scramble(hashes ^ np.uint64(derive_key(purpose, seed)))

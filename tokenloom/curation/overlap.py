@@ -1,0 +1,102 @@
+"""Which texts share a run of normalised words with a benchmark's items.
+
+Both sides are divided into words in both ways, so it does not matter whether punctuation was replaced or removed.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenloom.curation.characters import Hashes, Numbers, blocks
+from tokenloom.curation.words import Division, Words
+from tokenloom.storage.rows import consecutive
+
+FEWEST_WORDS = 5  # a shorter item would be found everywhere
+
+
+class Grams(NamedTuple):
+    """Runs of the items' words. An item that is shorter than a run is one run."""
+
+    hashes: Hashes
+    items: Numbers
+    sizes: Numbers  # in words
+    openings: Hashes  # of their first FEWEST_WORDS words
+
+
+def grams(items: Sequence[str], size: int) -> Grams:
+    """Sorted by hash and item, each once. An item that has none cannot be checked."""
+    parts, before = [Grams(*(np.empty(0, kind) for kind in ("u8", "i8", "i8", "u8")))], 0
+    for block in blocks(items):
+        words = Words(block)
+        for division in (words.parted, words.joined):
+            firsts, ends, owners = division.runs(size, FEWEST_WORDS)
+            # "1,000 to 2,000" has three words for a reader, however its punctuation is taken.
+            firsts, ends, owners = (
+                each[words.joined.counts[owners] >= FEWEST_WORDS] for each in (firsts, ends, owners)
+            )
+            openings = words.hashes(division, firsts, firsts + FEWEST_WORDS)
+            parts.append(Grams(words.hashes(division, firsts, ends), before + owners, ends - firsts, openings))
+        before += len(block)
+    found = Grams(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.lexsort(found[::-1])
+    new = np.ones(len(order), bool)
+    new[1:] = np.any([np.diff(column[order]) != 0 for column in found], axis=0)
+    return Grams._make(column[order[new]] for column in found)
+
+
+class _Lookup:
+    """Sorted hashes behind a table of flags, which turns nearly all other hashes away with one read."""
+
+    def __init__(self, hashes: Hashes) -> None:
+        bits = min(28, max(10, len(hashes).bit_length() + 4))
+        self._hashes, self._shift, self._flags = hashes, np.uint64(64 - bits), np.zeros(1 << bits, bool)
+        self._flags[hashes >> self._shift] = True
+
+    def find(self, hashes: Hashes) -> tuple[Numbers, Numbers, Numbers]:
+        """Which of these it holds, where first, and how many times."""
+        maybe = np.flatnonzero(self._flags.take((hashes >> self._shift).view(np.int64)))
+        starts, ends = self._hashes.searchsorted(hashes[maybe]), self._hashes.searchsorted(hashes[maybe], "right")
+        held = ends > starts
+        return maybe[held], starts[held], (ends - starts)[held]
+
+
+class Benchmark:
+    def __init__(self, found: Grams, size: int) -> None:
+        self._items, self._size, self._runs = found.items, size, _Lookup(found.hashes)
+        short = found.sizes < size
+        self._short_sizes = np.unique(found.sizes[short]).tolist()
+        self._openings = _Lookup(np.unique(found.openings[short]))
+
+    def first_items(self, words: Words) -> Numbers:
+        """For each text, the earliest item that it overlaps, or -1."""
+        earliest = np.full(len(words.parted.counts), none := np.iinfo(np.int64).max)
+        for texts, starts, _ in self._hits(words):
+            np.minimum.at(earliest, texts, self._items[starts])
+        return np.where(earliest == none, -1, earliest)
+
+    def pairs(self, words: Words) -> list[tuple[int, int]]:
+        """Every text and item that overlap."""
+        found: set[tuple[int, int]] = set()
+        for texts, starts, counts in self._hits(words):
+            items = self._items[consecutive(starts, counts)]
+            found.update(zip(np.repeat(texts, counts).tolist(), items.tolist(), strict=True))
+        return sorted(found)
+
+    def _hits(self, words: Words) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
+        for division in (words.parted, words.joined):
+            for firsts, size in self._candidates(words, division):
+                which, starts, counts = self._runs.find(words.hashes(division, firsts, firsts + size))
+                texts = division.firsts.searchsorted(firsts[which], "right") - 1
+                within = firsts[which] + size <= division.firsts[texts + 1]
+                yield texts[within], starts[within], counts[within]
+
+    def _candidates(self, words: Words, division: Division) -> Iterator[tuple[Numbers, int]]:
+        """Runs that may cross from one text into the next: few are found, so that is looked at afterwards."""
+        total = int(division.firsts[-1])
+        yield np.arange(max(0, total - self._size + 1)), self._size
+        if self._short_sizes:
+            firsts = np.arange(max(0, total - FEWEST_WORDS + 1))
+            opened, _, _ = self._openings.find(words.hashes(division, firsts, firsts + FEWEST_WORDS))
+            for size in self._short_sizes if len(opened) else ():
+                yield opened[opened + size <= total], size
