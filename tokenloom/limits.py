@@ -5,6 +5,7 @@ WORD_BYTES = 16 << 20  # letters, digits, white space or symbols in a row, for a
 NESTING = 1024  # levels in a JSON value: orjson's own limit, so JSON Lines pays for no check
 EXPANSION_RATIO = 500  # unpacked bytes per packed byte; text reaches about 10
 EXPANSION_FREE_BYTES = 256 << 20  # the ratio is not checked below this
+ROWS_BEFORE_A_FIELD = 2_000_000  # a field of `where` or `keep_fields` that none of them has is taken as misspelt
 RECIPE_BYTES = 4 << 20
 RECIPE_VALUES = 200_000  # after YAML aliases are expanded
 RECIPE_NESTING = 20

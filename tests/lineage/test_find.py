@@ -65,7 +65,11 @@ def test_the_table_and_an_absent_document(project):
     assert out.splitlines()[1].split()[:3] == ["corpus@v1", "train", "4"]
     assert "whole document" in project.cli("find", "--text", "on").out
     assert project.cli("find", "--text", "on", "--json").json()["matches"] == []
-    assert project.cli("find", "--file", path, "--row", 10**30, "--json").json() == {"hashes": [], "matches": []}
+    assert project.cli("find", "--file", path, "--row", 10**30, "--json").json() == {
+        "hashes": [],
+        "matches": [],
+        "dropped": [],
+    }
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ for _command in (
     graphs.lineage,
     tracing.explain,
     tracing.find,
+    tracing.dropped,
+    tracing.overlap,
     tracing.diff,
     tracing.forget,
     versions.pull,

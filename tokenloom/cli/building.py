@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -68,7 +69,7 @@ def _print_summary(summary: "Summary") -> None:
             f"{source['tokens'] / total:.1%}",
             source["documents"],
             source["validation"]["tokens"],
-            ", ".join(f"{count:,} {reason}" for reason, count in source["dropped"].items() if count) or None,
+            _drops(source["dropped"]),
         ]
         for source in summary["sources"]
     ]
@@ -76,6 +77,14 @@ def _print_summary(summary: "Summary") -> None:
     print_table(["source", "train tokens", "share", "documents", "validation tokens", "dropped"], rows)
     say()
     print_facts(build_facts(summary))
+
+
+def _drops(dropped: dict[str, int]) -> str | None:
+    """All quality rules as one: `show` and `dropped` part them."""
+    counts = Counter[str]()
+    for reason, count in dropped.items():
+        counts[reason.partition(":")[0]] += count
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or None
 
 
 def evaluate(

@@ -1,4 +1,4 @@
-"""Commands that follow documents: `explain`, `find`, `forget` and `diff`."""
+"""Commands that follow documents: `explain`, `find`, `dropped`, `overlap`, `forget` and `diff`."""
 
 import json
 from pathlib import Path
@@ -11,11 +11,13 @@ from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError
 from tokenloom.sources.encoding import decode_file
+from tokenloom.wording import counted, one_line
 
 if TYPE_CHECKING:
-    from tokenloom.lineage.answers import Amount, Place
+    from tokenloom.lineage.answers import Amount, DroppedRow, ItemPlace, Place
 
 _TEXT_SHOWN = 2000
+_MATCHES_SHOWN = 50
 _Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.")]
 _Hash = Annotated[str | None, typer.Option("--hash", help="The document's hash: 16 hex digits.")]
 _File = Annotated[str | None, typer.Option(help="An input file, with --row.")]
@@ -54,6 +56,8 @@ def explain(
             f"tokens     {document['start']:,} to {end:,} of {document['split']}"
             + " (cut to fit the budget)" * document["cut"]
         )
+        for name, value in document.get("fields", {}).items():
+            say(one_line(f"{name:<10} {value}"))
         say(f"text from  {document['text_from']}\n\n{document['text'][:_TEXT_SHOWN]}")
         return say(f"\n... and {more:,} more characters, which --json gives") if more > 0 else None
     try:
@@ -95,12 +99,81 @@ def find(
     found = lineage.find(text=text, hash=digest, file=file, row=row, store=store)
     if as_json:
         return print_json(found)
-    if not found["matches"]:
-        return say("No version holds it." + " The text must be the whole document, to its last newline." * bool(text))
-    rows = [
-        [m["ref"], m["split"], m["start"], m["length"], m["source"], _where(m), m["hash"]] for m in found["matches"]
-    ]
-    return print_table(["ref", "split", "start", "tokens", "source", "place", "hash"], rows)
+    if matches := found["matches"]:
+        header = ["ref", "split", "start", "tokens", "source", "place", "hash"]
+        rows = [[m["ref"], m["split"], m["start"], m["length"], m["source"], _where(m), m["hash"]] for m in matches]
+        if any("fields" in each for each in matches):
+            header, rows = [*header, "fields"], [[*row, _fields(m)] for row, m in zip(rows, matches, strict=True)]
+        print_table(header, rows)
+    else:
+        whole = bool(text) and not found["dropped"]
+        say("No version holds it." + " The text must be the whole document, to its last newline." * whole)
+    for each in found["dropped"]:
+        say(f"\n{each['ref']} read it, and dropped it.")
+        _print_drop(each)
+    return None
+
+
+def dropped(
+    ref: Ref,
+    source: Annotated[str | None, typer.Option(help="Only this source's rows.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(help="Only this reason, or those under it, such as quality:gopher.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many to list, shared among the reasons.")] = 20,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """List rows that a version's build read and left out, and why."""
+    found = lineage.dropped(ref, source=source, reason=reason, limit=limit, store=store)
+    if as_json:
+        return print_json(found)
+    if not found["counts"]:
+        return say(f"{found['ref']} dropped no {'such ' * bool(source or reason)}row.")
+    print_table(["reason", "rows"], found["counts"].items())
+    for each in sorted(found["documents"], key=lambda each: list(found["counts"]).index(each["reason"])):
+        say()
+        _print_drop(each)
+    return None
+
+
+def _print_drop(row: "DroppedRow") -> None:
+    say(one_line(f"{row['reason']}  {row['source']}: {_where(row)}"))
+    if match := row.get("matches"):
+        say(one_line(f"  matches {match.get('ref', match['source'])}: {_where(match)}"))
+    if row.get("fields"):
+        say(one_line(f"  {_fields(row)}"))
+    if text := row.get("text"):
+        say(f"  | {one_line(text[:200])}" + "..." * (len(text) > 200))
+
+
+def _fields(place: "Place | DroppedRow") -> str:
+    return ", ".join(f"{name}: {value}" for name, value in place.get("fields", {}).items())
+
+
+def overlap(
+    ref: Ref,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="The benchmark: a file, folder, glob or URL.")],
+    text_field: Annotated[str, typer.Option(help="The field that holds an item's text.")] = "text",
+    ngram: Annotated[int, typer.Option(help="How many words in a row count as an overlap.")] = 13,
+    config: Annotated[str | None, typer.Option(help="A hub data set's config.")] = None,
+    split: Annotated[str | None, typer.Option(help="A hub data set's split. Default: test.")] = None,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Audit a version: which of a benchmark's items do its documents overlap?"""
+    found = lineage.overlap(ref, path, text_field=text_field, ngram=ngram, config=config, split=split, store=store)
+    if as_json:
+        return print_json(found)
+    say(f"{found['ref']} overlaps {found['items_found']:,} of {counted(found['items'], 'item')}.")
+    if found["items_unchecked"]:
+        say(f"{found['items_unchecked']:,} of the items have fewer than five words, and are unchecked.")
+    if matches := found["matches"]:
+        say()
+        rows = [[_where(m["item"]), m["split"], m["source"], _where(m), m["hash"]] for m in matches[:_MATCHES_SHOWN]]
+        print_table(["item", "split", "source", "place", "hash"], rows)
+    more = len(matches) - _MATCHES_SHOWN
+    return say(f"\n... and {more:,} more, which --json gives") if more > 0 else None
 
 
 def forget(
@@ -151,13 +224,18 @@ def diff(
     ]
     print_table(["split", "source", "added: documents (tokens)", "removed", "shared"], rows)
     say()
+    if found["dropped"]:
+        print_table(
+            ["dropped", found["a"], found["b"]], [[c["key"], c["a"] or 0, c["b"] or 0] for c in found["dropped"]]
+        )
+        say()
     for leak in found["leaks"]:
         count, some = leak["documents"], ", ".join(leak["hashes"][:3])
         say(f"{leak['trained_in']} trained on {count:,} documents that {leak['held_out_in']} holds out: {some}")
     return None if found["leaks"] else say("Neither trained on a document that the other holds out.")
 
 
-def _where(place: "Place") -> str:
+def _where(place: "ItemPlace") -> str:
     return f"{place['file']} row {place['row']}" + (f" (line {place['line']})" if place["line"] else "")
 
 

@@ -107,6 +107,9 @@ def _print_card(card: "Card") -> None:
     print_table(*card_forms.mixture_table(card))
     say()
     print_facts(card_forms.facts(card))
+    if card["signals"]:
+        say()
+        print_table(*card_forms.signals_table(card))
     if card["dropped"]:
         say("\nDropped rows")
         print_table(*card_forms.dropped_table(card))

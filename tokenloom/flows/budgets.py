@@ -1,19 +1,23 @@
 """Which sources are read, and for how much: budgets, configs in turn, fallbacks, the top-up and exclusions."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
+from tokenloom.curation.rules import RULE_SETS, rules_of
 from tokenloom.errors import SourceError
 from tokenloom.flows.extent import ExtentReader, expected_tokens
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
 from tokenloom.recipe.model import Recipe
+from tokenloom.steps import take
 from tokenloom.steps.copies import Exclusion
-from tokenloom.steps.select import Selection
+from tokenloom.steps.select import Extent, Selection
 from tokenloom.storage.artifacts import File
 from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 
 _SOURCES_AT_ONCE = 4
+_SETS = [f"quality: {name}" for name in RULE_SETS]
 
 
 def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Selection]:
@@ -25,7 +29,8 @@ def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Select
     for held_out in (True, False):  # validation-only sources first: their documents are dropped from the others
         sources = [source for source in recipe.sources if source.validation_only == held_out]
         works = [partial(reader.fill, Selection(source, budgets[source.name])) for source in sources]
-        at_once = 1 if recipe.dedupe else min(run.workers.count, _SOURCES_AT_ONCE)  # dedupe keeps the first copy
+        in_turn = recipe.dedupe or recipe.near_dedupe  # which keep the first copy
+        at_once = 1 if in_turn else min(run.workers.count, _SOURCES_AT_ONCE)
         by_name |= zip([source.name for source in sources], run.together(works, at_once), strict=True)
     groups = [by_name[source.name] for source in recipe.sources]
     total = sum(each.tokens for group in groups for each in group)
@@ -62,7 +67,7 @@ class _SourceReader:
         self._run, self._recipe, self._resolved = run, recipe, resolved
         self.increment = resolved.fresh.follows is not None
         self._held_out: list[File] = []  # the rows of the validation-only sources
-        self._earlier: list[File] = []  # under dedupe, those of all sources so far
+        self._earlier: list[Extent] = []
 
     def fill(self, first: Selection) -> list[Selection]:
         """Read a source, and then its fallback if it gave too little."""
@@ -76,8 +81,11 @@ class _SourceReader:
         if selection.reason:
             self._run.notice(f'using "{source.name}" as the {selection.used_as.replace("_", "-")}: {selection.reason}')
         for located in self._resolved.sources.get(source.name) or locate(self._run, self._recipe, source):
-            if budget is None or selection.tokens < budget:
+            if budget is None or selection.tokens < budget or source.take == "random":
                 self._read(selection, located)
+        if source.take == "random":
+            _take_at_random(self._run, selection, self._recipe.sample_seed)
+        _warn_of_harsh_rules(self._run, selection)
         got = selection.tokens
         if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
             return [selection]
@@ -87,17 +95,20 @@ class _SourceReader:
         return [selection, *self._with_fallback(reserve)]
 
     def _read(self, selection: Selection, located: Located) -> None:
-        source = selection.source
+        source, earlier = selection.source, list(self._earlier)
         exclusions = [
             Exclusion(Reason.NOT_FRESH, self._resolved.fresh.indexes),
             # Sorted, because validation-only sources finish in any order, and this goes into a key.
             Exclusion(Reason.VALIDATION_COPY, [] if source.validation_only else sorted(self._held_out)),
-            Exclusion(Reason.DUPLICATE, list(self._earlier)),
+            Exclusion(Reason.DUPLICATE, [file for each in earlier if self._recipe.dedupe for file in each.rows_files]),
         ]
-        error, budget = located.error, selection.budget and selection.budget - selection.tokens
+        error = located.error
+        budget = selection.budget - selection.tokens if selection.budget and source.take == "first" else None
         if not error:
             try:
-                extent = ExtentReader(self._run, self._recipe, self._resolved, located, budget, exclusions).read()
+                extent = ExtentReader(
+                    self._run, self._recipe, self._resolved, located, budget, exclusions, earlier
+                ).read()
             except SourceError as failure:
                 error = blamed(source, failure)
         if error:
@@ -109,8 +120,37 @@ class _SourceReader:
         selection.extents.append(extent)
         if source.validation_only:
             self._held_out.extend(extent.rows_files)
-        if self._recipe.dedupe:
-            self._earlier.extend(extent.rows_files)
+        self._earlier.append(extent)
+
+
+def _take_at_random(run: Runner, selection: Selection, seed: int) -> None:
+    """The whole source has been read. Hold its pieces out again, with only the documents that the budget takes."""
+    name, budget = selection.source.name, selection.budget
+    if not (budget and run.exact and sum(extent.tokens for extent in selection.extents) > budget):
+        return
+    pieces = [(extent, at, kept) for extent in selection.extents for at, kept in enumerate(extent.pieces)]
+    taken = run.make(take.job([kept.holdout for _, _, kept in pieces], budget, seed), name, name)
+    jobs = [kept.job.rekeyed(limit=take.limit_for(taken, number)) for number, (_, _, kept) in enumerate(pieces)]
+    again = run.make_all([replace(job, inputs=[*job.inputs, taken]) for job in jobs], name, name)
+    for (extent, at, kept), held_out in zip(pieces, again, strict=True):
+        extent.pieces[at] = kept._replace(holdout=held_out)
+    last = taken.meta["last_piece"]
+    pieces[last][0].over = taken.meta["over"]
+    before = sum(each.meta["train"]["documents"] for each in again[:last])
+    selection.cut = before + taken.meta["last_number"], taken.meta["last_length"]
+
+
+def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:
+    source, dropped = selection.source, selection.dropped
+    judged = sum(kept.holdout.meta["documents"] for extent in selection.extents for kept in extent.pieces)
+    entries = {f"quality: {entry}": list(rules_of([entry])) for entry in source.quality}
+    entries |= {reason: [reason] for reason in dropped if reason.startswith("contaminated:")}
+    for entry, reasons in entries.items():
+        if 2 * (count := sum(dropped.get(reason, 0) for reason in reasons)) > judged:
+            run.notice(
+                f'source "{source.name}": {entry} drops most of it, {count:,} of {judged:,} documents; '
+                "`tokenloom dropped` shows them" + " (the rule sets are made for English prose)" * (entry in _SETS)
+            )
 
 
 def _settle_shortfall(run: Runner, group: list[Selection]) -> None:

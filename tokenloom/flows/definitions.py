@@ -21,7 +21,9 @@ from tokenloom.tasks.prefect import as_task
 from tokenloom.tasks.workers import Settings
 from tokenloom.wording import short_bytes
 
-BuiltIn = Literal["demo", "wikitext2", "wikitext103", "mixture250m", "mixture500m", "mixture1b", "physics-scenes"]
+BuiltIn = Literal[
+    "demo", "clean-demo", "wikitext2", "wikitext103", "mixture250m", "mixture500m", "mixture1b", "physics-scenes"
+]
 
 
 def _run_name() -> str:

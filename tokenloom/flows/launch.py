@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenloom.flows.graph import build_dataset
 from tokenloom.recipe.files import read_recipe
-from tokenloom.recipe.model import Recipe
+from tokenloom.recipe.model import Recipe, everything_read
 from tokenloom.storage.store import StoreUrl
 from tokenloom.tasks.progress import Progress
 from tokenloom.tasks.runner import Runner
@@ -27,7 +27,7 @@ class Launch:
 
     @classmethod
     def of_build(cls, recipe: Recipe, settings: Settings) -> "Launch":
-        paths = [path for source in [*recipe.sources, *recipe.reserves] for path in source.path]
+        paths = [path for source in everything_read(recipe) for path in source.path]
         return cls(
             partial(build_dataset, recipe=recipe), replace(settings, in_process=any("memory://" in p for p in paths))
         )

@@ -7,11 +7,12 @@ from collections import Counter
 from typing import cast
 
 from tokenloom.errors import BadRowError, SourceError
-from tokenloom.recipe.model import Source
-from tokenloom.sources.documents import Problem
+from tokenloom.flows.resolve import Located
+from tokenloom.sources.documents import Problem, fields_of
 from tokenloom.sources.formats import passed_over
 from tokenloom.sources.locations import idle_option
 from tokenloom.sources.pieces import Piece
+from tokenloom.sources.slices import WRONG_TYPE
 from tokenloom.steps.documents import read_problems
 from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.storage.files import Files
@@ -20,14 +21,22 @@ from tokenloom.storage.reasons import Reason
 
 _DEFAULT_BAD_SHARE = 0.1
 _DEFAULT_BAD_ROWS = 10
-_NO_DOCUMENT = (Reason.BLANK, Reason.NULL, Reason.MISSING, Reason.BAD_ROW, Reason.FILTERED, Reason.REPEATED_HEADER)
+_NO_DOCUMENT = (
+    Reason.BLANK,
+    Reason.NULL,
+    Reason.MISSING,
+    Reason.BAD_ROW,
+    Reason.FILTERED,
+    Reason.REPEATED_HEADER,
+    Reason.WHERE,
+)
 
 
 class Origins:
     """Fills in an extent, piece by piece."""
 
-    def __init__(self, source: Source, files: Files, extent: Extent) -> None:
-        self._source, self._files, self._extent = source, files, extent
+    def __init__(self, located: Located, files: Files, extent: Extent) -> None:
+        self._located, self._source, self._files, self._extent = located, located.source, files, extent
         self._numbers: dict[tuple[str, str], int] = {}
         self._fieldless: Problem | None = None
         self._formats: set[str] = set()
@@ -68,7 +77,7 @@ class Origins:
 
     def _check(self, kept: KeptPiece) -> None:
         """Raise or report the piece's bad rows, as far as the extent goes."""
-        _, places, _, tokens, holdout = kept
+        places, tokens, holdout = kept.places, kept.tokens, kept.holdout
         bad = holdout.meta["dropped"].get("bad_row", 0)
         for found in sorted(read_problems(self._files, tokens), key=lambda problem: (problem.origin, problem.row)):
             problem = found.placed(places) if places else found
@@ -102,7 +111,7 @@ class Origins:
             first = self._extent.bad_rows[0]
             raise BadRowError(
                 f"{bad:,} of {rows:,} rows are bad, which is more than max_bad_share allows; "
-                f"the first is {_place(first)}, which {first['reason']}"
+                f"the first is {_place(first)}, which {self._why(first['reason'])}"
             )
         if unusable == rows and not (self._source.on_short == "keep" or self._source.fallback):
             counts = dropped | ({"skipped by skip_docs": self._extent.skipped} if self._extent.skipped else {})
@@ -125,7 +134,14 @@ class Origins:
 
     def _message(self, problem: Problem) -> str:
         report = self._report(problem)
-        return f"{report['file'] if problem.kind == 'fieldless' else _place(report)} {problem.reason}"
+        return f"{report['file'] if problem.kind == 'fieldless' else _place(report)} {self._why(problem.reason)}"
+
+    def _why(self, reason: str) -> str:
+        if not reason.startswith(WRONG_TYPE):
+            return reason
+        return (
+            f"{reason} (the fields are: {', '.join(fields_of(self._located.listing.files[0], self._located.reading))})"
+        )
 
 
 def _place(report: BadRowReport) -> str:

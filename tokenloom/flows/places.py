@@ -7,7 +7,7 @@ from pathlib import Path
 from prefect.context import FlowRunContext
 
 from tokenloom.errors import RecipeError, StoreError, UsageError
-from tokenloom.recipe.model import Recipe
+from tokenloom.recipe.model import Recipe, everything_read
 from tokenloom.storage.store import MARKER, Store, StoreUrl, store_url
 
 
@@ -34,7 +34,7 @@ def refuse_temporary_sources(recipe: Recipe) -> None:
     folder = _temporary_folder()
     if not folder or not Path(recipe.folder or "").is_relative_to(folder) or any(folder.iterdir()):
         return
-    for source in [*recipe.sources, *recipe.reserves]:
+    for source in everything_read(recipe):
         for path in filter(_is_relative, source.path):
             raise RecipeError(
                 f'source "{source.name}": "{path}" is a relative path, and this run starts in an empty folder: '

@@ -17,9 +17,11 @@ from tokenloom.storage.versions import dataset_of, resolve_ref
 from tokenloom.tasks.planning import PlanRunner, UnforeseenError
 from tokenloom.tasks.progress import Progress
 from tokenloom.tasks.workers import Settings
+from tokenloom.wording import counted
 
 _NOT_READING = {"path", "tokens", "weight", "on_short", "max_repeats", "on_bad_row", "max_bad_share", "on_error",
-                "fallback", "fallback_below", "validation_only", "config", "revision", "data_files"}  # fmt: skip
+                "fallback", "fallback_below", "validation_only", "config", "revision", "data_files",
+                "quality", "signals", "signals_version", "take"}  # fmt: skip
 
 
 class Forecast(TypedDict):
@@ -29,6 +31,7 @@ class Forecast(TypedDict):
     tokens: int
     cached_pieces: int
     pieces_to_make: int
+    pieces_to_measure: int  # for quality, near_dedupe or decontaminate
     tokens_to_make: int
     download_bytes: int
     reasons: list[str]
@@ -71,7 +74,7 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
     pieces = [kept for extent in selection.extents for kept in extent.pieces]
     missing = [kept for kept in pieces if run.made(kept.tokens)]
     reasons, download_bytes = list(selection.errors), 0.0
-    for piece, _, text, tokens, holdout in missing:
+    for piece, _, text, tokens, holdout, *_ in missing:
         if not piece.files:  # the last join
             continue
         file, first = piece.files[0], piece.slices[0]
@@ -82,6 +85,11 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
             reasons.append(f"{file.label} has not been downloaded" + " that far" * bool(first.reach))
         else:
             reasons += changes.reasons(selection.source.name, piece)
+    screens = [kept.screened.inputs for kept in pieces if kept.screened]
+    unmeasured = sum(any(name.startswith("measure/") and run.made(name) for name in names) for names in screens)
+    if unmeasured:
+        reasons.append(f"{counted(unmeasured, 'piece')} to measure")
+    most = selection.budget if selection.source.take == "first" else None
     return Forecast(
         name=selection.source.name,
         budget=selection.budget,
@@ -89,7 +97,8 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
         tokens=selection.tokens,
         cached_pieces=len(pieces) - len(missing),
         pieces_to_make=len(missing),
-        tokens_to_make=min(sum(kept.holdout.meta["tokens"] for kept in missing), selection.budget or 2**63),
+        pieces_to_measure=unmeasured,
+        tokens_to_make=min(sum(kept.holdout.meta["tokens"] for kept in missing), most or 2**63),
         download_bytes=round(download_bytes),
         reasons=list(dict.fromkeys(reasons + selection.doubts)),
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tokenloom.errors import BadRowError, SourceError
+from tokenloom.flows.screening import Screening, read_benchmark, screening_of
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.locations import Listing, check_options, list_files
 from tokenloom.sources.reading import Reading
@@ -44,11 +45,14 @@ class Resolved:
     barred: list[int]
     pins: Pins
     unknown: Unknown | None
+    screenings: dict[str, Screening | None]  # by source
 
 
 def resolve(run: Runner, recipe: Recipe) -> Resolved:
     located = run.together([partial(locate, run, recipe, source) for source in recipe.sources], at_once=4)
     sources = {source.name: configs for source, configs in zip(recipe.sources, located, strict=True)}
+    benchmarks = {each.name: read_benchmark(run, recipe, each) for each in recipe.decontaminate}
+    screenings = {each.name: screening_of(recipe, each, benchmarks) for each in [*recipe.sources, *recipe.reserves]}
     fresh = resolve_fresh(run.store, recipe)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in this store, so it leaves nothing out")
@@ -59,8 +63,8 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
     ):
         run.notice(notice)
     pinned = run.make(tokenizer.job(recipe.tokenizer, definition))
-    pins = Pins(pinned, definition.revision, fresh.refs)
-    return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition))
+    pins = Pins(pinned, definition.revision, fresh.refs, benchmarks)
+    return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition), screenings)
 
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:

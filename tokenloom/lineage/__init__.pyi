@@ -1,5 +1,7 @@
+from .auditing import overlap as overlap
 from .comparing import diff as diff
 from .describing import card as card
+from .drops import dropped as dropped
 from .explaining import explain as explain
 from .explaining import explain_step as explain_step
 from .finding import find as find

@@ -15,9 +15,59 @@ class Step(TypedDict):
     rows: list[Row]
 
 
+class Match(TypedDict):
+    """The earlier document of which one is a copy, or the benchmark's item that it overlaps."""
+
+    source: str  # or the benchmark's name
+    file: str
+    row: int
+    line: int | None
+    hash: NotRequired[str]
+    benchmark: NotRequired[str]
+    ref: NotRequired[str]  # the version that trained on it, under fresh_from
+
+
+class DroppedRow(TypedDict):
+    ref: str
+    source: str
+    file: str
+    row: int
+    line: int | None
+    hash: str | None  # None where the row gave no document
+    reason: str
+    text: NotRequired[str | None]  # None where neither the store nor a local file has it
+    fields: NotRequired[dict[str, Any]]
+    matches: NotRequired[Match]
+
+
+class Dropped(TypedDict):
+    ref: str
+    counts: dict[str, int]  # of all such rows, by reason
+    documents: list[DroppedRow]
+
+
+class ItemPlace(TypedDict):
+    file: str
+    row: int
+    line: int | None
+
+
+class OverlapMatch(Place):
+    item: ItemPlace
+
+
+class Overlap(TypedDict):
+    ref: str
+    items: int
+    items_found: int
+    items_unchecked: int  # those of fewer than five words
+    matches: list[OverlapMatch]  # one for each document and item
+
+
 class Found(TypedDict):
     hashes: list[str]
     matches: list[Place]
+    dropped: list[DroppedRow]  # where a build read it, and left it out
 
 
 class Forgotten(TypedDict):
@@ -61,6 +111,7 @@ class Diff(TypedDict):
     tokenizer: list[Change]
     sources: list[SourceDiff]
     leaks: list[Leak]
+    dropped: list[Change]  # the rows that each source lost for each reason, where that differs
 
 
 class FlowRun(TypedDict):
@@ -132,11 +183,33 @@ class Sample(Document):
     characters: int  # of the whole text; `text` is its beginning
 
 
+class Stage(TypedDict):
+    reason: str
+    dropped: int
+    left: int
+
+
+class Funnel(TypedDict):
+    rows: int  # that were read
+    stages: list[Stage]  # in the order in which they apply
+    documents: int  # that were kept, each once
+
+
+class Signal(TypedDict):
+    source: str
+    name: str
+    thresholds: list[float]
+    documents: int  # in the histogram: all that were measured, or those of 32 pieces from all over the source
+    histogram: list[dict[str, Any]]  # from, to and documents; for a signal that is text, value and documents
+
+
 class Card(Summary):
     """The summary that `build --json` prints, and what the indexes add to it."""
 
     mixture: list[Share]
     dropped: dict[str, int]
+    funnel: Funnel
+    signals: list[Signal]
     duplicates: Duplicates
     lengths: Lengths
     bytes_per_token: float | None  # None where the sources hold ids and no text

@@ -5,10 +5,11 @@ import re
 from importlib.resources import files
 
 from tokenloom.lineage import drawings
-from tokenloom.lineage.answers import Card, Graph, Sample, Summary
+from tokenloom.lineage.answers import Card, Graph, Sample, Signal, Summary
 from tokenloom.wording import counted, one_line, short_count, visible
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
+_BARS = "\u00b7\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)|@(?=\S*\.)")
 
 
@@ -42,12 +43,32 @@ def mixture_table(card: Card) -> Table:
 
 
 def dropped_table(card: Card) -> Table:
-    reasons = list(card["dropped"])
-    return ["source", *reasons], [
-        [source["name"], *(f"{source['dropped'].get(reason, 0):,}" for reason in reasons)]
-        for source in card["sources"]
-        if any(source["dropped"].values())
-    ]
+    """The funnel, with a column for each source if there are several."""
+    funnel, sources = card["funnel"], card["sources"] if len(card["sources"]) > 1 else []
+    rows = [["rows read", *[""] * (len(sources) + 1), f"{funnel['rows']:,}", "100.0%"]]
+    for stage in funnel["stages"]:
+        counts = [*(source["dropped"].get(stage["reason"], 0) for source in sources), stage["dropped"], stage["left"]]
+        rows.append([stage["reason"], *(f"{count:,}" for count in counts), f"{stage['left'] / funnel['rows']:.1%}"])
+    rows.append(["documents kept", *[""] * (len(sources) + 1), f"{funnel['documents']:,}", ""])
+    return ["reason", *(source["name"] for source in sources), "dropped", "left", "share"], rows
+
+
+def signals_table(card: Card) -> Table:
+    """Each histogram as a line of bars, in which a threshold is a stroke."""
+    rows = []
+    for signal in card["signals"]:
+        bins, limits = signal["histogram"], signal["thresholds"]
+        if "value" in bins[0]:
+            edges, shape = ["", ""], ", ".join(f"{each['value'][:20]} {each['documents']:,}" for each in bins[:5])
+        else:
+            most, edges = max(each["documents"] for each in bins), [f"{bins[0]['from']:.4g}", f"{bins[-1]['to']:.4g}"]
+            shape = "".join("\u2506" * (b["from"] in limits) + _BARS[-(-8 * b["documents"] // most)] for b in bins)
+        rows.append([f"{signal['source']}: {signal['name']}", edges[0], shape, edges[1], _thresholds(signal)])
+    return ["signal", "from", "documents", "to", "thresholds"], rows
+
+
+def _thresholds(signal: Signal) -> str:
+    return ", ".join(f"{value:,g}" for value in signal["thresholds"])
 
 
 def lengths_table(card: Card) -> Table:
@@ -80,6 +101,10 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
             parts = ", ".join(f"{part['tokens']:,} from {part['config']}" for part in source["parts"])
             found.append(("configs", f"{source['name']}: {parts}"))
         found += [("passed over", error) for error in source["errors"]]
+    for each in summary["benchmarks"]:
+        found.append(
+            ("benchmark", f"{each['name']}: {counted(each['items'], 'item')}, {each['unchecked']:,} unchecked")
+        )
     return found + ([("skipped rows", summary["skipped_rows"])] if summary["skipped_rows"] else [])
 
 
@@ -101,6 +126,7 @@ def card_markdown(card: Card) -> str:
     blocks = [f"# {_escaped(card['ref'])}", "\n".join(f"- {name}: {_code(text)}" for name, text in facts(card))]
     blocks += ["## Mixture", _table(mixture_table(card))]
     blocks += ["## Dropped rows", _table(dropped_table(card)) if card["dropped"] else "None."]
+    blocks += ["## Signals", _table(signals_table(card))] if card["signals"] else []
     bins = [[f"{b['from']:,} to {b['to']:,}", f"{b['documents']:,}"] for b in card["lengths"]["histogram"]]
     blocks += ["## Document lengths", _table(lengths_table(card)), _table((["tokens", "documents"], bins))]
     blocks += ["## Samples"] if card["samples"] else []
@@ -153,6 +179,7 @@ def card_page(card: Card, graph: Graph) -> str:
             "lengths": drawings.lengths_chart(card["lengths"]),
             "lineage": drawings.graph_chart(graph),
         },
+        signals=[(each, _thresholds(each), drawings.signal_chart(each)) for each in card["signals"]],
         samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
         recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
     )

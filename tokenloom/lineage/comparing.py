@@ -17,6 +17,7 @@ from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tracing.places import source_numbers
 
 _LISTED_LEAKS = 1000
+_NAMED = ("sources", "reserves", "decontaminate")
 
 
 class _Tally(NamedTuple):
@@ -59,7 +60,15 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
+        dropped=list(_changes(_dropped(old), _dropped(new))),
     )
+
+
+def _dropped(dataset: Contents) -> Record:
+    sources = dataset.artifact.meta["sources"]
+    return {
+        f"{each['name']}: {reason}": count for each in sources for reason, count in each["dropped"].items() if count
+    }
 
 
 def _tally(dataset: Contents, split: Span, theirs: HashSet) -> _Tally:
@@ -85,7 +94,7 @@ def _recipes(*datasets: Contents) -> list[Record]:
     recipes = [dataset.artifact.params["recipe"] for dataset in datasets]
     with suppress(ValidationError):  # a later release's keys: both are then compared as they were stored
         recipes = [Recipe.model_validate(recipe).model_dump(mode="json") for recipe in recipes]
-    return [recipe | {key: _by_name(recipe.get(key, [])) for key in ("sources", "reserves")} for recipe in recipes]
+    return [recipe | {key: _by_name(recipe.get(key, [])) for key in _NAMED} for recipe in recipes]
 
 
 def _by_name(sources: list[Record]) -> Record:
@@ -94,7 +103,7 @@ def _by_name(sources: list[Record]) -> Record:
 
 def _changes(a: Any, b: Any, key: str = "") -> Iterator[Change]:
     if isinstance(a, dict) and isinstance(b, dict):
-        if key in ("sources", "reserves") and [name for name in a if name in b] != [name for name in b if name in a]:
+        if key in _NAMED and [name for name in a if name in b] != [name for name in b if name in a]:
             yield Change(key=key, a=list(a), b=list(b))
         for name in a | b:
             yield from _changes(a.get(name), b.get(name), f"{key}.{name}".lstrip("."))

@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenloom.errors import at_least
 from tokenloom.lineage.answers import Card, Duplicates, Lengths, Share
+from tokenloom.lineage.funnel import funnel, signals
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.layout import SPLITS, SourceSummary
@@ -33,6 +34,8 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
         **described,
         mixture=_mixture(sources),
         dropped=dict(dropped.most_common()),
+        funnel=funnel(sources),
+        signals=signals(dataset),
         duplicates=Duplicates(dropped=dropped["duplicate"], distinct=distinct, copies=lengths.total() - distinct),
         lengths=_lengths(lengths),
         bytes_per_token=_bytes_per_token(sources),

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tokenloom.lineage.answers import Graph, Lengths, Share
+from tokenloom.lineage.answers import Graph, Lengths, Share, Signal
 from tokenloom.lineage.outline import Box, outline
 from tokenloom.wording import counted, short_count
 
@@ -50,6 +50,24 @@ def lengths_chart(lengths: Lengths) -> Shape:
     shapes += [_text(_WIDTH - left, 177, _edge_label(each["to"] + 1), "middle", "faint") for each in bins[-1:]]
     shapes.append(_text(_WIDTH / 2, 197, "tokens in a document", "middle", "faint"))
     return _svg("Training documents by length", _WIDTH, 204, shapes)
+
+
+def signal_chart(signal: Signal) -> Shape:
+    bins, shapes = signal["histogram"], []
+    most, step = max(each["documents"] for each in bins), 260 / len(bins)
+    for number, each in enumerate(bins):
+        x, height = 5 + number * step, 70 * each["documents"] / most
+        name = each["value"] if "value" in each else f"{each['from']:.4g} to {each['to']:.4g}"
+        shapes.append(
+            _bar(x, 74 - height, step - 1, height, "reached", f"{name}: {counted(each['documents'], 'document')}")
+        )
+        if each.get("from") in signal["thresholds"]:
+            shapes.append(Shape("line", {"class": "threshold", "x1": round(x), "x2": round(x), "y1": 0, "y2": 78}))
+    first, last = (
+        each["value"] if "value" in each else f"{each[key]:.4g}" for each, key in ((bins[0], "from"), (bins[-1], "to"))
+    )
+    shapes += [_text(5, 91, _fitted(first, 18), "start", "faint"), _text(265, 91, _fitted(last, 18), "end", "faint")]
+    return _svg(f"Documents by {signal['name']}", 270, 96, shapes)
 
 
 def _edge_label(tokens: int) -> str:

@@ -4,17 +4,21 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
 from tokenloom.lineage.answers import Forgotten, Found, Place
+from tokenloom.lineage.drops import Drops
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import File, Manifests
 from tokenloom.storage.barred import bar, holders, packs_holding
 from tokenloom.storage.contents import Contents, Span, open_version
 from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.storage.tables import Columns
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tracing.places import Index, column, open_index, own_rows
 
@@ -27,12 +31,29 @@ def find(
     row: int | None = None,
     store: StoreUrl = None,
 ) -> Found:
-    """Every version, split and position that holds a document, named by its whole text, its hash, or a file and row."""
+    """Every version, split and position that holds a document, named by its whole text, its hash, or a file and row.
+
+    Also every place at which a version's build read it and left it out, and why.
+    """
     opened = Store.open(store)
     datasets = [open_version(opened, version) for version in kept_versions(opened)]
-    hashes = _hashes(datasets, text, hash, file, row)
+    hashes, files = _hashes(datasets, text, hash, file, row)
+    manifests, dropped = Manifests(opened), []
+    for dataset in datasets:
+        if any(count for source in dataset.artifact.meta["sources"] for count in source["dropped"].values()):
+            origins = [
+                number for number, origin in enumerate(dataset.origins if files else []) if origin["file"] in files
+            ]
+            drops = Drops(dataset, manifests)
+            dropped += drops.described(drops.where(partial(_named, hashes, origins, row)), texts=False)
+    hashes = sorted({*hashes, *(int(each["hash"], 16) for each in dropped if each["hash"])})
     matches = list(_search(datasets, hashes)) if hashes else []
-    return Found(hashes=[f"{value:016x}" for value in hashes], matches=matches)
+    return Found(hashes=[f"{value:016x}" for value in hashes], matches=matches, dropped=dropped)
+
+
+def _named(hashes: list[int], origins: list[int], row: int | None, rows: Columns) -> NDArray[np.bool_]:
+    named: NDArray[np.bool_] = np.isin(rows["origin"], origins) & (rows["row"] == row)
+    return named | np.isin(rows["hash"], np.array([value for value in hashes if value], np.uint64))
 
 
 def _names_file(given: str, file: str) -> bool:
@@ -48,25 +69,26 @@ def _hashes(
     value: str | int | None,
     file: str | os.PathLike[str] | None,
     row: int | None,
-) -> list[int]:
+) -> tuple[list[int], set[str]]:
+    """And the recorded names of the file, if one is given."""
     if sum(given is not None for given in (text, value, file)) != 1 or (file is None) != (row is None):
         raise UsageError("name the document in one way: by its text, by its hash, or by a file and a row")
     if text is not None:
-        return [document_hash(text)]
+        return [document_hash(text)], set()
     if file is None or row is None:
         digits = (
             f"{value:016x}" if isinstance(value, int | np.integer) else str(value).strip().lower().removeprefix("0x")
         )
         if not re.fullmatch("[0-9a-f]{16}", digits):
             raise UsageError(f"a document's hash is 16 hex digits, not {value!r}")
-        return [int(digits, 16)]
+        return [int(digits, 16)], set()
     at_least(0, row=row)
     given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset.origins}
     files = {name for name in recorded if _names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
     if len(files) != 1:
         listed = f"it matches {', '.join(sorted(files)[:10])}" if files else "no version was built from it"
         raise UsageError(f"{redact(given)} names no one file: {listed}")
-    return sorted({value for dataset in datasets for value in _at_row(dataset, files, row)})
+    return sorted({value for dataset in datasets for value in _at_row(dataset, files, row)}), files
 
 
 def _shards(dataset: Contents) -> Iterator[tuple[Span, int]]:

@@ -16,7 +16,8 @@ from tokenloom.storage.layout import Origin, read_origins
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
 
-_BULKY = ("slices", "places", "origins", "sources", "recipe")  # parameters that other nodes show better
+# Parameters that other nodes show better, or that are only digests.
+_BULKY = ("slices", "places", "origins", "sources", "recipe", "benchmarks", "limits", "earlier", "files", "by")
 _POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
 
@@ -35,11 +36,12 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
 
     manifests = Manifests(opened)
     artifacts = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
-    sources = defaultdict(list)
+    benchmarks = {each["artifact"]: each for each in dataset.params.get("benchmarks", [])}
+    sources, shared = defaultdict(list), {dataset.inputs[0], *benchmarks}
     for source in dataset.meta["sources"]:
-        # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer.
+        # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer and benchmarks.
         selections = [source["selection"]] if "selection" in source else [part["holdout"] for part in source["parts"]]
-        for found in manifests.upstream(selections).keys() - {dataset.inputs[0]}:
+        for found in manifests.upstream(selections).keys() - shared:
             sources[found].append(source["name"])
     files_of = defaultdict(list)
     for origin in origins:
@@ -53,11 +55,14 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
         if artifact:
             digests = [digest for _, digest, *_ in artifact.params.get("slices", [])]
             files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
+            files += benchmarks[artifact_id]["files"] if artifact_id in benchmarks else []
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *files]))
             node["params"] = _params(artifact, dataset)
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
             node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
         nodes.append(node)
+    items = {file for each in benchmarks.values() for file in each["files"]} - {origin["file"] for origin in origins}
+    nodes += [_node(file, "file", [], {}) for file in sorted(items)]
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
 
 
@@ -157,6 +162,9 @@ def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -
             named = origin["file"] in names or origin["file"].startswith(inside)
             if named and str(origin.get("revision", "")).startswith(revision):
                 found.setdefault(ref, origin["file"])
+        for file in (file for benchmark in dataset.params.get("benchmarks", []) for file in benchmark["files"]):
+            if (file in names or file.startswith(inside)) and not revision:
+                found.setdefault(ref, file)
     return found
 
 

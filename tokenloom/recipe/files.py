@@ -14,6 +14,7 @@ from tokenloom import limits
 from tokenloom.errors import RecipeError, suggestion
 from tokenloom.recipe.formats import FORMATS
 from tokenloom.recipe.model import Recipe, Source, Tokenizer
+from tokenloom.recipe.source import Benchmark
 from tokenloom.redaction import redact
 from tokenloom.sources.encoding import decode_file
 
@@ -25,7 +26,7 @@ _PLAINER = {
     "Input should be a valid string": "should be one text, not empty or a list (put no, on or {braces} in quotes)",
     "Input should be a valid dictionary or instance of Source": "should have keys, as in {name: web, path: data/web}",
 }
-_LISTS = ("fresh_from", "path", "config", "data_files")
+_LISTS = ("fresh_from", "path", "config", "data_files", "quality", "keep_fields")
 _DATA_SUFFIXES = {suffix for known in FORMATS.values() for suffix in known.suffixes.split()} - {".json"}
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.RECIPE_NESTING}"
@@ -101,6 +102,8 @@ def _override(fields: dict[str, Any], override: str) -> None:
     if not isinstance(place, dict):
         raise RecipeError(f"--set {key} names an entry of a list; add one of its keys, as in {key}.tokens")
     structured = last not in ("template", "document_start") and re.match(r"""[\[{"']|(null|true|false|)$""", text)
+    if last == "where" and text not in ("", "null"):  # SQL has quotes of its own
+        structured = None
     try:
         place[last] = _parse_yaml(text) if structured else text
     except (yaml.YAMLError, ValueError, RecursionError):
@@ -127,10 +130,10 @@ def _validate(model: type[Model], fields: Any, label: str) -> Model:
 
 def _place(fields: dict[str, Any], location: tuple[int | str, ...]) -> str:
     parts = [str(part) for part in location]
-    if len(location) > 1 and location[0] in ("sources", "reserves"):
+    if len(location) > 1 and location[0] in ("sources", "reserves", "decontaminate"):
         entry = fields[parts[0]][int(parts[1])]
         name = f'"{entry["name"]}"' if isinstance(entry, dict) and "name" in entry else int(parts[1]) + 1
-        parts[:2] = [f"source {name}"]
+        parts[:2] = [f"{'benchmark' if location[0] == 'decontaminate' else 'source'} {name}"]
     return "".join(f"{part}: " for part in parts)
 
 
@@ -140,6 +143,10 @@ def _wording(message: str) -> str:
 
 def checked_source(fields: dict[str, Any]) -> Source:
     return _validate(Source, fields, "options")
+
+
+def checked_benchmark(fields: dict[str, Any]) -> Benchmark:
+    return _validate(Benchmark, fields, "benchmark")
 
 
 def checked_tokenizer(value: Any) -> Tokenizer:

@@ -1,16 +1,11 @@
 """What to build. Everything here is meaning; workers and stores are settings, and live elsewhere."""
 
-import codecs
-import re
 from collections import Counter
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     TypeAdapter,
     field_validator,
@@ -19,66 +14,12 @@ from pydantic import (
 
 from tokenloom.errors import suggestion
 from tokenloom.hashing import BUCKETS
-from tokenloom.recipe.formats import FORMATS
-from tokenloom.storage.versions import NAME
-from tokenloom.wording import parse_count
+from tokenloom.recipe.source import Benchmark
+from tokenloom.recipe.source import Source as Source
+from tokenloom.recipe.values import Count, Model, Name, Share, Texts, Tokens, refuse
 
 
-def _count(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a count such as 5000 or 110M")
-    return parse_count(value) if isinstance(value, str) else value
-
-
-def _share(value: Any) -> Any:
-    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
-
-
-def _listed(value: Any) -> Any:
-    values = [] if value is None else value if isinstance(value, list | tuple) else [value]
-    return [item.__fspath__() if hasattr(item, "__fspath__") else item for item in values]
-
-
-def _name(value: str) -> str:
-    if not NAME.fullmatch(value):
-        raise ValueError(f"{value!r} should be up to 100 of A-Z, a-z, 0-9, '.', '_' and '-', a letter or digit first")
-    return value
-
-
-_CountText = Annotated[str, Field(pattern=r"^\d[\d,_ .]*([eE]\+?\d+)? ?[kKmMbBgGtT]?$")]
-_ShareText = Annotated[str, Field(pattern=r"^[\d.]+ ?%$")]
-Count = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=0, lt=2**62)]
-Tokens = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=1, lt=2**62)]
-Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | _ShareText), Field(ge=0, le=1)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Name = Annotated[str, AfterValidator(_name)]
-if TYPE_CHECKING:  # a type checker cannot follow a computed Literal
-    Format = str
-else:
-    Format = Literal["auto", *FORMATS]
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        use_attribute_docstrings=True,
-        coerce_numbers_to_str=True,
-        hide_input_in_errors=True,  # an input may hold a credential
-        allow_inf_nan=False,
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, value: Any) -> Any:
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                hint = suggestion(str(key), cls.model_fields) or f" (the keys are {', '.join(cls.model_fields)})"
-                raise ValueError(f'unknown key "{key}"{hint}')
-        return value
-
-
-class Tokenizer(_Model):
+class Tokenizer(Model):
     """How text becomes ids."""
 
     name: str = Field(min_length=1)
@@ -101,7 +42,7 @@ class Tokenizer(_Model):
         return "none" if value is None or value is False else "auto" if value is True else value
 
 
-class Holdout(_Model):
+class Holdout(Model):
     """Which documents are kept for validation."""
 
     fraction: Share = 0.01
@@ -120,136 +61,20 @@ class Holdout(_Model):
         return value
 
 
-class Source(_Model):
-    """An ordered stream of documents: files in sorted order, rows in file order."""
+class NearDedupe(Model):
+    """How alike two documents must be to count as copies."""
 
-    name: Name
-    """What summaries and lineage call this source."""
-    path: Texts = Field(min_length=1)
-    """Files, folders, globs or URLs (https://, s3://, any fsspec URL), or hf://datasets/org/name."""
-    tokens: Tokens | None = None
-    """The exact number of training tokens to take, such as 110M. Empty takes all."""
-    weight: float | None = Field(default=None, gt=0)
-    """This source's share of the recipe's tokens, instead of a budget of its own."""
-    skip_docs: Count = 0
-    """How many rows to pass over first, blank ones included."""
-    validation_only: bool = False
-    """Hold out every document, and drop its copies from the training sources."""
-    on_short: Literal["fail", "keep", "repeat"] = "fail"
-    """With fewer tokens than the budget: fail, keep what there is, or repeat the documents."""
-    max_repeats: int | None = Field(default=None, ge=1)
-    """With on_short: repeat, the most times that a document may appear."""
-    on_bad_row: Literal["fail", "skip"] = "fail"
-    """At a row that cannot be read: fail, or skip and report it."""
-    max_bad_share: Share | None = None
-    """With on_bad_row: skip, fail above this share of bad rows. Empty allows a tenth, or ten rows if that is more."""
-    on_error: Literal["fail", "skip"] = "fail"
-    """If the source, or one of its configs, cannot be read at all: fail, or go on with no tokens from it."""
-    fallback: str | None = None
-    """The reserve that fills the rest of the budget if this source fails or gives too little."""
-    fallback_below: Tokens | None = None
-    """Use the fallback if this source gives fewer tokens than this. Empty means its whole budget."""
-    config: Texts = []
-    """The hub data set's config. Several fill the budget in turn."""
-    split: str = "train"
-    """The split of a hub data set or of a save_to_disk folder."""
-    revision: str | None = None
-    """The hub data set's branch, tag or commit. A full commit id lets a repeat work offline."""
-    data_files: Texts = []
-    """Globs inside the hub repository, instead of a config."""
-    format: Format = "auto"
-    """The files' format. auto goes by each file's name."""
-    encoding: str = "utf-8"
-    """The encoding of text formats, such as cp1252. A byte order mark overrides it."""
-    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
-    """What separates the columns of a CSV file. Empty finds it from the header."""
-    quoting: bool = True
-    """Whether double quotes wrap CSV and TSV values. Turn it off if they are plain text."""
-    escape: str | None = Field(default=None, min_length=1, max_length=1)
-    """What stands before a quote within a quoted CSV value, such as Spark's backslash. Empty means a second quote."""
-    records_field: str | None = Field(default=None, min_length=1)
-    """The field that holds the list of rows, in a JSON file that wraps them in one object."""
-    split_on: Literal["file", "line", "blank_line"] = "file"
-    """What one document is in a text file: the file, a line, or the lines between blank ones."""
-    document_start: str | None = None
-    """A regular expression for lines or rows that start a document. Those that follow are joined to it."""
-    join_rows: int | None = Field(default=None, ge=1)
-    """Join this many rows that are not blank, with newlines, into each document."""
-    text_field: str = Field(default="text", min_length=1)
-    """The field that holds the text. Dots reach into nested fields, as in meta.body."""
-    template: str | None = None
-    """The text, made of several fields, such as {title}: {body}."""
-    transform: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
-    """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
-    transform_version: str = ""
-    """Change this when the transform's result changes for a reason outside its module's source."""
-    ids_field: str | None = None
-    """The field that holds a row's token ids, for rows that are already tokenized."""
-    ids_encoding: Literal["list", "nine_bit"] = "list"
-    """How ids_field holds them: as a list of numbers, or as base64 of nine-bit values."""
-    ids_dtype: Literal["uint8", "uint16", "uint32", "int32", "int64"] | None = None
-    """The type of the ids in a headerless .bin file."""
-    split_at_id: int | None = Field(default=None, ge=0, lt=2**32)
-    """The id that ends each document in a .bin, .npy or .pt token file."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, value: str) -> str:
-        try:
-            "a".encode(value)
-        except LookupError:
-            raise ValueError(f"{value!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
-        return codecs.lookup(value).name.removesuffix("-sig")
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _typed_tab(cls, value: Any) -> Any:
-        return "\t" if value == r"\t" else value  # YAML unescapes it only between double quotes
-
-    @field_validator("document_start")
-    @classmethod
-    def _compiles(cls, value: str | None) -> str | None:
-        try:
-            re.compile(value or "")
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from None
-        return value
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        budgeted = self.tokens or self.weight
-        hub = any(path.startswith("hf://") for path in self.path)
-        texts = [self.text_field != "text", self.template, self.transform, self.ids_field]
-        joins = [self.document_start, self.join_rows]
-        _refuse({
-            "has an empty path": not all(self.path),
-            "takes tokens or weight, not both": self.tokens and self.weight,
-            "takes only one of text_field, template, transform and ids_field": sum(map(bool, texts)) > 1,
-            "takes document_start or join_rows, not both": all(joins),
-            "takes document_start or split_on, not both": self.document_start and self.split_on == "blank_line",
-            "ids_encoding needs ids_field": self.ids_encoding != "list" and not self.ids_field,
-            "transform_version needs a transform": self.transform_version and not self.transform,
-            "max_bad_share needs on_bad_row: skip": self.max_bad_share is not None and self.on_bad_row != "skip",
-            "cannot join rows of ids": any(joins) and (self.ids_field or self.split_at_id is not None),
-            "on_short: repeat needs max_repeats, the most times that a document may appear":
-                self.on_short == "repeat" and not self.max_repeats,
-            "max_repeats needs on_short: repeat": self.max_repeats and self.on_short != "repeat",
-            "a fallback needs tokens or weight": self.fallback and not budgeted,
-            "escape needs quoting": self.escape and not self.quoting,
-            "takes on_short: repeat or a fallback, not both": self.on_short == "repeat" and self.fallback,
-            "fallback_below needs a fallback": self.fallback_below and not self.fallback,
-            "is validation_only, so it takes no budget, which would move documents between the splits":
-                self.validation_only and budgeted,
-            "takes one hf:// path; use config or data_files to choose inside it": hub and len(self.path) > 1,
-            "config, revision and data_files need an hf:// path":
-                not hub and (self.config or self.revision or self.data_files),
-            "takes config or data_files, not both": self.config and self.data_files,
-            "names a config twice": len(set(self.config)) < len(self.config),
-        })  # fmt: skip
-        return self
+    threshold: Share = Field(ge=0.2)
+    """The share of their word 5-grams that they have in common, from which the later one is likely to go."""
 
 
-class TopUp(_Model):
+def _near_dedupe(value: Any) -> Any:
+    if value is None or isinstance(value, bool | NearDedupe):
+        return value or False
+    return value == {} or NearDedupe.model_validate(value if isinstance(value, dict) else {"threshold": value})
+
+
+class TopUp(Model):
     """More tokens for a mixture that came out short."""
 
     source: str
@@ -260,7 +85,7 @@ class TopUp(_Model):
     """Top up only if the total is less than this. Empty means less than `to`."""
 
 
-class Recipe(_Model):
+class Recipe(Model):
     """A tokenizer, sources and budgets: all that decides a dataset's content."""
 
     name: Name
@@ -283,6 +108,12 @@ class Recipe(_Model):
     """How many tokens each shard holds."""
     dedupe: bool = False
     """Drop exact copies, across sources too. The first copy, in the order of the sources, stays."""
+    near_dedupe: Annotated[bool | NearDedupe, BeforeValidator(_near_dedupe)] = Field(False, title="Near Dedupe")
+    """Drop near-copies, across sources too, by MinHash. The first stays. true acts like a threshold of about 0.7."""
+    decontaminate: list[Benchmark] = []
+    """Benchmarks. A document that shares a run of words with one of their items is dropped."""
+    sample_seed: Count = 0
+    """Decides which documents sample and take: random choose."""
     fresh_from: Texts = []
     """Leave out every document that these versions trained on. name@* is every version of name."""
     reserves: list[Source] = []
@@ -305,7 +136,10 @@ class Recipe(_Model):
         unbudgeted = [source for source in [*self.sources, *self.reserves] if not (source.tokens or source.weight)]
         top_up = self.top_up and self.top_up.source
         endless = next((s.name for s in unbudgeted if s.on_short == "repeat" and s.name != top_up), "")
-        _refuse({
+        idle = next((s.name for s in self.sources if s.take == "random" and not (s.tokens or s.weight)), "")
+        refuse({
+            f'source "{idle}": take: random needs tokens or weight (for a share of it, set sample)': idle,
+            "two benchmarks have the same name": len({b.name for b in self.decontaminate}) < len(self.decontaminate),
             f'two sources are named "{names.most_common(1)[0][0]}"': max(names.values()) > 1,
             "every source is validation_only, so there is nothing to train on": not training,
             "weights need the recipe's tokens: the total that they share": weighted and not self.tokens,
@@ -322,7 +156,7 @@ class Recipe(_Model):
             "top_up.below is more than top_up.to": self.top_up and (self.top_up.below or 0) > self.top_up.to,
         })  # fmt: skip
         for name, budget in self.budgets().items():
-            _refuse({f'the weight of "{name}" comes to no token at all': budget == 0})
+            refuse({f'the weight of "{name}" comes to no token at all': budget == 0})
         return self
 
     def budgets(self) -> dict[str, int | None]:
@@ -340,18 +174,17 @@ class Recipe(_Model):
         return next(source for source in self.reserves if source.name == name)
 
 
-def _refuse(faults: dict[str, object]) -> None:
-    for message, found in faults.items():
-        if found:
-            raise ValueError(message)
+def everything_read(recipe: Recipe) -> list[Source]:
+    return [*recipe.sources, *recipe.reserves, *(each.as_source() for each in recipe.decontaminate)]
 
 
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _TEXT = {"type": "string"}
 _SHORT_FORMS: dict[str, Any] = {
-    **dict.fromkeys(["path", "config", "data_files", "fresh_from", "tokenizer"], _TEXT),
+    **dict.fromkeys(["path", "config", "data_files", "fresh_from", "tokenizer", "quality", "keep_fields"], _TEXT),
     **dict.fromkeys(["eos", "bos"], {"type": ["integer", "boolean", "null"]}),  # noqa: RUF024
-    **dict.fromkeys(["name", "revision", "transform_version"], {"type": "number"}),  # noqa: RUF024
+    **dict.fromkeys(["name", "revision", "transform_version", "signals_version"], {"type": "number"}),  # noqa: RUF024
+    "near_dedupe": {"type": "number", "minimum": 0.2, "maximum": 1},
     "holdout": {"anyOf": TypeAdapter(Share).json_schema()["anyOf"], "minimum": 0, "exclusiveMaximum": 1},
 }
 

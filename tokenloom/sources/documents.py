@@ -3,23 +3,28 @@
 import itertools
 from codecs import readbuffer_encode
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom import limits
+from tokenloom.errors import SourceError, suggestion
 from tokenloom.hashing import hash_bytes, hash_each, without_surrogates
+from tokenloom.randomness import ranks
 from tokenloom.sources import formats
-from tokenloom.sources.fields import Content, extractor, field_names, records_in
-from tokenloom.sources.pieces import Piece, reading_errors
+from tokenloom.sources.fields import Content, extractor, field_names, has_field, kept_json, records_in
+from tokenloom.sources.inputs import InputFile
+from tokenloom.sources.pieces import Piece, cut_files, reading_errors
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow, Rows
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Row, Rows
 from tokenloom.storage.reasons import Reason
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
 ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
+_WHERE_ROWS = 4096  # judged at once
 _RUN_ROWS = 256  # taken at once where each is plain text; more would leave the processor's cache
 
 
@@ -51,8 +56,14 @@ class Documents:
     sizes: list[int] = field(default_factory=list)  # in bytes
     problems: list[Problem] = field(default_factory=list)
     size: int = 0
+    fields: dict[int, bytes] = field(default_factory=dict)  # by position, what keep_fields keeps, as JSON
+    seen: set[str] = field(default_factory=set)  # those of the reading's optional fields that some row had
 
-    def add(self, origin: int, row: int, content: Content, *, keep_surrogates: bool = False) -> None:
+    def add(
+        self, origin: int, row: int, content: Content, *, keep_surrogates: bool = False, fields: bytes = b""
+    ) -> None:
+        if fields:
+            self.fields[len(self.rows)] = fields
         if type(content) is str and content and not content.isspace():
             try:
                 data = readbuffer_encode(content)[0]  # unlike encode, it leaves the UTF-8 for the tokenizer to reuse
@@ -105,8 +116,15 @@ class Documents:
         """Keep the barred documents out of whatever is stored."""
         if barred:
             found = np.isin(np.frombuffer(self.hashes, "<u8"), np.fromiter(barred, np.uint64))
-            for position in np.flatnonzero(found & (np.array(self.reasons) == Reason.KEPT)).tolist():
-                self.withdraw(position, Reason.BARRED)
+            for position in np.flatnonzero(found).tolist():
+                self.fields.pop(position, None)
+                if self.reasons[position] == Reason.KEPT:
+                    self.withdraw(position, Reason.BARRED)
+
+    def sample(self, share: float, seed: int) -> None:
+        passed = ranks(np.frombuffer(self.hashes, "<u8"), "sample", seed) >= int(share * 2**64)
+        for position in np.flatnonzero(passed & (np.array(self.reasons) == Reason.KEPT)).tolist():
+            self.withdraw(position, Reason.NOT_SAMPLED)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {
@@ -139,6 +157,22 @@ def _after_skip(rows: Rows, skip: int) -> Rows:
     return itertools.chain(faults, rows)
 
 
+def _any_has(run: list[tuple[int, Row]], name: str) -> bool:
+    return any(has_field(row, name) for _, row in run if isinstance(row, dict))
+
+
+def _verdicts(reading: Reading, run: list[tuple[int, Row]], file_format: str) -> dict[int, bool | BadRow]:
+    """By row number, for the rows that have fields."""
+    if not reading.where:
+        return {}
+    from tokenloom.sources.where import verdicts
+
+    rows = {number: row for number, row in run if isinstance(row, dict)}
+    return dict(
+        zip(rows, verdicts(reading.where, list(rows.values()), cells=file_format in ("csv", "tsv")), strict=True)
+    )
+
+
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
     """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
     extract = extractor(reading)
@@ -150,19 +184,29 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
         first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
-            while run := list(itertools.islice(rows, _RUN_ROWS)):
-                if text_field and not watching:
+            while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
+                verdicts = _verdicts(reading, run, slice_.format)
+                batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}
+                if text_field and not (watching or reading.optional_fields or verdicts):
                     texts = [row.get(text_field) if type(row) is dict else None for _, row in run]
                     if batch.add_texts(origin, [number for number, _ in run], texts):
                         continue
                 for number, row in run:
-                    content = extract(row) if isinstance(row, dict) else row
-                    if watching and isinstance(row, dict):
+                    verdict = verdicts.get(number, True)
+                    kept = kept_json(row, reading.keep_fields) if reading.keep_fields and type(row) is dict else b""
+                    if verdict is True:
+                        content = extract(row) if isinstance(row, dict) else row
+                    else:  # its hash lets `find` say why it is not there, but it is not worth a transform
+                        text = None if reading.transform or not isinstance(row, dict) else extract(row)
+                        content = verdict or (text if isinstance(text, str) and text.strip() else Reason.WHERE)
+                    if watching and verdict is True and isinstance(row, dict):
                         watching = content is Reason.MISSING
                         first_missing = number if first_missing is None else first_missing
                         seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
                         records = records or (records_in(row) if watching else None)
-                    batch.add(origin, number, content, keep_surrogates=keep_surrogates)
+                    batch.add(origin, number, content, keep_surrogates=keep_surrogates, fields=kept)
+                    if verdict is False and batch.reasons[-1] == Reason.KEPT:
+                        batch.withdraw(-1, Reason.WHERE)
                     if batch.size >= BATCH_BYTES:
                         yield batch
                         batch = Documents()
@@ -170,3 +214,22 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
             reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))
     yield batch
+
+
+def lacks_field(reading: Reading, name: str, files: list[InputFile]) -> str:
+    """Words for an optional field that no row has."""
+    key = "where" if name in reading.where_fields else "keep_fields"
+    names = fields_of(files[0], reading)
+    hint = suggestion(name, names) or " (text stands in single quotes)" * (f'"{name}"' in (reading.where or ""))
+    return f'{key} names "{name}", and no row has such a field{hint}; the fields are: {", ".join(names) or "none"}'
+
+
+def fields_of(file: InputFile, reading: Reading) -> list[str]:
+    """Those of its first rows, for an error. Of a table, a build reads only the columns that it needs."""
+    whole = replace(reading, text_field="", template=None, transform=None, ids_field=None)
+    names: dict[str, None] = {}
+    with suppress(SourceError), closing(cut_files([file], whole, 0, 1 << 20)) as pieces, reading_errors(file):
+        for slice_ in Piece([file], next(pieces, [])).wanted:
+            for _, row in itertools.islice(formats.read(slice_, file, whole), 1000):
+                names |= dict.fromkeys(field_names(row) if isinstance(row, dict) else ())
+    return [without_surrogates(name[:60]) for name in names][:60]

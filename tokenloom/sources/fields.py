@@ -1,15 +1,17 @@
 """From a row to a document's content: a field, a template, a transform, or a list of ids."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import UsageError
-from tokenloom.sources.reading import Reading, load_transform
+from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
+from tokenloom.sources.user_code import load_function
 from tokenloom.storage.reasons import Reason
 
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
@@ -17,7 +19,7 @@ Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or
 
 def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
     if reading.transform:
-        function = load_transform(reading.transform, reading.folder, reading.transform_digest)
+        function = load_function("transform", reading.transform, reading.folder, reading.transform_digest)
         return lambda row: _transformed(function, row)
     if reading.template:
         parts = reading.template_parts()
@@ -76,6 +78,21 @@ def field_of(row: dict[str, Any], name: str) -> Any:
     if isinstance(value, list):
         value = {str(number): item for number, item in enumerate(value)}
     return field_of(value, name[len(key) + 1 :]) if isinstance(value, dict) else Reason.MISSING
+
+
+def has_field(row: dict[str, Any], name: str) -> bool:
+    """Even as null, though not below a null."""
+    if (value := field_of(row, name)) is not Reason.NULL or name in row:
+        return value is not Reason.MISSING
+    return isinstance(field_of(row, name.rpartition(".")[0]), dict | list)
+
+
+def kept_json(row: dict[str, Any], names: Sequence[str]) -> bytes:
+    def plain(value: object) -> str:
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    values = {name: value for name in names if not isinstance(value := field_of(row, name), Reason)}
+    return json.dumps(values, default=plain, separators=(",", ":")).encode()
 
 
 def records_in(row: dict[str, Any], depth: int = 3) -> str | None:

@@ -14,6 +14,7 @@ from tokenloom.sources.reading import Reading
 from tokenloom.storage.reasons import Reason
 
 SKIPPED = "skipped"  # the kind of a slice that lies wholly within skip_docs, or was passed over
+WRONG_TYPE = "does not fit the source's where:"
 TOO_LARGE = f"is over the limit of {limits.DOCUMENT_BYTES >> 20} MiB for one document"
 TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
 

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.hashing import json_digest
+from tokenloom.steps.screen import Screened
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
@@ -24,7 +25,8 @@ from tokenloom.storage.rows import DOCUMENT, RowRange, row_type, write_rows
 from tokenloom.storage.tables import read_columns
 
 COPIES = "copies.rows"
-COPY = row_type(position="<u4", reason="<u4")  # a row of its piece's index, and why it is dropped
+# A row of its piece's index, why it is dropped, and the hash of the document that it matched.
+COPY = row_type(position="<u4", reason="<u4", match="<u8")
 PARTITION_DOCUMENTS = 1 << 22
 
 Hashes = NDArray[np.uint64]
@@ -56,7 +58,7 @@ class _Given(NamedTuple):
 class Search:
     """A finished job's rows, piece by piece."""
 
-    artifact: Artifact[Params, Result]
+    artifact: Artifact[Any, Result]
 
     def rows_of(self, piece: int) -> RowRange:
         file = self.artifact.files.get(COPIES)
@@ -67,7 +69,9 @@ class Search:
         return list(accumulate(self.artifact.meta["copies"], initial=0))
 
 
-def jobs(pieces: Sequence[Tokenized], exclusions: Sequence[Exclusion], *, dedupe: bool) -> list[Job[Params, Result]]:
+def jobs(
+    pieces: Sequence[Tokenized | Screened], exclusions: Sequence[Exclusion], *, dedupe: bool
+) -> list[Job[Params, Result]]:
     """The first exclusion that holds a document gives its reason. With `dedupe`, so does an earlier row."""
     given = _Given([piece.files.get(INDEX) for piece in pieces], [each for each in exclusions if each.files])
     if not (dedupe or given.exclusions):
@@ -105,9 +109,17 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     if params["dedupe"]:
         reasons[(reasons == Reason.KEPT) & (firsts[which] != np.arange(len(which)))] = Reason.DUPLICATE
     dropped = np.flatnonzero(reasons)
-    write_rows(draft, COPIES, COPY, {"position": np.concatenate(positions)[dropped], "reason": reasons[dropped]})
-    ends = dropped.searchsorted(np.cumsum([len(each) for each in positions]))
-    return Result(copies=np.diff(ends, prepend=0).tolist())
+    pieces = np.cumsum([len(each) for each in positions]).searchsorted(dropped, "right")
+    places = np.concatenate(positions)[dropped]
+    return write(draft, len(positions), pieces, places, reasons[dropped], distinct[which[dropped]])
+
+
+def write(
+    draft: Draft, count: int, pieces: NDArray[Any], positions: NDArray[Any], reasons: NDArray[Any], matched: Hashes
+) -> Result:
+    """The copies in `count` pieces, sorted by piece."""
+    write_rows(draft, COPIES, COPY, {"position": positions, "reason": reasons, "match": matched})
+    return Result(copies=np.bincount(pieces, minlength=count).tolist())
 
 
 def matches(distinct: Hashes, hashes: Hashes) -> NDArray[np.intp]:
@@ -126,4 +138,4 @@ def _hashes(files: Files, held_in: list[File]) -> Iterator[Hashes]:
             yield np.frombuffer(read_file(files, file), DOCUMENT)["hash"]
 
 
-STEP = Step("copies", 1, _work)
+STEP = Step("copies", 2, _work)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import orjson
@@ -29,6 +29,7 @@ class PieceParams(TypedDict, total=False):
     slices: list[Any]
     reading: dict[str, Any]
     rules: int
+    sample: tuple[float, int]  # the share, and the seed
 
 
 class ProblemCounts(TypedDict):
@@ -39,6 +40,7 @@ class ProblemCounts(TypedDict):
 
 class RowCounts(ProblemCounts):
     rows: int
+    seen: NotRequired[list[str]]  # those fields of `where` and `keep_fields` that some row had
 
 
 Stored = Artifact[Any, RowCounts]  # a download or a join
@@ -63,6 +65,9 @@ class Input:
             params["rules"] = RULES
         return cls(params, [], lambda: (load(), reading), piece.size) if piece.files else cls({}, [], lambda: None, 0)
 
+    def sampled(self, share: float, seed: int) -> "Input":
+        return replace(self, params=self.params | {"sample": (share, seed)}) if share < 1 else self
+
     def stored_in(self, artifact: Stored | None) -> "Input":
         return Input({}, [artifact], lambda: artifact, self.size) if artifact else self
 
@@ -72,9 +77,16 @@ def read_batches(
 ) -> Iterator[Documents]:
     if isinstance(loaded, Artifact):
         yield from without_barred(read_documents(files, loaded, DOCUMENTS, keep_surrogates=keep_surrogates), barred)
-        yield Documents(problems=read_problems(files, loaded))
+        yield Documents(problems=read_problems(files, loaded), seen=set(loaded.meta.get("seen", [])))
     elif loaded:
         yield from without_barred(read_piece(loaded[0].with_data(), loaded[1], keep_surrogates=keep_surrogates), barred)
+
+
+def read_sample(files: Files, loaded: Loaded, barred: list[int], params: PieceParams) -> Iterator[Documents]:
+    for batch in read_batches(files, loaded, barred):
+        if "sample" in params:
+            batch.sample(*params["sample"])
+        yield batch
 
 
 def _once_misread(piece: Piece, reading: Reading) -> bool:
@@ -87,23 +99,31 @@ def _once_misread(piece: Piece, reading: Reading) -> bool:
     )
 
 
-def write_documents(draft: Draft, name: str, batches: Iterable[Documents]) -> RowCounts:
+def write_documents(draft: Draft, name: str, batches: Iterable[Documents], *, fields: bool) -> RowCounts:
     """Store the rows, and give the metadata of an artifact that holds them."""
     problems: list[Problem] = []
-    rows = 0
+    rows, seen = 0, set[str]()
     with draft.open(name) as writer, ExitStack() as stack:
         parquet = None
         for batch in batches:
             problems += batch.problems
+            seen |= batch.seen
             if batch.rows:
-                table = tables.to_table(batch.columns() | _content_columns(batch))
+                table = tables.to_table(batch.columns() | _content_columns(batch, fields))
                 parquet = parquet or stack.enter_context(tables.table_writer(writer, table.schema))
                 parquet.write_table(table)
                 rows += len(batch.rows)
-    return {"rows": rows, **write_problems(draft, problems)}
+    return row_counts(draft, rows, problems, seen)
 
 
-def _content_columns(batch: Documents) -> dict[str, Any]:
+def row_counts(draft: Draft, rows: int, problems: list[Problem], seen: set[str]) -> RowCounts:
+    counts = cast(RowCounts, {"rows": rows, **_write_problems(draft, problems)})
+    if seen:
+        counts["seen"] = sorted(seen)
+    return counts
+
+
+def _content_columns(batch: Documents, fields: bool) -> dict[str, Any]:
     texts, ids, raw = ([b""] * len(batch.rows) for _ in range(3))
     for position, content in enumerate(batch.contents):
         if isinstance(content, bytes):
@@ -115,6 +135,8 @@ def _content_columns(batch: Documents) -> dict[str, Any]:
             texts[position] = without_surrogates(content).encode()
             raw[position] = content.encode("utf-8", "surrogatepass")
     columns = {"text": texts, "ids": ids, "raw": raw}
+    if fields:
+        columns["fields"] = [batch.fields.get(position, b"") for position in range(len(batch.rows))]
     return {name: tables.bytes_to_arrow(values, text=name == "text") for name, values in columns.items()}
 
 
@@ -130,10 +152,12 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
         ]
         origins, rows, reasons, sizes = (tables.to_numpy(table[c]).tolist() for c in ("origin", "row", "fate", "bytes"))
         hashes = bytearray(tables.to_numpy(table["hash"]).astype(np.dtype("<u8")).tobytes())
-        yield Documents(origins, rows, reasons, hashes, contents, sizes)
+        kept = table["fields"].to_pylist() if "fields" in table.column_names else []
+        fields = {position: value for position, value in enumerate(kept) if value}
+        yield Documents(origins, rows, reasons, hashes, contents, sizes, fields=fields)
 
 
-def write_problems(draft: Draft, problems: list[Problem]) -> ProblemCounts:
+def _write_problems(draft: Draft, problems: list[Problem]) -> ProblemCounts:
     if problems:
         ordered = sorted(problems, key=lambda problem: problem[:2])
         clean = [problem._replace(reason=without_surrogates(problem.reason))._asdict() for problem in ordered]

@@ -19,7 +19,8 @@ def job(piece: Input, barred: list[int], *, to_join: bool) -> Job[Params, RowCou
 
 
 def _work(draft: Draft, params: Params, given: tuple[Loaded, list[int]]) -> RowCounts:
-    return write_documents(draft, DOCUMENTS, read_batches(draft.store.files, *given, keep_surrogates=True))
+    batches = read_batches(draft.store.files, *given, keep_surrogates=True)
+    return write_documents(draft, DOCUMENTS, batches, fields="keep_fields" in params["reading"])
 
 
 STEP = Step("download", 1, _work, size="piece")

@@ -8,6 +8,8 @@ import orjson
 
 from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact_all
+from tokenloom.steps.benchmark import Benchmarked
+from tokenloom.steps.fields import Kept
 from tokenloom.steps.mix import Mixed
 from tokenloom.steps.pack import SHARD, Packed
 from tokenloom.steps.select import Selected, Selection
@@ -15,11 +17,14 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage import layout
 from tokenloom.storage.artifacts import Artifact, Draft, File
+from tokenloom.storage.fields import file_name
 from tokenloom.storage.layout import (
     BadRowReport,
+    BenchmarkSummary,
     DatasetParams,
     DatasetResult,
     ExtentSummary,
+    FieldsRecord,
     Origin,
     ShardCounts,
     SourceSummary,
@@ -43,6 +48,7 @@ class Pins:
     tokenizer: Pinned
     tokenizer_revision: str | None
     fresh_from: list[str]
+    benchmarks: dict[str, Benchmarked]
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,8 @@ class _Given:
     shards: dict[SplitName, list[ShardCounts]]
     origins: list[Origin]
     bad_rows: list[BadRowReport]
-    beside: list[str]  # their digests
+    provenance: list[str]  # beyond the sources' counts and the origins
+    fields: FieldsRecord
 
 
 def job(
@@ -61,6 +68,7 @@ def job(
     sources: Sequence[tuple[Selection, Selected]],
     mixed: Sequence[Mixed],
     packed: Sequence[Packed],
+    kept: Sequence[Kept],
     beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
     """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
@@ -74,15 +82,25 @@ def job(
         origins=json_digest(origins),
         sources=[_summary(*source) for source in sources],
     )
+    if pins.benchmarks:
+        params["benchmarks"] = [
+            BenchmarkSummary(name=name, ngram=each.params["ngram"], artifact=each.id, **each.meta)
+            for name, each in pins.benchmarks.items()
+        ]
+    kept = [each for each in kept if each.meta["first_place"] >= 0]
+    names = dict.fromkeys(name for selection, _ in sources for name in selection.source.keep_fields)
+    fields = FieldsRecord(names=list(names), firsts=[each.meta["first_place"] for each in kept])
     files = tokenizer.files | {name: file for each in mixed for name, file in each.files.items()}
     files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in packed}
+    files |= {file_name(number): each.files[layout.FIELDS] for number, each in enumerate(kept)}
     shards = {
         split: [shard for each in mixed if each.params["split"] == split for shard in each.meta["shards"]]
         for split in layout.SPLITS
     }
     bad_rows = [row for extent in extents for row in extent.bad_rows]
-    given = _Given(tokenizer.meta, files, shards, origins, bad_rows, [each.digest for each in beside])
-    return STEP.job(params, [tokenizer, *mixed, *packed, *beside], lambda: given)
+    provenance = [*names, *(each.files[layout.FIELDS].sha256 for each in kept), *(each.digest for each in beside)]
+    given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields)
+    return STEP.job(params, [tokenizer, *mixed, *packed, *kept, *beside], lambda: given)
 
 
 def _summary(selection: Selection, selected: Selected) -> SourceSummary:
@@ -123,11 +141,11 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
     dtype, name = Spec.of(given.tokenizer).dtype, params["recipe"]["tokenizer"]["name"]
     counts = [[each["name"], each["tokens"], each["documents"], each["dropped"]] for each in params["sources"]]
     places = [[each["source"], each["file"], [cut["digest"] for cut in each["slices"]]] for each in given.origins]
-    return DatasetResult(
+    result = DatasetResult(
         fingerprint=layout.dataset_fingerprint(
             given.tokenizer, dtype, {key: s["fingerprint"] for key, s in splits.items()}
         ),
-        provenance=json_digest([counts, places, *given.beside]),
+        provenance=json_digest([counts, places, *given.provenance]),
         dtype=dtype,
         tokenizer=TokenizerRecord(
             name=name, revision=params["tokenizer_revision"], **given.tokenizer, library=params["library"]
@@ -135,6 +153,9 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         splits=splits,
         sources=params["sources"],
     )
+    if given.fields["names"]:
+        result["fields"] = given.fields
+    return result
 
 
 STEP = Step("fingerprint", 2, _work)

@@ -6,19 +6,21 @@ it serves wherever the piece turns up.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from tokenloom.hashing import BUCKETS
-from tokenloom.steps import copies
+from tokenloom.steps import copies, take
+from tokenloom.steps.screen import Screened
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
-from tokenloom.storage.layout import IDS, INDEX, ROWS, SideCounts
-from tokenloom.storage.reasons import Reason
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SideCounts
+from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
-from tokenloom.storage.tables import Columns, read_columns
+from tokenloom.storage.tables import Columns, read_columns, write_table
 
 
 class Unknown(TypedDict):
@@ -31,6 +33,7 @@ class Params(TypedDict):
     first_validation_bucket: int
     piece: int | None  # its number among the pieces that `copies` searched
     unknown: Unknown | None  # the token to count
+    limit: NotRequired[take.Limit]
 
 
 class Result(TypedDict):
@@ -42,6 +45,7 @@ class Result(TypedDict):
     tokens: int  # of all those rows, dropped ones too
     documents: int
     unknown: int
+    labels: list[str]
 
 
 HeldOut = Artifact[Params, Result]
@@ -49,6 +53,7 @@ HeldOut = Artifact[Params, Result]
 
 class _Given(NamedTuple):
     files: dict[str, File]
+    screened: Screened | None
     copies: list[RowRange]
 
 
@@ -59,7 +64,12 @@ class Rule:
 
 
 def job(
-    piece: Tokenized, rule: Rule, budget: int | None, searches: Sequence[copies.Search], number: int
+    piece: Tokenized,
+    screened: Screened | None,
+    rule: Rule,
+    budget: int | None,
+    searches: Sequence[copies.Search],
+    number: int,
 ) -> Job[Params, Result]:
     """`number` is the piece's place in the `searches` for copies."""
     params = Params(
@@ -70,28 +80,27 @@ def job(
     )
     return STEP.job(
         params,
-        [piece, *(search.artifact for search in searches)],
-        lambda: _Given(piece.files, [search.rows_of(number) for search in searches]),
-        "run" if INDEX in piece.files else _estimate(piece.meta["tokens"], params),
+        [piece, *filter(None, [screened]), *(search.artifact for search in searches)],
+        lambda: _Given(piece.files, screened, [search.rows_of(number) for search in searches]),
+        "run" if INDEX in (screened or piece).files else _estimate(piece.meta["tokens"], params),
     )
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
     files = draft.store.files
     index = read_columns(files, given.files[INDEX])
-    reasons = index["fate"].copy()
-    dropped = read_rows(files, given.copies, copies.COPY)
-    reasons[dropped["position"]] = dropped["reason"]
-    held = is_held_out(index, params["first_validation_bucket"])
-    if (budget := params["budget"]) is not None:
-        totals = np.cumsum(index["length"] * ((reasons == Reason.KEPT) & ~held), dtype=np.int64)
-        extent = int(totals.searchsorted(budget)) + 1
-        index, reasons, held = (
-            {name: column[:extent] for name, column in index.items()},
-            reasons[:extent],
-            held[:extent],
-        )
     index["offset"] = np.cumsum(index["length"], dtype=np.int64) - index["length"]
+    index |= _verdicts(files, index, params, given)
+    index["held"] = is_held_out(index, params["first_validation_bucket"])
+    if (budget := params["budget"]) is not None:
+        totals = np.cumsum(index["length"] * ((index["fate"] == Reason.KEPT) & ~index["held"]), dtype=np.int64)
+        extent = int(totals.searchsorted(budget)) + 1
+        index = {name: column[:extent] for name, column in index.items()}
+    reasons, held = index["fate"], index["held"]
+    if len(dropped := np.flatnonzero(reasons)):
+        with draft.open(DROPPED) as writer:
+            names = ("origin", "row", "hash", "fate", "match", "offset", "length")
+            write_table(writer, {"position": dropped} | {name: index[name][dropped] for name in names})
     train, validation = (np.flatnonzero((reasons == Reason.KEPT) & side) for side in (~held, held))
     kept = np.concatenate([train, validation])
     write_rows(draft, ROWS, DOCUMENT, {name: column[kept] for name, column in index.items() if name in DOCUMENT.fields})
@@ -99,17 +108,33 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     if (token := params["unknown"]) and tokens:
         ids = np.frombuffer(read_file(files, given.files[IDS]), np.dtype(token["dtype"]).newbyteorder("<"), tokens)
         unknown = int(np.count_nonzero(ids == token["id"]))
-    counts = np.bincount(reasons).tolist()
+    counts, labels = np.bincount(reasons).tolist(), given.screened.meta["labels"] if given.screened else []
     return Result(
         rows=len(reasons),
         last_origin=int(index["origin"].max(initial=0)),
         train=_counts(index["length"][train], index["bytes"][train]),
         validation=_counts(index["length"][validation], index["bytes"][validation]),
-        dropped={Reason(number).name.lower(): count for number, count in enumerate(counts) if number and count},
+        dropped={reason_name(number, labels): count for number, count in enumerate(counts) if number and count},
         tokens=tokens,
         documents=int(np.count_nonzero(index["length"])),
         unknown=unknown,
+        labels=labels,
     )
+
+
+def _verdicts(files: Files, index: Columns, params: Params, given: _Given) -> Columns:
+    """Each row's reason, and what it matched. An exact copy is called that, though it is a near one too."""
+    found = read_columns(files, given.screened.files[INDEX]) if given.screened else {}
+    reasons = found.get("fate", index["fate"]).astype(np.uint16)
+    matches = found["match"].copy() if found else np.zeros(len(reasons), np.uint64)
+    copied = read_rows(files, given.copies, copies.COPY)
+    copied = copied[np.lexsort((copied["match"], copied["reason"]))]
+    copied = copied[np.unique(copied["position"], return_index=True)[1]]
+    reasons[copied["position"]], matches[copied["position"]] = copied["reason"], copied["match"]
+    if "limit" in params:
+        passed_over = ~take.within(params["limit"], index["hash"], index["offset"])
+        reasons[passed_over & (reasons == Reason.KEPT)] = Reason.NOT_TAKEN
+    return {"fate": reasons, "match": matches}
 
 
 def is_held_out(index: Columns, first_validation_bucket: int) -> "np.ndarray":
@@ -130,8 +155,16 @@ def _estimate(tokens: int, params: Params) -> Result:
     train = SideCounts(tokens=int(tokens * share), documents=1, bytes=0)
     validation = SideCounts(tokens=tokens - train["tokens"], documents=0, bytes=0)
     return Result(
-        rows=1, last_origin=0, train=train, validation=validation, dropped={}, tokens=tokens, documents=1, unknown=0
+        rows=1,
+        last_origin=0,
+        train=train,
+        validation=validation,
+        dropped={},
+        tokens=tokens,
+        documents=1,
+        unknown=0,
+        labels=[],
     )
 
 
-STEP = Step("holdout", 3, _work, size="small")
+STEP = Step("holdout", 4, _work, size="small")

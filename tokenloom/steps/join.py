@@ -7,7 +7,7 @@ found their own document starts as they were cut, so nothing is joined to their 
 
 import re
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tokenloom import limits
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
@@ -34,12 +34,11 @@ from tokenloom.storage.reasons import Reason
 class Rule(TypedDict):
     join_rows: int | None
     document_start: str | None
+    fields: NotRequired[bool]  # a document has those of its first row
 
 
 class Params(PieceParams, Rule):
-    places: list[
-        tuple[int, int]
-    ]  # the origin and first row of each of the piece's slices. With none, it is the last join
+    places: list[tuple[int, int]]  # each slice's origin and first row. With none, it is the last join
     whole: list[bool]  # which slices hold documents already
     unfinished: str | None  # the digest of the rows that the join before it left
 
@@ -60,15 +59,15 @@ class _Joiner:
         self.open = Documents()
         self.out = Documents()
 
-    def take(self, origin: int, row: int, reason: int, content: str | bytes) -> None:
+    def take(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
         if isinstance(content, bytes):
             self.out.add(origin, row, BadRow("is ids, which cannot be joined", fatal=True))
         elif reason != Reason.KEPT and not (reason == Reason.BLANK and self._starts and self.open.rows):
-            self.out.add(origin, row, Reason(reason))
+            self.out.add(origin, row, Reason(reason), fields=fields)
         else:
             if self._starts and self._starts(content.partition("\n")[0]):
                 self.finish()
-            self.open.add(origin, row, content, keep_surrogates=True)
+            self.open.add(origin, row, content, keep_surrogates=True, fields=fields)
             if self.open.size - ROW_BYTES * len(self.open.rows) > limits.DOCUMENT_BYTES:
                 self.out.add(
                     self.open.origins[0], self.open.rows[0], BadRow(f"starts a join that {TOO_LARGE}", fatal=True)
@@ -77,15 +76,15 @@ class _Joiner:
             if len(self.open.rows) == self._count:
                 self.finish()
 
-    def take_whole(self, origin: int, row: int, reason: int, content: str | bytes) -> None:
+    def take_whole(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
         self.finish()
-        self.out.add(origin, row, content if reason == Reason.KEPT else Reason(reason))
+        self.out.add(origin, row, content if reason == Reason.KEPT else Reason(reason), fields=fields)
 
     def finish(self) -> None:
         if self.open.rows:
             lines = [str(line) for line in self.open.contents]
             text = "".join(line.removesuffix("\n") + "\n" for line in lines) if self._starts else "\n".join(lines)
-            self.out.add(self.open.origins[0], self.open.rows[0], text)
+            self.out.add(self.open.origins[0], self.open.rows[0], text, fields=self.open.fields.get(0, b""))
             self.open = Documents()
 
 
@@ -93,16 +92,16 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list
     loaded, before, barred = given
     files, places, joiner = draft.store.files, params["places"], _Joiner(params)
     for left in read_documents(files, before, UNFINISHED, keep_surrogates=True) if before else ():
-        for origin, row, content in zip(left.origins, left.rows, left.contents, strict=True):
-            joiner.open.add(origin, row, content, keep_surrogates=True)
+        for at, (origin, row, content) in enumerate(zip(left.origins, left.rows, left.contents, strict=True)):
+            joiner.open.add(origin, row, content, keep_surrogates=True, fields=left.fields.get(at, b""))
 
     def joined() -> Iterator[Documents]:
         for batch in read_batches(files, loaded, [], keep_surrogates=True):
-            for origin, row, reason, content in zip(
-                batch.origins, batch.rows, batch.reasons, batch.contents, strict=True
-            ):
+            rows = zip(batch.origins, batch.rows, batch.reasons, batch.contents, strict=True)
+            for at, (origin, row, reason, content) in enumerate(rows):
                 take = joiner.take_whole if params["whole"][origin] else joiner.take
-                take(places[origin][0], places[origin][1] + row, reason, content)
+                take(places[origin][0], places[origin][1] + row, reason, content, batch.fields.get(at, b""))
+            joiner.out.seen |= batch.seen
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]
             if joiner.out.size >= BATCH_BYTES:
                 yield joiner.out
@@ -111,8 +110,8 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list
             joiner.finish()
         yield joiner.out
 
-    meta = write_documents(draft, DOCUMENTS, without_barred(joined(), barred))
-    write_documents(draft, UNFINISHED, [joiner.open])
+    meta = write_documents(draft, DOCUMENTS, without_barred(joined(), barred), fields="fields" in params)
+    write_documents(draft, UNFINISHED, [joiner.open], fields="fields" in params)
     return meta
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, repeat
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import orjson
@@ -19,22 +19,20 @@ from tokenloom.sources.pieces import Piece
 from tokenloom.steps import order
 from tokenloom.steps.documents import Stored
 from tokenloom.steps.holdout import HeldOut
+from tokenloom.steps.screen import Screened
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import IDS, ROWS, BadRowReport, Counts, Origin, SideCounts, SplitName
-from tokenloom.storage.rows import DOCUMENT, RowRange, consecutive, read_rows
+from tokenloom.storage.layout import IDS, PIECES, ROWS, SPLITS, BadRowReport, Counts, Origin, SideCounts, SplitName
+from tokenloom.storage.rows import DOCUMENT, Places, RowRange, consecutive, placed, read_rows
 from tokenloom.storage.tables import Columns, read_columns, write_table
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
     from tokenloom.recipe.model import Source
 
-_PIECES = "pieces.json"
 _BLOCKS = "blocks.parquet"
 _HELD_DOCUMENTS = 1 << 20  # a source with fewer is repeated from memory
-
-Places = list[tuple[int, int]] | None  # each slice's origin and first row; None where a join has applied them
 
 
 class KeptPiece(NamedTuple):
@@ -43,6 +41,8 @@ class KeptPiece(NamedTuple):
     text: Stored | None  # its download or join
     tokens: Tokenized
     holdout: HeldOut
+    screened: Screened | None
+    job: Job[Any, Any]  # its holdout's
 
 
 @dataclass
@@ -54,12 +54,13 @@ class Extent:
     budget: int | None
     pieces: list[KeptPiece] = field(default_factory=list)
     skipped: int = 0  # by skip_docs
+    over: int = 0  # the tokens that take: random cuts off a document of this extent
     origins: list[Origin] = field(default_factory=list)
     bad_rows: list[BadRowReport] = field(default_factory=list)
 
     @property
     def tokens(self) -> int:
-        return min(self.counts("train")["tokens"], self.budget or 2**63)
+        return min(self.counts("train")["tokens"] - self.over, self.budget or 2**63)
 
     @property
     def dropped(self) -> Counter[str]:
@@ -93,10 +94,12 @@ class Selection:
     errors: list[str] = field(default_factory=list)  # that the recipe allows for
     doubts: list[str] = field(default_factory=list)  # what a plan's estimates foresee
     repeated: bool = False
+    cut: tuple[int, int] | None = None  # under take: random, the training document that is cut, and its length
 
     @property
     def tokens(self) -> int:
-        return self.budget if self.repeated and self.budget else sum(extent.tokens for extent in self.extents)
+        found = min(sum(extent.tokens for extent in self.extents), self.budget or 2**63)
+        return self.budget if self.repeated and self.budget else found
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -111,6 +114,7 @@ class Params(TypedDict):
     documents: int | None  # instead, where short sources restart
     places: str  # a digest of the pieces' places
     origins: int  # how many files and members they name
+    cut: NotRequired[tuple[int, int]]  # a training document other than the last, and its length
 
 
 class Result(TypedDict):
@@ -142,31 +146,38 @@ def jobs(selections: Sequence[Selection], *, restart: bool) -> list[Job[Params, 
 
 
 def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
-    pieces, origins = [], 0
+    pieces, every, origins = [], [], 0
     for extent in selection.extents:
-        for _, places, _, tokens, holdout in extent.pieces:
-            if rows := holdout.files.get(ROWS):
-                train, validation = holdout.meta["train"]["documents"], holdout.meta["validation"]["documents"]
-                ids = tokens.files[IDS].path
+        for kept in extent.pieces:
+            every.append((kept.places, origins))
+            if rows := kept.holdout.files.get(ROWS):
+                train, validation = (kept.holdout.meta[split]["documents"] for split in SPLITS)
+                ids = kept.tokens.files[IDS].path
                 pieces.append(
                     _PieceRows(
-                        rows=rows.path, train=train, validation=validation, ids=ids, places=places, first_origin=origins
+                        rows=rows.path,
+                        train=train,
+                        validation=validation,
+                        ids=ids,
+                        places=kept.places,
+                        first_origin=origins,
                     )
                 )
         origins += len(extent.origins)
-    places_digest = json_digest([[piece["places"], piece["first_origin"]] for piece in pieces])
-    params = Params(
-        tokens=None if documents else selection.tokens, documents=documents, places=places_digest, origins=origins
-    )
-    return STEP.job(params, [kept.holdout for extent in selection.extents for kept in extent.pieces], lambda: pieces)
+    tokens = None if documents else selection.tokens
+    params = Params(tokens=tokens, documents=documents, places=json_digest(every), origins=origins)
+    if selection.cut:
+        params["cut"] = selection.cut
+    inputs = [kept.holdout for extent in selection.extents for kept in extent.pieces]
+    return STEP.job(params, inputs, lambda: (pieces, every))
 
 
-def _work(draft: Draft, params: Params, pieces: list[_PieceRows]) -> Result:
-    files = draft.store.files
+def _work(draft: Draft, params: Params, given: tuple[list[_PieceRows], list[tuple[Places, int]]]) -> Result:
+    files, (pieces, every) = draft.store.files, given
     train = order.measure(_to_budget(_repeated(files, pieces), params))
     validation = order.measure(_lengths(files, pieces, "validation"))
     marks = {"train": train.marks.tolist(), "validation": validation.marks.tolist()}
-    draft.write(_PIECES, orjson.dumps({"pieces": pieces, "marks": marks}))
+    draft.write(PIECES, orjson.dumps({"pieces": pieces, "marks": marks, "places": every}))
     with draft.open(_BLOCKS) as writer:
         write_table(writer, {"first": train.block_firsts, "start": train.block_starts})
     return Result(
@@ -203,7 +214,11 @@ def _repeated(files: Files, pieces: list[_PieceRows]) -> Iterator[order.Lengths]
 def _to_budget(chunks: Iterator[order.Lengths], params: Params) -> Iterator[order.Lengths]:
     """As many documents as are asked for, or as many tokens, with the last document cut to fit."""
     left = params["documents"] or params["tokens"] or 0
+    to_cut, cut_length = params.get("cut", (-1, 0))
     while left and (lengths := next(chunks, None)) is not None:
+        if 0 <= to_cut < len(lengths):
+            (lengths := lengths.copy())[to_cut] = cut_length
+        to_cut -= len(lengths)
         if params["documents"]:
             lengths = lengths[:left]
             left -= len(lengths)
@@ -220,9 +235,9 @@ class SelectedSplit:
     """One split of a stored selection, read by position."""
 
     def __init__(self, files: Files, selected: Selected, split: SplitName) -> None:
-        listed = orjson.loads(read_file(files, selected.files[_PIECES]))
+        listed = orjson.loads(read_file(files, selected.files[PIECES]))
         self._pieces: list[_PieceRows] = [piece for piece in listed["pieces"] if piece[split]]
-        self._split = split
+        self._split, self._cut = split, selected.params.get("cut", (-1, 0))
         self._starts = np.cumsum([0, *(piece[split] for piece in self._pieces)])
         self.ids_paths = [piece["ids"] for piece in self._pieces]
         blocks, counts = read_columns(files, selected.files[_BLOCKS]), selected.meta[split]
@@ -242,6 +257,7 @@ class SelectedSplit:
         index["length"] = index["whole"].copy()
         if self._split == "train":
             index["length"][positions == self.sizes.documents - 1] = self.sizes.last_length
+            index["length"][positions == self._cut[0]] = self._cut[1]
         return index
 
     def _read(self, files: Files, numbers: NDArray[np.int64]) -> Columns:
@@ -254,12 +270,9 @@ class SelectedSplit:
         origin, row = rows["origin"].astype(np.int64), rows["row"].copy()
         for each, at, size in zip(pieces, edges.tolist(), counts.tolist(), strict=True):
             run = slice(at, at + size)
-            if places := each["places"]:
-                numbered, first_rows = np.array(places, np.int64)[origin[run]].T
-                origin[run], row[run] = numbered, row[run] + first_rows
-            origin[run] += each["first_origin"]
+            origin[run], row[run] = placed(origin[run], row[run], each["places"], each["first_origin"])
         stored = {name: rows[name] for name in ("hash", "check", "offset")}
         return {"origin": origin.astype(np.uint32), "row": row, "piece": piece, "whole": rows["length"]} | stored
 
 
-STEP = Step("select", 1, _work)
+STEP = Step("select", 2, _work)

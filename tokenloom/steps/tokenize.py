@@ -10,14 +10,14 @@ from xxhash import xxh3_64_intdigest
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.sources.documents import Documents, Problem
-from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_batches, write_problems
+from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_sample, row_counts
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage.artifacts import Artifact, Draft, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import IDS, INDEX, TOKENIZER
+from tokenloom.storage.layout import FIELDS, IDS, INDEX, TOKENIZER
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.tables import Columns, write_table
+from tokenloom.storage.tables import Columns, bytes_to_arrow, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec, overlong_word
 from tokenloom.tokenizing.engines import library_line
 
@@ -74,22 +74,28 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int]])
         raise TokenizerError(f"this worker has {line} and the flow has {params['library']}: install the same on both")
     encoder = _encoder(draft.store.files, tokenizer)
     indexes: list[Columns] = []
-    problems: list[Problem] = []
+    rows, problems, seen, fields = 0, list[Problem](), set[str](), dict[int, bytes]()
     with draft.open(IDS) as writer:
-        for batch in read_batches(draft.store.files, loaded, barred):
+        for batch in read_sample(draft.store.files, loaded, barred, params):
             ids, index = _encode(batch, encoder)
             writer.write(ids.data)
+            fields |= {rows + position: value for position, value in batch.fields.items()}
+            rows += len(batch.rows)
             indexes.append(index)
             problems += batch.problems
+            seen |= batch.seen
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
     with draft.open(INDEX) as writer:
         write_table(writer, index)
-    return {
-        "rows": len(index["fate"]),
-        "documents": int(np.count_nonzero(index["length"])),
-        "tokens": int(index["length"].sum(dtype=np.int64)),
-        **write_problems(draft, problems),
-    }
+    if fields:
+        positions, values = np.array(list(fields), np.int64), bytes_to_arrow(list(fields.values()), text=True)
+        with draft.open(FIELDS) as writer:
+            write_table(writer, {"position": positions, "hash": index["hash"][positions], "fields": values})
+    return Result(
+        documents=int(np.count_nonzero(index["length"])),
+        tokens=int(index["length"].sum(dtype=np.int64)),
+        **row_counts(draft, rows, problems, seen),
+    )
 
 
 def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], Columns]:

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from tokenloom.storage.layout import Counts, SourceSummary, TokenizerRecord
+from tokenloom.storage.layout import BenchmarkSummary, Counts, SourceSummary, TokenizerRecord
 from tokenloom.storage.store import Record
 
 
@@ -22,6 +22,7 @@ class Summary(TypedDict):
     sources: list[SourceSummary]
     skipped_rows: str | None  # where their report is
     recipe: Record
+    benchmarks: list[BenchmarkSummary]
 
 
 class Verdict(TypedDict):

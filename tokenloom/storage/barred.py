@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids
-from tokenloom.storage.layout import DOCUMENTS, IDS, INDEX, UNFINISHED
+from tokenloom.storage.layout import BANDS, DOCUMENTS, FIELDS, IDS, INDEX, MEASURES, UNFINISHED
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store, now
 from tokenloom.storage.tables import read_columns
@@ -36,7 +36,7 @@ def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | 
 
 
 def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:
-    """The downloads, joins and tokenized pieces that hold any of the documents, each with the files that do."""
+    """The artifacts of pieces that hold any of the documents, or what was learnt of one, with the files that do."""
     stored = {name: a for name, a in manifests.get(all_artifact_ids(store) if documents else []).items() if a}
     return holders_among(store, stored, documents)
 
@@ -63,7 +63,10 @@ def holders_among(store: Store, stored: dict[str, Artifact], documents: list[int
         found = []
         with suppress(DamagedError):
             if held_in(store, artifact, documents):
-                found.append((artifact, IDS if artifact.step == "tokenize" else DOCUMENTS))
+                found += [(artifact, name) for name in (IDS, DOCUMENTS, BANDS)]
+            for name in {FIELDS, MEASURES} & artifact.files.keys():
+                hashes = read_columns(store.files, artifact.files[name], ["hash"])["hash"]
+                found += [(artifact, name)] * bool(np.isin(hashes, np.array(documents, np.uint64)).any())
             if artifact.step == "join" and DOCUMENTS in artifact.files:  # even one that left the document out
                 rows = read_columns(store.files, artifact.files[DOCUMENTS], ["hash", "origin", "row"])
                 for at in np.flatnonzero(np.isin(rows["hash"], np.array(documents, np.uint64))):

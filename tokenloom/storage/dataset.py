@@ -64,7 +64,11 @@ class Split:
         return self._span.read(int(start), int(end))
 
     def documents(self, start: int = 0, end: int | None = None) -> "pa.Table":
-        """The documents that overlap the tokens [start, end), in order: source, file, row, hash, start, length, cut."""
+        """The documents that overlap the tokens [start, end), in order.
+
+        The columns are source, file, row, hash, start, length and cut, and then the recipe's `keep_fields`.
+        """
+        from tokenloom.storage.fields import field_columns, places_of
         from tokenloom.storage.tables import bytes_to_arrow, to_arrow, to_table
 
         at_least(0, start=start, end=end or 0)
@@ -81,9 +85,10 @@ class Split:
             for key in ("source", "file")
         }
         numbers = {name: column[name] for name in ("row", "hash", "start", "length")}
-        return to_table(
-            names | numbers | {"cut": to_arrow((column["length"] < column["whole"]).view("u1")).cast("bool")}
-        )
+        columns = names | numbers | {"cut": to_arrow((column["length"] < column["whole"]).view("u1")).cast("bool")}
+        if "fields" in (contents := self._span.contents()).artifact.meta:
+            columns |= field_columns(contents, places_of(column["origin"], column["row"]), list(columns))
+        return to_table(columns)
 
     def source(self, name: str) -> "Split":
         """One source's part of the validation split."""

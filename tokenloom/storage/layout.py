@@ -20,6 +20,12 @@ UNFINISHED = "unfinished.parquet"  # the rows that a join leaves to the next
 INDEX = "index.parquet"  # of a tokenized piece
 IDS = "tokens.ids"  # of a tokenized piece
 ROWS = "kept.rows"  # of a holdout
+DROPPED = "dropped.parquet"  # of a holdout
+PIECES = "pieces.json"  # of a selection
+FIELDS = "fields.parquet"  # what keep_fields keeps, of a tokenized piece or of its kept documents
+MEASURES = "measures.parquet"  # of a measured piece
+BANDS = "bands.rows"  # of a screened piece
+ITEMS = "items.parquet"  # of a benchmark
 
 
 class Counts(TypedDict):
@@ -78,6 +84,20 @@ class SourceSummary(Counts):
     selection: NotRequired[str]  # its artifact's id. The first release made none
 
 
+class BenchmarkSummary(TypedDict):
+    name: str
+    ngram: int
+    items: int
+    unchecked: int  # items of fewer than five words
+    files: list[str]
+    artifact: str
+
+
+class FieldsRecord(TypedDict):
+    names: list[str]
+    firsts: list[int]  # the first place in each of the dataset's files of fields
+
+
 class DatasetParams(TypedDict):
     tokenizer_revision: str | None
     fresh_from: list[str]
@@ -85,6 +105,7 @@ class DatasetParams(TypedDict):
     library: str
     origins: str  # their digest
     sources: list[SourceSummary]
+    benchmarks: NotRequired[list[BenchmarkSummary]]
 
 
 class DatasetResult(TypedDict):
@@ -94,6 +115,7 @@ class DatasetResult(TypedDict):
     tokenizer: TokenizerRecord
     splits: dict[str, SplitRecord]
     sources: list[SourceSummary]
+    fields: NotRequired[FieldsRecord]
 
 
 DatasetArtifact = Artifact[DatasetParams, DatasetResult]

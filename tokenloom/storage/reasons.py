@@ -1,5 +1,6 @@
 """Why a row is in neither split, or KEPT. The numbers are an index's `fate` column; summaries use the names."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 
@@ -15,3 +16,14 @@ class Reason(IntEnum):
     NOT_FRESH = 8
     DUPLICATE = 9
     REPEATED_HEADER = 10  # of a table that was appended to another
+    WHERE = 11
+    NOT_SAMPLED = 12
+    NEAR_DUPLICATE = 13
+    NOT_TAKEN = 14  # by take: random
+
+
+FIRST_LABEL = 64  # from here on, a number stands for one of an artifact's `labels`: a quality rule or a benchmark
+
+
+def reason_name(number: int, labels: Sequence[str] = ()) -> str:
+    return labels[number - FIRST_LABEL] if number >= FIRST_LABEL else Reason(number).name.lower()

@@ -12,6 +12,7 @@ from tokenloom.storage.artifacts import Draft, damage
 from tokenloom.storage.files import Files
 
 Rows = NDArray[Any]
+Places = list[tuple[int, int]] | None  # each slice's origin and first row; None where a join has applied them
 
 
 class RowRange(NamedTuple):
@@ -61,6 +62,16 @@ def read_rows(files: Files, ranges: Sequence[RowRange], kind: Any) -> Rows:
         path = ranges[int(np.cumsum(counts).searchsorted(wrong[0], "right"))].path
         raise damage(files, path, "is damaged: a row does not match its checksum")
     return rows
+
+
+def placed(
+    origins: NDArray[Any], rows: NDArray[Any], places: Places, first_origin: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """From a piece's own numbers of origins and rows to its source's, or its dataset's."""
+    if not places:
+        return origins.astype(np.int64) + first_origin, rows
+    numbers, first_rows = np.array(places, np.int64)[origins].T
+    return numbers + first_origin, rows + first_rows
 
 
 def consecutive(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:

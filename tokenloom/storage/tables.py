@@ -50,7 +50,9 @@ def to_table(columns: Mapping[str, Any]) -> pa.Table:
 
 def table_writer(writer: Writer, schema: pa.Schema) -> pq.ParquetWriter:
     dictionaries = [column.name for column in schema if pa.types.is_dictionary(column.type)]
-    codecs = {name: "none" if name in ("hash", "check") else "zstd" for name in schema.names}  # those two are noise
+    codecs = {
+        name: "none" if name in ("hash", "check", "sketch") else "zstd" for name in schema.names
+    }  # which are noise
     return pq.ParquetWriter(writer, schema, compression=codecs, use_dictionary=dictionaries, write_statistics=False)
 
 

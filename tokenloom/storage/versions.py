@@ -220,4 +220,5 @@ def summary(files: Files, version: Version, dataset: DatasetArtifact) -> Summary
         "sources": dataset.meta["sources"],
         "skipped_rows": files.describe(report.path) if report else None,
         "recipe": dataset.params["recipe"],
+        "benchmarks": dataset.params.get("benchmarks", []),
     }

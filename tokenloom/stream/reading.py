@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenloom.errors import SourceError, UsageError
 from tokenloom.recipe.files import checked_source
 from tokenloom.recipe.model import Source
-from tokenloom.sources.documents import Problem, read_piece
+from tokenloom.sources.documents import Problem, lacks_field, read_piece
 from tokenloom.sources.fields import field_of
 from tokenloom.sources.formats import passed_over
 from tokenloom.sources.inputs import InputFile
@@ -25,7 +25,7 @@ from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 
 _NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
-                 "max_bad_share")  # fmt: skip
+                 "max_bad_share", "sample", "quality", "signals", "take", "keep_fields")  # fmt: skip
 Ids = NDArray[np.int64]
 Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]  # a text, a list of ids, or a row with either
 
@@ -39,7 +39,7 @@ class Rows:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.dropped.clear()
-        self._first_fault = ""
+        self._first_fault, self._seen = "", set[str]()
         found, skip = False, self._source.skip_docs
         for file in self._files:
             for slices in cut_files([file], self._reading, skip):
@@ -54,11 +54,15 @@ class Rows:
                         yield document
         if self._first_fault and not found:
             raise SourceError(f"no row can be read: {self._first_fault}")
+        for name in self._reading.where_fields:
+            if name not in self._seen:
+                raise SourceError(lacks_field(self._reading, name, self._files))
 
     def _documents(self, file: InputFile, part: Slice) -> Iterator[dict[str, Any]]:
         name = file.label + (f"::{part.member}" if part.member else "")
         # Lone surrogates stay until `encode`, so that `partition` finds the hash that a build would.
         for batch in read_piece(Piece([file], [part]), self._reading, keep_surrogates=True):
+            self._seen |= batch.seen
             bad = {problem.row: problem for problem in batch.problems if problem.kind != "fieldless"}
             for row, reason, content in zip(batch.rows, batch.reasons, batch.contents, strict=True):
                 number = part.first_row + row

@@ -164,8 +164,8 @@ class Runner:
             raise failures[0]
         return [future.result() for future in futures]
 
-    def made(self, artifact: Artifact) -> bool:
-        return artifact.id in self._made
+    def made(self, artifact: Artifact | str) -> bool:
+        return (artifact if isinstance(artifact, str) else artifact.id) in self._made
 
     def notice(self, message: str) -> None:
         if message not in self.progress.notices:

@@ -1,6 +1,6 @@
 """What tracing gives. Later releases may add fields, and keep these."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 TextFrom = Literal["download", "joined rows", "original file", "decoded ids"]
 
@@ -18,6 +18,7 @@ class Place(TypedDict):
     file: str
     row: int  # from 0
     line: int | None  # from 1, in formats whose rows are lines
+    fields: NotRequired[dict[str, Any]]  # under keep_fields
 
 
 class Document(Place):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.storage.contents import Contents, Span
+from tokenloom.storage.fields import fields_at, places_of
 from tokenloom.storage.layout import shard_name
 from tokenloom.storage.tables import to_numpy
 from tokenloom.tracing.answers import Place
@@ -44,16 +45,17 @@ class Index:
         names = ["hash", "origin", "row", "length", "whole"]
         read = (table or open_index(split, shard)).read(names)
         self._columns = {name: to_numpy(read[name]) for name in names}
-        self._starts = split.shards.document_starts(shard, self._columns["length"])
+        self.lengths = self._columns["length"]
+        self.starts = split.shards.document_starts(shard, self.lengths)
 
     def place(self, at: int) -> tuple[Place, int]:
         """A row of the index, and the number of its origin."""
         dataset, value = self._split.contents(), {name: int(values[at]) for name, values in self._columns.items()}
         origin = dataset.origins[value["origin"]]
-        return Place(
+        place = Place(
             ref=dataset.ref,
             split=self._split.whole_name,
-            start=int(self._starts[at]),
+            start=int(self.starts[at]),
             length=value["length"],
             cut=value["length"] < value["whole"],
             hash=f"{value['hash']:016x}",
@@ -61,11 +63,14 @@ class Index:
             file=origin["file"],
             row=value["row"],
             line=value["row"] + 1 if origin["lined"] else None,
-        ), value["origin"]
+        )
+        if "fields" in dataset.artifact.meta:
+            (place["fields"],) = fields_at(dataset, places_of(np.array([value["origin"]]), np.array([value["row"]])))
+        return place, value["origin"]
 
     def overlapping(self, start: int, end: int) -> range:
         """The rows that hold any of the whole split's tokens [start, end)."""
-        return range(max(0, int(self._starts.searchsorted(start, "right")) - 1), int(self._starts.searchsorted(end)))
+        return range(max(0, int(self.starts.searchsorted(start, "right")) - 1), int(self.starts.searchsorted(end)))
 
 
 def places_in(split: Span, shard: int, ranges: list[tuple[int, int]]) -> list[list[tuple[Place, int]]]:

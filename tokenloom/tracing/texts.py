@@ -5,9 +5,9 @@ A query never runs a recipe's transform, since that would run code that the stor
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 
@@ -23,7 +23,7 @@ from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
-from tokenloom.storage.contents import Span
+from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import DOCUMENTS, Origin
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.shards import Numbers
@@ -62,11 +62,13 @@ def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Docume
     return [[documents[start] for start in row] for row in held]
 
 
-def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
-    dataset = split.contents()
+def source_texts(
+    dataset: Contents, rows: Iterable[tuple[int, int, str]]
+) -> dict[tuple[int, int], tuple[str, TextFrom]]:
+    """By origin and row, from those and a hash: the texts that a download or a file still has."""
     by_origin: dict[int, Wanted] = defaultdict(dict)
-    for place, number in places:
-        by_origin[number][place["row"]] = int(place["hash"], 16)
+    for number, row, digits in rows:
+        by_origin[number][row] = int(digits, 16)
     texts: dict[tuple[int, int], tuple[str, TextFrom]] = {}
     for number, wanted in by_origin.items():
         origin = dataset.origins[number]
@@ -76,7 +78,12 @@ def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
         if rest := {row: value for row, value in wanted.items() if (number, row) not in texts}:
             for row, text in _from_file(origin, dataset.artifact.params["recipe"], rest):
                 texts[number, row] = text, "original file"
+    return texts
 
+
+def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
+    dataset = split.contents()
+    texts = source_texts(dataset, [(origin, place["row"], place["hash"]) for place, origin in places])
     encoder = cache(lambda: stored_encoder(dataset))
 
     def document(place: Place, origin: int) -> Document:
@@ -142,7 +149,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
 
 def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
     source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
-    reading = Reading(**{option.name: source[option.name] for option in fields(Reading) if option.name in source})
+    reading = Reading.of_keys(source)
     if "://" in origin["path"] or reading.transform or reading.ids_field or reading.split_at_id is not None:
         return []
     found: dict[int, str] = {}

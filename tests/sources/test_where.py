@@ -1,0 +1,160 @@
+"""`where`, on every format that has fields."""
+
+import csv
+import io
+import json
+import tarfile
+from datetime import date
+
+import pytest
+
+from tests.project import work
+from tests.reference import places, texts
+from tokenloom import stream
+from tokenloom.errors import BadRowError, RecipeError, SourceError
+
+ROWS = [
+    {
+        "text": "a",
+        "lang": "en",
+        "score": 10,
+        "floor": 9,
+        "ok": True,
+        "id": "007",
+        "day": "2021-05-01",
+        "meta": {"n": 3.5},
+    },
+    {
+        "text": "b",
+        "lang": "en",
+        "score": 2,
+        "floor": 11,
+        "ok": False,
+        "id": "7",
+        "day": "2019-05-01",
+        "meta": {"n": 1.0},
+    },
+    {"text": "c", "lang": "de", "score": 3, "floor": 3, "ok": True, "id": "x", "day": "2020-01-01", "meta": {"n": 3.0}},
+    {"text": "d", "lang": None, "score": None, "floor": 0, "ok": None, "id": "8", "day": None, "meta": {"n": None}},
+]
+CASES = {
+    "lang = 'en' AND meta.n >= 3": "a",
+    "score >= 3": "ac",
+    "score > floor": "a",
+    "meta.n = 3": "c",
+    "id = '007'": "a",
+    "ok": "ac",
+    "NOT ok OR lang IS NULL": "bd",
+    "lang != 'en'": "c",
+    "coalesce(score, 5) BETWEEN 3 AND 5": "cd",
+    "lang IN ('de', 'fr') OR score * 2 = 4": "bc",
+    "upper(lang) LIKE 'E%' AND length(id) = 1": "b",
+    "day >= DATE '2020-01-01' AND year(day) < 2021": "c",
+    "CASE WHEN lang = 'en' THEN score ELSE floor END > 2": "ac",
+}
+
+
+def written(project, form):
+    if form == "jsonl":  # a null is a missing field here
+        return project.jsonl(
+            "a.jsonl", [{key: value for key, value in row.items() if value is not None} for row in ROWS]
+        )
+    if form == "parquet":
+        rows = [row | {"day": row["day"] and date.fromisoformat(row["day"])} for row in ROWS]
+        return project.parquet("a.parquet", rows, row_group_size=1)
+    writer = csv.writer(out := io.StringIO())
+    writer.writerow([*list(ROWS[0])[:-1], "meta.n"])
+    writer.writerows([*list(row.values())[:-1], row["meta"]["n"]] for row in ROWS)
+    return project.write("a.csv", out.getvalue())
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
+def test_every_format_gives_the_same_verdicts(project, form):
+    path = written(project, form)
+    assert {where: "".join(row["text"] for row in stream.rows(path, where=where)) for where in CASES} == CASES
+    report = project.build({"path": path, "where": "score >= 3"})
+    assert texts(project.load().train) == ["a", "c"] and report["sources"][0]["dropped"] == {"blank": 0, "where": 2}
+
+
+def test_lists_big_numbers_nan_and_a_samples_json_are_fields_too(project):
+    rows = [
+        {"text": "a", "tags": ["x"], "n": 2**70 + 1, "s": float("nan")},
+        {"text": "b", "tags": [], "n": 2**70, "s": 1},
+    ]
+    path = project.jsonl("a.jsonl", rows)
+    for where, kept in {"'x' IN tags": "a", "len(tags) = 0": "b", f"n = {2**70}": "b", "s > 0": "b"}.items():
+        assert [row["text"] for row in stream.rows(path, where=where)] == [kept], where
+    with tarfile.open(project.folder / "a.tar", "w") as archive:
+        for name, data in {"1.txt": "a", "1.json": '{"n": 1}', "2.txt": "b", "2.json": '{"n": 2}'}.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data.encode()))
+    assert texts(project.dataset({"path": "a.tar", "format": "webdataset", "where": "json.n = 2"}).train) == ["b"]
+
+
+def test_neither_where_pieces_end_nor_a_budget_makes_a_late_field_a_mistake(project, small_pieces):
+    rows = [{"text": f"row {n:04}"} | ({"score": n % 2 or 0.5} if n >= 900 else {}) for n in range(1000)]
+    path = project.jsonl("a.jsonl", rows)
+    assert texts(project.dataset({"path": path, "where": "score >= 1"}).train) == [row["text"] for row in rows[901::2]]
+    assert texts(project.dataset({"path": path, "where": "score IS NULL", "tokens": 9}).train) == ["row 0000"]
+
+
+def test_skip_docs_counts_raw_rows_and_rows_are_joined_afterwards(project, http):
+    project.jsonl("a.jsonl", [{"text": str(n), "n": n} for n in range(10)])
+    for path in ("a.jsonl", http.url("a.jsonl")):
+        data = project.dataset({"path": path, "where": "n % 2 = 1", "skip_docs": 2, "join_rows": 2, "keep_fields": "n"})
+        assert texts(data.train) == ["3\n5", "7\n9"] and [row for _, row in places(data.train)] == [3, 7]
+        assert data.train.documents()["n"].to_pylist() == [3, 7]
+
+
+def test_a_rejected_row_is_neither_tokenized_nor_transformed_nor_bad(project):
+    project.write("mine.py", "def text(row):\n    return row['body']\n")
+    path = project.jsonl("a.jsonl", [{"body": "kept", "n": 1}, {"n": 0}])
+    assert work(project.build({"path": path, "where": "n = 1", "transform": "mine:text"}), "tokenize")
+    assert [file.stat().st_size for file in project.stored("data/*/*.ids")] == [2 * 5]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
+def test_a_misspelt_field_or_a_wrong_type_lists_the_fields_whatever_else_is_allowed(project, form):
+    source = {"path": written(project, form)}
+    for where in ("lnag = 'en'", "lang = 'en' OR lnag = 'en'"):
+        message = project.refusal(RecipeError, source | {"where": where, "on_error": "skip", "tokens": 1})
+        assert '"lnag"' in message and 'did you mean "lang"' in message and "floor" in message
+    assert "meta.n" in project.refusal(RecipeError, source | {"where": "meta.m > 0"})
+    for options in ({}, {"on_bad_row": "skip", "max_bad_share": 0.5}):
+        message = project.refusal(BadRowError, source | {"where": "lang > 3"} | options)
+        assert """"lang" is 'en', and is used as a number""" in message and "floor" in message
+    assert "it has no documents (4 where)" in project.refusal(SourceError, source | {"where": "score > 99"})
+
+
+def test_a_field_that_does_not_turn_up_within_the_limit_stops_the_reading(project, small_pieces, monkeypatch):
+    monkeypatch.setattr("tokenloom.limits.ROWS_BEFORE_A_FIELD", 300)
+    source = {"path": project.jsonl("a.jsonl", [f"row {n}" for n in range(20_000)]), "where": "n = 1"}
+    assert "as far as its first 300 rows" in project.refusal(RecipeError, source)
+    assert len(project.stored("artifacts/tokenize/*.json")) < 20
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ("random() < 0.5", "calls random()"),
+        ("day < now()", "calls now()"),
+        ("day < current_date", "would change with time"),
+        ("getenv('HOME') = ''", "calls getenv()"),
+        ("id IN (SELECT * FROM 'a.jsonl')", "has a subquery"),
+        ("true FROM 'a.jsonl'", "must be one condition"),
+        ("true; SELECT 1", "must be one condition"),
+        ("score + 1", "must be true or false"),
+        ("lang = = 1", "is not SQL"),
+        ("(" * 2000 + "ok" + ")" * 2000 + " AND", "is not SQL"),
+        ('lang = "en"', "single quotes"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_does_not_depend_on_the_row_alone_is_refused(project, where, words):
+    assert words in project.refusal(RecipeError, {"path": written(project, "jsonl"), "where": where})
+
+
+def test_set_takes_sql_as_it_is_typed(project):
+    recipe = project.recipe(written(project, "jsonl"))
+    built = project.cli("build", recipe, "--no-server", "--json", "--set", """sources.web.where="lang" = 'de'""")
+    assert json.loads(built.out)["sources"][0]["documents"] == 1

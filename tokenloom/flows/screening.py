@@ -1,0 +1,70 @@
+"""From a recipe's `quality`, `signals`, `decontaminate` and `near_dedupe` to what each source's pieces go through."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from tokenloom.curation import signals
+from tokenloom.curation.minhash import Banding
+from tokenloom.curation.overlap import FEWEST_WORDS
+from tokenloom.curation.rules import check_signals, limits_of, rules_of
+from tokenloom.errors import RecipeError, SourceError
+from tokenloom.recipe.model import Recipe, Source
+from tokenloom.recipe.source import Benchmark
+from tokenloom.sources.locations import check_options, list_files
+from tokenloom.sources.reading import Reading
+from tokenloom.steps import benchmark, measure, screen
+from tokenloom.steps.benchmark import Benchmarked
+from tokenloom.tasks.runner import Runner
+
+
+@dataclass(frozen=True)
+class Screening:
+    measures: list[measure.Measure]
+    rule: screen.Rule
+
+
+def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> Benchmarked:
+    source, folder, title = wanted.as_source(), recipe.folder or "", f"benchmark {wanted.name}"
+    configs: list[str | None] = [*source.config] or [None]
+    try:
+        listings = [
+            run.call("resolve", f"resolve {title}", partial(list_files, source, config, folder, run.store), title)
+            for config in configs
+        ]
+        check_options(source, files := [file for listing in listings for file in listing.files])
+        job = benchmark.job(files, Reading.of(source, folder), source.skip_docs, wanted.ngram)
+        read = run.make(job, wanted.name, after=[title])
+    except SourceError as error:
+        raise type(error)(f'benchmark "{wanted.name}": {error}') from None
+    for warning in (warning for listing in listings for warning in listing.warnings()):
+        run.notice(f'benchmark "{wanted.name}": {warning}')
+    items, unchecked = read.meta["items"], read.meta["unchecked"]
+    short = f'benchmark "{wanted.name}": {unchecked:,} of its {items:,} items have fewer than {FEWEST_WORDS} words'
+    if unchecked == items:
+        raise SourceError(f"{short}, so nothing can be checked: is text_field right?")
+    if unchecked:
+        run.notice(f"{short}, and are unchecked")
+    return read
+
+
+def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked]) -> Screening | None:
+    rules, measures = rules_of(source.quality), []
+    try:
+        limits = limits_of(rules)
+        if rules:  # all of them, so that another rule reads nothing again
+            measures.append(measure.SIGNALS)
+        if source.signals:  # whose names show only once it has run
+            measures.append(measure.own_signals(source.signals, source.signals_version, recipe.folder or ""))
+        else:
+            check_signals(rules, dict.fromkeys(signals.NAMES, False))
+    except RecipeError as error:
+        raise RecipeError(f'source "{source.name}": {error}') from None
+    if benchmarks:
+        measures.append(measure.overlaps(list(benchmarks.values())))
+    banding: list[int] = []
+    if near := recipe.near_dedupe:
+        measures.append(measure.SKETCHES)
+        banding = list(Banding() if near is True else Banding.for_threshold(near.threshold))
+    reasons = [f"contaminated:{name}" for name in benchmarks]
+    params = screen.Params(rules=list(rules.items()), limits=limits, benchmarks=reasons, banding=banding)
+    return Screening(measures, screen.Rule(params, list(benchmarks.values()))) if measures else None

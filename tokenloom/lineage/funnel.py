@@ -1,0 +1,86 @@
+"""For the card: how the rows that were read came down to the documents that were kept, and the signals behind that."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.errors import DamagedError
+from tokenloom.lineage.answers import Funnel, Signal, Stage
+from tokenloom.lineage.drops import Drops
+from tokenloom.storage.artifacts import Manifests
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.layout import MEASURES, SourceSummary
+from tokenloom.storage.tables import open_table
+
+_ORDER = ["skipped", "repeated_header", "bad_row", "where", "missing", "null", "filtered", "blank", "barred",
+          "not_sampled", "quality", "contaminated", "not_fresh", "validation_copy", "duplicate",
+          "near_duplicate"]  # fmt: skip
+_PIECES = 32
+_BINS = 20
+
+
+def funnel(sources: list[SourceSummary]) -> Funnel:
+    dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
+    kept = sum(side["documents"] for source in sources for part in source["parts"] for side in part["read"].values())
+    left = rows = kept + dropped.total()
+    stages = []
+    for reason in sorted(dropped, key=_turn):
+        left -= dropped[reason]
+        stages.append(Stage(reason=reason, dropped=dropped[reason], left=left))
+    return Funnel(rows=rows, stages=stages, documents=kept)
+
+
+def _turn(reason: str) -> int:
+    kind = reason.partition(":")[0]
+    return _ORDER.index(kind) if kind in _ORDER else len(_ORDER)
+
+
+def signals(dataset: Contents) -> list[Signal]:
+    """Those that a rule uses, and the recipe's own."""
+    recipe = dataset.artifact.params["recipe"]
+    sources = [*recipe["sources"], *recipe.get("reserves", [])]
+    drops, found = Drops(dataset, Manifests(dataset.store)), []
+    for source in (each["name"] for each in sources if each.get("quality") or each.get("signals")):
+        pieces, limits = [piece for piece in drops.pieces if piece.source == source], dict[str, list[float]]()
+        values: dict[str, list[pa.ChunkedArray]] = defaultdict(list)
+        for piece in pieces[:: -(-len(pieces) // _PIECES) or 1]:
+            screened = drops.manifest(piece.holdout.inputs[1])
+            limits = screened.params["limits"]
+            for measured in map(drops.manifest, screened.inputs):
+                if (kind := measured.params.get("kind", "")).endswith("signals") and MEASURES in measured.files:
+                    with suppress(DamagedError):  # gc frees the measures of a piece that holds a barred document
+                        table = open_table(dataset.store.files, measured.files[MEASURES])
+                        names = [name for name in table.schema_arrow.names[2:] if name in limits or kind != "signals"]
+                        for name, column in zip(names, table.read(names).columns, strict=True):
+                            values[name].append(column.drop_null())
+        for name in filter(values.__contains__, dict.fromkeys([*limits, *values])):
+            if columns := [column for column in values[name] if len(column)]:
+                thresholds, count = limits.get(name, []), sum(map(len, columns))
+                histogram = _histogram(columns, thresholds)
+                found.append(
+                    Signal(source=source, name=name, thresholds=thresholds, documents=count, histogram=histogram)
+                )
+    return found
+
+
+def _histogram(columns: list[pa.ChunkedArray], thresholds: list[float]) -> list[dict[str, Any]]:
+    """Even bins over nearly all values, with an edge at each threshold among them. The outer bins take the rest."""
+    if pa.types.is_string(columns[0].type):
+        tally = Counter(value for column in columns for value in column.to_pylist())
+        return [{"value": value, "documents": count} for value, count in tally.most_common(_BINS)]
+    values = np.nan_to_num(np.concatenate([column.to_numpy() for column in columns]))
+    low, high = np.quantile(values, [0.005, 0.98], method="nearest").tolist()
+    near = [value for value in thresholds if low - 3 * (high - low or 1) <= value <= high + 3 * (high - low or 1)]
+    low, high = min([low, *near]), max([high, *near])
+    step = (high - low) / _BINS or 1
+    step = float(np.ceil(step)) if (values == values.round()).all() else step
+    even = low + step * np.arange(int(np.ceil((high - low) / step - 1e-9)) + 2)
+    edges = sorted({*near, *(edge for edge in even.tolist() if all(abs(edge - value) > step / 2 for value in near))})
+    counts = np.bincount(np.searchsorted(edges[1:-1], values, "right"), minlength=len(edges) - 1)
+    return [
+        {"from": a, "to": b, "documents": int(count)} for (a, b), count in zip(pairwise(edges), counts, strict=True)
+    ]

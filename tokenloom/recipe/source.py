@@ -1,0 +1,205 @@
+"""A recipe's sources, and its benchmarks, which are read in the same way."""
+
+import codecs
+import re
+from copy import copy
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
+
+from tokenloom.recipe.formats import FORMATS
+from tokenloom.recipe.values import Count, Model, Name, Share, Texts, Tokens, refuse
+
+if TYPE_CHECKING:  # a type checker cannot follow a computed Literal
+    Format = str
+else:
+    Format = Literal["auto", *FORMATS]
+
+
+_FUNCTION = r"^[\w.]+:\w+$"
+
+
+class Source(Model):
+    """An ordered stream of documents: files in sorted order, rows in file order."""
+
+    name: Name
+    """What summaries and lineage call this source."""
+    path: Texts = Field(min_length=1)
+    """Files, folders, globs or URLs (https://, s3://, any fsspec URL), or hf://datasets/org/name."""
+    tokens: Tokens | None = None
+    """The exact number of training tokens to take, such as 110M. Empty takes all."""
+    weight: float | None = Field(default=None, gt=0)
+    """This source's share of the recipe's tokens, instead of a budget of its own."""
+    skip_docs: Count = 0
+    """How many rows to pass over first, blank ones included."""
+    where: str | None = Field(default=None, min_length=1)
+    """Keep only rows that meet this SQL condition over their own fields, such as language = 'en' AND score >= 3."""
+    sample: Share = 1
+    """Keep this share of the documents, by their hash. A smaller share lies inside a larger one."""
+    quality: Texts = []
+    """What each document must pass: gopher, repetition, c4, fineweb, or SQL over signals, such as words >= 200."""
+    signals: str | None = Field(default=None, pattern=_FUNCTION)
+    """Your own function, as pkg.module:fn, from a list of texts to more signals, as {"name": [a value for each]}."""
+    signals_version: str = ""
+    """Change this when that function's result changes for a reason outside its module's source."""
+    take: Literal["first", "random"] = "first"
+    """Which documents a budget takes. random reads the whole source, and goes by the hash."""
+    keep_fields: Texts = []
+    """Fields of the row to keep with each document, for documents(), explain, find and dropped."""
+    validation_only: bool = False
+    """Hold out every document, and drop its copies from the training sources."""
+    on_short: Literal["fail", "keep", "repeat"] = "fail"
+    """With fewer tokens than the budget: fail, keep what there is, or repeat the documents."""
+    max_repeats: int | None = Field(default=None, ge=1)
+    """With on_short: repeat, the most times that a document may appear."""
+    on_bad_row: Literal["fail", "skip"] = "fail"
+    """At a row that cannot be read: fail, or skip and report it."""
+    max_bad_share: Share | None = None
+    """With on_bad_row: skip, fail above this share of bad rows. Empty allows a tenth, or ten rows if that is more."""
+    on_error: Literal["fail", "skip"] = "fail"
+    """If the source, or one of its configs, cannot be read at all: fail, or go on with no tokens from it."""
+    fallback: str | None = None
+    """The reserve that fills the rest of the budget if this source fails or gives too little."""
+    fallback_below: Tokens | None = None
+    """Use the fallback if this source gives fewer tokens than this. Empty means its whole budget."""
+    config: Texts = []
+    """The hub data set's config. Several fill the budget in turn."""
+    split: str = "train"
+    """The split of a hub data set or of a save_to_disk folder."""
+    revision: str | None = None
+    """The hub data set's branch, tag or commit. A full commit id lets a repeat work offline."""
+    data_files: Texts = []
+    """Globs inside the hub repository, instead of a config."""
+    format: Format = "auto"
+    """The files' format. auto goes by each file's name."""
+    encoding: str = "utf-8"
+    """The encoding of text formats, such as cp1252. A byte order mark overrides it."""
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    """What separates the columns of a CSV file. Empty finds it from the header."""
+    quoting: bool = True
+    """Whether double quotes wrap CSV and TSV values. Turn it off if they are plain text."""
+    escape: str | None = Field(default=None, min_length=1, max_length=1)
+    """What stands before a quote within a quoted CSV value, such as Spark's backslash. Empty means a second quote."""
+    records_field: str | None = Field(default=None, min_length=1)
+    """The field that holds the list of rows, in a JSON file that wraps them in one object."""
+    split_on: Literal["file", "line", "blank_line"] = "file"
+    """What one document is in a text file: the file, a line, or the lines between blank ones."""
+    document_start: str | None = None
+    """A regular expression for lines or rows that start a document. Those that follow are joined to it."""
+    join_rows: int | None = Field(default=None, ge=1)
+    """Join this many rows that are not blank, with newlines, into each document."""
+    text_field: str = Field(default="text", min_length=1)
+    """The field that holds the text. Dots reach into nested fields, as in meta.body."""
+    template: str | None = None
+    """The text, made of several fields, such as {title}: {body}."""
+    transform: str | None = Field(default=None, pattern=_FUNCTION)
+    """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
+    transform_version: str = ""
+    """Change this when the transform's result changes for a reason outside its module's source."""
+    ids_field: str | None = None
+    """The field that holds a row's token ids, for rows that are already tokenized."""
+    ids_encoding: Literal["list", "nine_bit"] = "list"
+    """How ids_field holds them: as a list of numbers, or as base64 of nine-bit values."""
+    ids_dtype: Literal["uint8", "uint16", "uint32", "int32", "int64"] | None = None
+    """The type of the ids in a headerless .bin file."""
+    split_at_id: int | None = Field(default=None, ge=0, lt=2**32)
+    """The id that ends each document in a .bin, .npy or .pt token file."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            "a".encode(value)
+        except LookupError:
+            raise ValueError(f"{value!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
+        return codecs.lookup(value).name.removesuffix("-sig")
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _typed_tab(cls, value: Any) -> Any:
+        return "\t" if value == r"\t" else value  # YAML unescapes it only between double quotes
+
+    @field_validator("document_start")
+    @classmethod
+    def _compiles(cls, value: str | None) -> str | None:
+        try:
+            re.compile(value or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        budgeted = self.tokens or self.weight
+        hub = any(path.startswith("hf://") for path in self.path)
+        texts = [self.text_field != "text", self.template, self.transform, self.ids_field]
+        joins = [self.document_start, self.join_rows]
+        refuse({
+            "has an empty path": not all(self.path),
+            "takes tokens or weight, not both": self.tokens and self.weight,
+            "takes only one of text_field, template, transform and ids_field": sum(map(bool, texts)) > 1,
+            "takes document_start or join_rows, not both": all(joins),
+            "takes document_start or split_on, not both": self.document_start and self.split_on == "blank_line",
+            "ids_encoding needs ids_field": self.ids_encoding != "list" and not self.ids_field,
+            "transform_version needs a transform": self.transform_version and not self.transform,
+            "signals_version needs signals": self.signals_version and not self.signals,
+            "sample: 0 would keep nothing": not self.sample,
+            "has an empty entry in quality or keep_fields": not all(map(str.strip, self.quality + self.keep_fields)),
+            "max_bad_share needs on_bad_row: skip": self.max_bad_share is not None and self.on_bad_row != "skip",
+            "cannot join rows of ids": any(joins) and (self.ids_field or self.split_at_id is not None),
+            "on_short: repeat needs max_repeats, the most times that a document may appear":
+                self.on_short == "repeat" and not self.max_repeats,
+            "max_repeats needs on_short: repeat": self.max_repeats and self.on_short != "repeat",
+            "a fallback needs tokens or weight": self.fallback and not budgeted,
+            "escape needs quoting": self.escape and not self.quoting,
+            "takes on_short: repeat or a fallback, not both": self.on_short == "repeat" and self.fallback,
+            "fallback_below needs a fallback": self.fallback_below and not self.fallback,
+            "is validation_only, so it takes no budget, which would move documents between the splits":
+                self.validation_only and budgeted,
+            "takes one hf:// path; use config or data_files to choose inside it": hub and len(self.path) > 1,
+            "config, revision and data_files need an hf:// path":
+                not hub and (self.config or self.revision or self.data_files),
+            "takes config or data_files, not both": self.config and self.data_files,
+            "names a config twice": len(set(self.config)) < len(self.config),
+        })  # fmt: skip
+        return self
+
+
+_READING = ("path", "text_field", "template", "config", "revision", "data_files", "skip_docs", "where", "format",
+            "encoding", "delimiter", "quoting", "escape", "records_field", "split_on", "transform",
+            "transform_version")  # fmt: skip
+
+
+class _Benchmark(Model):
+    name: Name
+    """What the reason contaminated:NAME calls it."""
+    ngram: int = Field(default=13, ge=5, le=200)
+    """How many words in a row a document must share with an item. A shorter item is matched whole, from five words."""
+    split: str | None = None
+    """The split of a hub data set or of a save_to_disk folder. Empty means test, on the hub."""
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        self.as_source()
+        return self
+
+    def as_source(self) -> Source:
+        fields = self.model_dump(exclude_defaults=True, exclude={"ngram"})
+        on_hub = any(path.startswith("hf://") for path in fields["path"])
+        return Source.model_validate({"split": "test"} | fields if on_hub else fields)
+
+
+if TYPE_CHECKING:
+    Benchmark = _Benchmark
+else:
+    Benchmark = create_model(
+        "Benchmark",
+        __base__=_Benchmark,
+        __doc__="Items that no document may overlap: one for each row.",
+        **{key: (Source.model_fields[key].annotation, copy(Source.model_fields[key])) for key in _READING},
+    )

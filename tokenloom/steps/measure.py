@@ -1,0 +1,152 @@
+"""What is costly to learn about a piece's documents: signals, sketches or overlaps. No rule or threshold is in its key.
+
+It reads the text and not the ids, so it also serves another tokenizer. Its table has a row for each document.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.curation import minhash, overlap, signals
+from tokenloom.curation.characters import UNICODE, blocks
+from tokenloom.curation.words import Words
+from tokenloom.errors import RecipeError
+from tokenloom.sources.user_code import code_digest, load_function
+from tokenloom.steps.benchmark import GRAMS, Benchmarked
+from tokenloom.steps.documents import Input, Loaded, PieceParams, read_sample
+from tokenloom.steps.step import Job, Step
+from tokenloom.storage import tables
+from tokenloom.storage.artifacts import Artifact, Draft, File
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import MEASURES
+from tokenloom.storage.reasons import Reason
+
+Kind = Literal["signals", "own signals", "sketches", "overlaps"]
+Columns = Mapping[str, Any]
+
+
+class Params(PieceParams):
+    kind: Kind
+    by: list[Any]  # whatever else decides the result
+
+
+class Result(TypedDict):
+    documents: int
+    passing: NotRequired[bool]
+
+
+Measured = Artifact[Params, Result]
+
+
+@dataclass(frozen=True)
+class Measure:
+    kind: Kind
+    by: list[Any]
+    work: Callable[[Files, list[str]], Columns]
+
+
+class _Given(NamedTuple):
+    loaded: Loaded
+    barred: list[int]
+    work: Callable[[Files, list[str]], Columns]
+
+
+def _signals(files: Files, texts: list[str]) -> Columns:
+    return signals.measure(texts)
+
+
+def _sketches(files: Files, texts: list[str]) -> Columns:
+    buffer = pa.py_buffer(minhash.sketch(texts))
+    return {"sketch": pa.Array.from_buffers(pa.binary(4 * minhash.SIZE), len(texts), [None, buffer])}
+
+
+SIGNALS = Measure("signals", [UNICODE], _signals)
+SKETCHES = Measure("sketches", [UNICODE], _sketches)
+
+
+def own_signals(function: str, version: str, folder: str) -> Measure:
+    digest = code_digest("signals", function, folder)
+    load_function("signals", function, folder, digest)  # a misspelt name shows before anything is read
+    return Measure("own signals", [function, digest, version], partial(_own_signals, function, folder, digest))
+
+
+def _own_signals(function: str, folder: str, digest: str, files: Files, texts: list[str]) -> Columns:
+    called = load_function("signals", function, folder, digest)
+    try:
+        found = called(texts.copy())
+    except Exception as error:  # no document may be dropped, or kept, for a fault of the code
+        raise RecipeError(f"signals {function} raised {type(error).__name__}: {error}") from error
+    if not isinstance(found, Mapping) or not found:
+        raise RecipeError(f'signals {function} gave a {type(found).__name__}, not {{"name": [a value for each text]}}')
+    columns = {}
+    for name, given in sorted(found.items(), key=str):
+        values = given.tolist() if hasattr(given, "tolist") else given
+        if not (isinstance(name, str) and name.isidentifier()) or name in (*signals.NAMES, "position", "hash"):
+            raise RecipeError(f"signals {function} gave the name {name!r}, which is taken or is no plain word")
+        if not isinstance(values, list | tuple) or len(values) != len(texts):
+            raise RecipeError(f'signals {function} did not give one value of "{name}" for each of {len(texts)} texts')
+        known = [value for value in values if value is not None]
+        if known and all(isinstance(value, str) for value in known):
+            columns[name] = pa.array(values, pa.string())
+        elif all(isinstance(value, Real | np.bool_) for value in known):
+            numbers = np.array(values, np.float64)  # NaN would be greater than any threshold
+            columns[name] = pa.array(numbers, mask=np.isnan(numbers)) if known else pa.nulls(len(texts))
+        else:
+            raise RecipeError(f'signals {function} gave values of "{name}" that are not all numbers, or all text')
+    return columns
+
+
+def overlaps(benchmarks: Sequence[Benchmarked]) -> Measure:
+    grams = [(each.files.get(GRAMS, File("", 0, each.id)), each.params["ngram"]) for each in benchmarks]
+    return Measure(
+        "overlaps", [UNICODE, [[file.sha256, size] for file, size in grams]], partial(_overlaps, tuple(grams))
+    )
+
+
+_benchmarks: dict[object, list[overlap.Benchmark]] = {}  # read once a worker
+
+
+def _overlaps(grams: Sequence[tuple[File, int]], files: Files, texts: list[str]) -> Columns:
+    if not (benchmarks := _benchmarks.get(grams)):
+        benchmarks = [
+            overlap.Benchmark(overlap.Grams(**tables.read_columns(files, file)), size) for file, size in grams
+        ]
+        _benchmarks.clear()
+        _benchmarks[grams] = benchmarks
+    found = [[benchmark.first_items(words) for benchmark in benchmarks] for words in map(Words, blocks(texts))]
+    return {f"item{number}": np.concatenate(items) for number, items in enumerate(zip(*found, strict=True))}
+
+
+def job(piece: Input, measure: Measure, barred: list[int]) -> Job[Params, Result]:
+    params = cast(Params, {**piece.params, "kind": measure.kind, "by": measure.by})
+    return STEP.job(params, piece.inputs, lambda: _Given(piece.load(), barred, measure.work), Result(documents=1))
+
+
+def _work(draft: Draft, params: Params, given: _Given) -> Result:
+    files, rows, parts, passing = draft.store.files, 0, [], False
+    for batch in read_sample(files, given.loaded, given.barred, params):
+        kept = np.flatnonzero(np.array(batch.reasons, np.uint8) == Reason.KEPT)
+        texts = cast(list[str], [batch.contents[position] for position in kept.tolist()])
+        if bytes in set(map(type, texts)):
+            raise RecipeError("rows of ids have no words, so quality, near_dedupe and decontaminate cannot judge them")
+        if texts:
+            known = {"position": rows + kept, "hash": np.frombuffer(batch.hashes, "<u8")[kept]}
+            parts.append(tables.to_table({**known, **given.work(files, texts)}))
+        rows += len(batch.rows)
+        passing |= any(problem.passing for problem in batch.problems)
+    if parts:
+        try:
+            table = pa.concat_tables(parts, promote_options="default")
+        except pa.ArrowException as error:
+            raise RecipeError(f"signals {params['by'][0]} gave numbers for some texts and text for others") from error
+        with draft.open(MEASURES) as writer, tables.table_writer(writer, table.schema) as parquet:
+            parquet.write_table(table, row_group_size=1 << 16)
+    return Result(documents=sum(part.num_rows for part in parts), passing=passing)
+
+
+STEP = Step("measure", 1, _work, size="piece")
