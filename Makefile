@@ -64,7 +64,7 @@ $(PEERS)/bin/python:
 $(PEERS)/.installed: pyproject.toml constraints-peers.txt | $(PEERS)/bin/python
 	@echo "Installing other projects' readers into $(PEERS). The first time takes a few minutes."
 	$(PEERS_INSTALL) --editable ".[transformers,gigatoken]" pytest hypothesis psutil \
-		datatrove spacy lightning-utilities boto3 requests tifffile obstore \
+		datatrove spacy accelerate lightning boto3 requests tifffile obstore \
 		dataclass-extensions importlib_resources bettermap google-cloud-storage
 	$(PEERS_INSTALL) --no-deps litdata megatron-core ai2-olmo-core cached-path
 	@touch $@

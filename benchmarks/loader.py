@@ -21,24 +21,58 @@ import torch
 
 import tokenloom
 from benchmarks.quiet import QUIET
-from tokenloom.loader import Loader
+from tokenloom.loader import Loader, Mixture
 
-ROWS, LENGTH = 64, 1024
+ROWS, LENGTH, PARTS = 64, 1024, 8
 ROUND_SECONDS = 0.1
 BASELINE = "row-by-row memmap loop"
 Batches = Iterator[Any]
 
 
-def build(folder: Path, tokens: int, document_tokens: int) -> tokenloom.Split:
+def build(folder: Path, name: str, tokens: int, document_tokens: int, sources: int = 1) -> tokenloom.Split:
     from tokenloom.flows import build_without_server
 
-    generator = np.random.default_rng(0)
-    with open(folder / "texts.jsonl", "w") as texts:
-        for length in generator.geometric(1 / document_tokens, tokens // document_tokens):
-            print(json.dumps({"text": generator.integers(97, 123, length, np.uint8).tobytes().decode()}), file=texts)
-    recipe = tokenloom.Recipe(name="bench", tokenizer="bytes", sources=[{"name": "texts", "path": texts.name}])
-    build_without_server(recipe, store=str(folder / "store"), workers=1)
-    return tokenloom.load("bench", store=str(folder / "store")).train
+    generator, paths = (
+        np.random.default_rng(list(name.encode())),
+        [folder / f"{name}-{n}.jsonl" for n in range(sources)],
+    )
+    for path in paths:
+        lengths = generator.geometric(1 / document_tokens, tokens // document_tokens // sources)
+        texts = (generator.integers(97, 123, length, np.uint8).tobytes().decode() for length in lengths)
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    listed = [{"name": f"s{number}", "path": path} for number, path in enumerate(paths)]
+    build_without_server(
+        tokenloom.Recipe(name=name, tokenizer="bytes", sources=listed), str(folder / "store"), workers=1
+    )
+    return tokenloom.load(name, store=str(folder / "store")).train
+
+
+def mixed(parts: list[tokenloom.Split]) -> Batches:
+    named = {str(number): part for number, part in enumerate(parts)}
+    return iter(Loader(Mixture(named, {name: 1 + int(name) for name in named}), LENGTH, ROWS))
+
+
+def to_gpu(split: tokenloom.Split) -> None:
+    """By wall time, up to the last batch's arrival. Then the longest `next`, while the device has seconds of work."""
+    for options in ({}, {"documents": True}):
+        batches, speeds = iter(Loader(split, LENGTH, ROWS, device="cuda", **options)), []
+        for _ in range(5):
+            started = time.perf_counter()
+            for _ in range(4096):
+                next(batches)
+            torch.cuda.synchronize()
+            speeds.append(4096 * ROWS * LENGTH / (time.perf_counter() - started))
+        matrix, waits = torch.randn(16384, 16384, device="cuda"), []
+        for _ in range(10):
+            matrix @ matrix
+        for _ in range(300):
+            started = time.perf_counter()
+            next(batches)
+            waits.append(time.perf_counter() - started)
+        busy = not torch.cuda.current_stream().query()
+        torch.cuda.synchronize()
+        print(f"\nTo {torch.cuda.get_device_name()} {options}: {np.median(speeds) / 1e6:,.0f}M tokens/s.", end=" ")
+        print(f"The longest of 300 next() took {max(waits) * 1e3:.1f} ms; the device was still busy after them: {busy}")
 
 
 def draws(count: int) -> Iterator[np.ndarray]:
@@ -89,9 +123,9 @@ def litdata(path: Path) -> Batches:
 def rate(batches: Batches) -> float:
     count, started = 0, time.process_time()
     while (seconds := time.process_time() - started) < ROUND_SECONDS:
-        for _ in range(32):
+        for _ in range(256):  # as many as the loader plans at once
             next(batches)
-        count += 32
+        count += 256
     return count * ROWS * LENGTH / seconds
 
 
@@ -104,7 +138,8 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
         os.environ.update(QUIET, TOKENLOOM_CACHE=f"{name}/cache", PREFECT_HOME=f"{name}/prefect")
-        split, path = build(Path(name), args.tokens, args.document_tokens), Path(name) / "ids.ds"
+        split, path = build(Path(name), "whole", args.tokens, args.document_tokens, PARTS), Path(name) / "ids.ds"
+        parts = [build(Path(name), f"part{n}", args.tokens // PARTS, args.document_tokens) for n in range(PARTS)]
         split.tokens().tofile(path)
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -114,6 +149,8 @@ def main() -> None:
             "Loader": iter(Loader(split, LENGTH, ROWS)),
             "Loader, shifted": iter(Loader(split, LENGTH, ROWS, labels="shifted")),
             "Loader, documents": iter(Loader(split, LENGTH, ROWS, documents=True)),
+            f"a mixture of {PARTS} splits": mixed(parts),
+            f"a mixture of {PARTS} sources of one split": mixed([split.source(f"s{n}") for n in range(PARTS)]),
         }
         for peer in (litdata, datatrove):
             try:
@@ -121,10 +158,15 @@ def main() -> None:
             except importlib.metadata.PackageNotFoundError:
                 print(f"{peer.__name__} is not installed, so it is left out")
         rounds = [{reader: rate(batches) for reader, batches in readers.items()} for _ in range(args.rounds)]
-    best = {reader: max(rates[reader] for rates in rounds) for reader in readers}
-    print("| Reader | M tokens/s | Against the loop |\n|---|---|---|")
-    for reader, speed in best.items():
-        print(f"| {reader} | {speed / 1e6:,.0f} | {speed / best[BASELINE]:.2f}x |")
+        best = {reader: max(rates[reader] for rates in rounds) for reader in readers}
+        with redirect_stdout(sys.__stdout__):
+            print("| Reader | M tokens/s | Against the loop | Against the Loader |\n|---|---:|---:|---:|")
+            for reader, speed in best.items():
+                print(
+                    f"| {reader} | {speed / 1e6:,.0f} | {speed / best[BASELINE]:.2f}x | {speed / best['Loader']:.2f}x |"
+                )
+            if torch.cuda.is_available():
+                to_gpu(split)
 
 
 if __name__ == "__main__":

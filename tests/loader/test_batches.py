@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+import tokenloom
 from tests import reference
 from tests.loader.runs import counting, in_step, indices, ranks
 from tokenloom.errors import UsageError
-from tokenloom.loader import Loader
-from tokenloom.loader.batch import widen, widen_on_host
+from tokenloom.loader import Loader, Mixture
+from tokenloom.loader.batcher import Batcher
 
 TEXTS = {name: [f"{name}{number}" + "x" * (number * 7 % 23) for number in range(80)] for name in ("web", "web1")}
 
@@ -105,12 +106,40 @@ def test_a_batch_is_the_callers_to_keep_and_change(tmp_path, labels):
 
 @pytest.mark.parametrize("shift", [0, 1])
 @pytest.mark.parametrize("bits", [16, 32])
-def test_widening_keeps_ids_whose_top_bit_is_set(bits, shift):
+def test_widening_keeps_ids_whose_top_bit_is_set(bits, shift, tmp_path, as_on_a_device):
     row = [0, 2 ** (bits - 1) - 1, 2 ** (bits - 1), 2**bits - 1, 2**bits - 2]
-    ids = np.array([row, row], f"uint{bits}")
-    for inputs, labels in (widen(torch.from_numpy(ids.view(f"int{bits}")), shift), widen_on_host(ids, shift)):
+    np.array([row, row], f"<u{bits // 8}").tofile(tmp_path / "a.bin")
+    split = tokenloom.load_raw(tmp_path / "a.bin", f"uint{bits}")
+    loader = Loader(split, 4, 2, windows="disjoint", labels=["aligned", "shifted"][shift])
+    for batch in (loader.batch_at(0), as_on_a_device() or loader.batch_at(0)):
+        inputs, labels = batch.input_ids, batch.labels
         assert (inputs.tolist(), labels.tolist()) == ([row[:4]] * 2, [row[shift : shift + 4]] * 2)
         assert inputs.is_contiguous() and labels.is_contiguous() and inputs.data_ptr() != labels.data_ptr()
+
+
+@pytest.fixture
+def as_on_a_device(monkeypatch):
+    """Once called, batches on the host take the way of those for a device, three to a copy."""
+
+    def switch():
+        monkeypatch.setattr(Batcher, "_widens_on_host", False)
+        monkeypatch.setattr("tokenloom.loader.batcher._SENT_TOKENS", 3 * 7 * 32)
+
+    return switch
+
+
+@pytest.mark.parametrize("labels", ["aligned", "shifted"])
+def test_batches_that_cross_together_equal_those_made_one_by_one(data, labels, as_on_a_device):
+    mix = Mixture({name: data.train.source(name) for name in data.sources}, {"web": 2, "web1": 1})
+    loader = Loader(mix, 32, 7, labels=labels, documents=True, samples=7 * 20 + 3)
+    one_by_one, together = list(loader), as_on_a_device() or list(loader)
+    assert together[0].labels.untyped_storage().data_ptr() == together[2].labels.untyped_storage().data_ptr()
+    for batch, expected in zip(together, one_by_one, strict=True):
+        for name, value in vars(expected).items():
+            found = getattr(batch, name)
+            assert (
+                torch.equal(found, value) and found.dtype == value.dtype if torch.is_tensor(value) else found == value
+            )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device, so the CUDA path is not tested")

@@ -1,6 +1,7 @@
 """Programs that the tests need from the system."""
 
 import os
+import socket
 
 import pytest
 
@@ -10,3 +11,8 @@ def required(path, advice):
     if not path:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(advice)
     return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -92,7 +92,7 @@ def test_the_graph_has_the_real_dependencies(service, nights):
         return direct.union(*map(before, direct))
 
     assert before("publish corpus") == set(tasks) - {"publish corpus"}
-    assert {"tokenize web 1/2", "tokenize web 2/2"} <= before("mix")
+    assert {"tokenize web 1/2", "tokenize web 2/2"} <= before("mix 1/2")
     assert "tokenize web 1/2" not in before("tokenize web 2/2")
 
 

@@ -25,9 +25,11 @@ _Row = Annotated[int | None, typer.Option(min=0, help="A row of --file, from 0."
 
 
 def explain(
-    ref: Ref,
+    ref: Annotated[
+        str | None, typer.Argument(metavar="REF", help="The version. A mixture's --state needs none.")
+    ] = None,
     token: Annotated[int | None, typer.Option(help="A token's position in the split, from 0.")] = None,
-    split: Annotated[str, typer.Option(help="train, validation, or validation/SOURCE.")] = "train",
+    split: Annotated[str, typer.Option(help="train or validation, or a part such as train/SOURCE.")] = "train",
     step: Annotated[int | None, typer.Option(help="A training step, from 0.")] = None,
     state: Annotated[
         Path | None, typer.Option(help="A loader's saved state, as JSON, instead of its settings.")
@@ -46,7 +48,9 @@ def explain(
     unsettled = token is None and state is None and None in (seq_len, batch_size)
     if unsettled or (token is None) == (step is None and state is None):
         raise UsageError("give --token N, or --step K with either --state FILE or --seq-len and --batch-size")
-    if token is not None:
+    if ref is None and state is None:
+        raise UsageError("name a version")
+    if ref is not None and token is not None:
         document = lineage.explain(ref, token, split=split, store=store)
         if as_json:
             return print_json(document)
@@ -75,14 +79,14 @@ def explain(
         [
             row["rank"],
             row["sequence"],
-            min(row["end"], d["start"] + d["length"]) - max(row["start"], d["start"]),
-            d["source"],
+            tokens,
+            f"{row['part']}: {d['source']}" if "part" in row else d["source"],
             _where(d),
             d["hash"],
             d["text"][:60],
         ]
         for row in explained["rows"]
-        for d in row["documents"]
+        for d, tokens in zip(row["documents"], row["tokens"], strict=True)
     ]
     return print_table(["rank", "sequence", "tokens", "source", "place", "hash", "start of the document"], rows)
 

@@ -89,7 +89,7 @@ class PieceReader:
             return None
         barred, make = self._resolved.barred, partial(self._run.make, source=self._located.source.name)
         measured = [
-            make(measure.job(documents, each, barred), f"{cut.title}: {each.kind}", after=[self._located.key])
+            make(measure.job(documents, each, barred), f"{cut.title}: {each.kind}", after=cut.after)
             for each in self._screening.measures
         ]
         return make(screen.job(tokens, measured, self._screening.rule, barred), cut.title)
@@ -97,7 +97,7 @@ class PieceReader:
     def _make(self, cut: Cut, heed_bars: bool, job: Job[Any, Any]) -> Artifact:
         """With `heed_bars`, an artifact from before one of its documents was barred is made again without it."""
         run, located = self._run, self._located
-        make = partial(run.make, title=cut.title, source=located.source.name, after=[located.key])
+        make = partial(run.make, title=cut.title, source=located.source.name, after=cut.after)
         artifact = make(job)
         if artifact.meta["problems"] and "rules" not in artifact.meta:  # they may have been passing, or no faults
             artifact = make(job := job.rekeyed(rules=RULES))

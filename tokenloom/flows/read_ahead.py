@@ -1,7 +1,7 @@
 """A source's pieces in order, while later ones are cut and tokenized: several files at once if the budget allows."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,7 @@ class Cut(NamedTuple):
     piece: Piece
     load: Callable[[], Piece]  # the piece with its bytes
     share: float  # of the source's bytes, once this piece is done
+    after: Sequence[str] = ()  # the keys of the tasks that found it
 
 
 @dataclass
@@ -110,7 +111,7 @@ class ReadAhead(Generic[R]):
             if not (file.ended or file.cutting) and (not pieces or (room > 0 and ready < capacity)):
                 files_left = len(self._groups) - len(self._opened) + len(self._files)
                 spools = max(2, self._run.workers.count // files_left)
-                file.cutting = spawn(partial(self._run.cut, file.pieces, file.title, [self._located.key], room, spools))
+                file.cutting = spawn(partial(self._run.cut, file.pieces, file.title, self._keys(file), room, spools))
                 self._running.add(file.cutting)
             if file.unbegun or (file.pieces.fault and not file.pieces.complete) or (self._in_order and not file.ended):
                 return
@@ -118,6 +119,9 @@ class ReadAhead(Generic[R]):
                 # In a repeat, what is not known lies past the budget. Otherwise a cautious guess will do.
                 ahead += 3 * file.pieces.uncut_bytes if self._run.progress.tokens and file.pieces.size else _FAR
                 pieces, ready = pieces + 1, ready + 1
+
+    def _keys(self, file: _File[R]) -> list[str]:
+        return [self._located.key, f"cut {file.title}"]
 
     def _open(self, ahead: float, pieces: int, ready: int) -> bool:
         run, located, last = self._run, self._located, self._opened[-1] if self._opened else None
@@ -144,7 +148,7 @@ class ReadAhead(Generic[R]):
         last = piece.slices[-1]
         reach = file.before + sum(each.size or 0 for each in piece.files[: last.file]) + last.reach
         title = file.title + (f" piece {number + 1}" if number else "")
-        cut = Cut(title, piece, lambda: file.pieces.load(number, file.begun - 1), reach / self._total)
+        cut = Cut(title, piece, lambda: file.pieces.load(number, file.begun - 1), reach / self._total, self._keys(file))
 
         def work(through_steps: Callable[[], R]) -> R:
             try:

@@ -1,2 +1,4 @@
 from .batch import Batch as Batch
 from .loader import Loader as Loader
+from .mixture import Mixture as Mixture
+from .sequences import Sequences as Sequences

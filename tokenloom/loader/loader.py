@@ -2,7 +2,6 @@
 
 import copy
 import mmap
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
@@ -13,10 +12,12 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.loader.batch import Batch, origin_of
-from tokenloom.loader.batcher import Batcher
-from tokenloom.loader.order import Order
-from tokenloom.loader.ranks import compare_versions, resolve_rank
-from tokenloom.storage.dataset import Split, span_of
+from tokenloom.loader.batcher import batcher_for
+from tokenloom.loader.mixed_order import AnyOrder
+from tokenloom.loader.mixture import Mixture
+from tokenloom.loader.ranks import compare_versions, is_distributed, resolve_rank
+from tokenloom.loader.trainers import check_lightning, in_lightning, read_ahead_by_lightning, refuse_accelerate
+from tokenloom.storage.dataset import Split
 
 if TYPE_CHECKING:
     from tokenloom.tracing.answers import Row
@@ -26,7 +27,7 @@ class Loader(IterableDataset[Batch]):
     """Row i of rank r's batch at step s is sample `sample_offset + (s * world_size + r) * batch_size + i`.
 
     Args:
-        split: What to read, such as `data.train`.
+        split: What to read, such as `data.train`, or a `Mixture`.
         seq_len: Tokens in a row.
         batch_size: Rows in this rank's batch.
         seed: With the epoch, decides the order.
@@ -34,6 +35,7 @@ class Loader(IterableDataset[Batch]):
         world_size: The number of ranks. By default torch.distributed's, or 1.
         device: Where the tensors go.
         epochs: How many times to give each sequence. By default the loader never ends.
+        samples: Instead, the sample at which the run ends.
         shuffle: `feistel` over all sequences; `blocks`, a few shards at a time; `affine`; or `none`.
         labels: `aligned` labels equal the inputs, for models that shift them, as Hugging Face's do.
             `shifted` labels are the next tokens.
@@ -44,7 +46,7 @@ class Loader(IterableDataset[Batch]):
 
     def __init__(
         self,
-        split: Split,
+        split: Split | Mixture,
         seq_len: int,
         batch_size: int,
         *,
@@ -58,43 +60,36 @@ class Loader(IterableDataset[Batch]):
         windows: Literal["shared", "disjoint"] = "shared",
         documents: bool = False,
         sample_offset: int = 0,
+        samples: int | None = None,
     ) -> None:
-        if not isinstance(split, Split):
-            raise UsageError(f"the loader reads a split, such as data.train, not a {type(split).__name__}")
+        batcher = batcher_for(split, seq_len, seed, shuffle, windows, epochs, samples, documents=documents)
+        self._knows_ranks = world_size is not None or is_distributed()
         rank, world_size = resolve_rank(rank, world_size)
-        at_least(1, seq_len=seq_len, batch_size=batch_size, epochs=1 if epochs is None else epochs)
-        at_least(0, seed=seed, sample_offset=sample_offset)
+        at_least(1, batch_size=batch_size)
+        at_least(0, sample_offset=sample_offset)
         one_of(["aligned", "shifted"], labels=labels)
-        span, device = span_of(split), torch.device(device)
-        if documents:
-            span.contents()  # refuses plain token files now, and not at the first batch
-        if device.type == "cuda" and not torch.cuda.is_available():
+        if (device := torch.device(device)).type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device is {device}, and torch finds no CUDA device here")
-        name = ("feistel" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
-        order = Order(span, int(seq_len), int(seed), name, windows, within_shards=name == "affine")
-        if name in ("feistel", "affine") and not span.shards.fit_in_cache():
-            advice = 'use shuffle="blocks", or raise TOKENLOOM_CACHE_SIZE'
-            warnings.warn(
-                f"{split.name} is larger than the node's cache, so shards will be refetched: {advice}", stacklevel=2
-            )
-        self._batcher = Batcher(
-            order=order,
-            batch_size=int(batch_size),
-            rank=rank,
-            world_size=world_size,
-            end=epochs and int(epochs) * order.count,
-            shift=int(labels == "shifted"),
-            documents=documents,
-            device=device,
+        shift = int(labels == "shifted")
+        self._batcher = replace(
+            batcher, batch_size=int(batch_size), rank=rank, world_size=world_size, shift=shift, device=device
         )
         self._offset = int(sample_offset)
-        self._evaluates = False
+        self._evaluates = self._has_state = False
         self._rewind()
         self._compare_versions()
 
     def _compare_versions(self) -> None:
-        if self.world_size > 1:
-            compare_versions(self._order.split)
+        for part in self._order.parts if self.world_size > 1 else ():
+            compare_versions(part.split)
+
+    def _check_trainer(self) -> None:
+        untouched = not (self._evaluates or self._position or self._starts_over or self._has_state)
+        check_lightning(knows_ranks=self._knows_ranks, at_start=untouched)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Changes nothing: the order goes by the sample. accelerate calls it, and is refused if it would do harm."""
+        refuse_accelerate(self.world_size)
 
     def _rewind(self) -> None:
         self._served_elsewhere = mmap.mmap(-1, 1)  # a flag that a forked worker can raise for its parent
@@ -105,6 +100,7 @@ class Loader(IterableDataset[Batch]):
 
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen():  # a spawned worker shares no memory, so the flag is raised as it is sent off
+            self._check_trainer()
             self._served_elsewhere[0] = 1
         return vars(self) | {"_served_elsewhere": None}
 
@@ -125,13 +121,13 @@ class Loader(IterableDataset[Batch]):
 
     @property
     def num_sequences(self) -> int:
-        """In one epoch."""
+        """In one epoch; of a mixture, in one of each part."""
         return self._order.count
 
     def __len__(self) -> int:
         """The batches of a whole finite run, the same on every rank."""
         if self._end is None:
-            raise TypeError("this loader is endless; give it epochs")
+            raise TypeError("this loader is endless; give it epochs or samples")
         return len(range(self._offset, self._end, self._global_batch))
 
     def __bool__(self) -> bool:
@@ -140,6 +136,7 @@ class Loader(IterableDataset[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         """Go on from the current position. Start again after a finite run's last batch, and always in evaluation."""
         self._compare_versions()  # the process group may be younger than the loader
+        self._check_trainer()
         if worker := get_worker_info():
             if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
@@ -166,22 +163,21 @@ class Loader(IterableDataset[Batch]):
 
     def explain(self, batch: Batch) -> "list[Row]":
         """For each row of a batch, the documents that it came from, with their files, rows and texts."""
-        from tokenloom.tracing.texts import sequence_rows  # only now: it needs the readers and a tokenizer
+        from tokenloom.loader.explaining import rows_of
 
         if origin_of(batch) != self._order.description:
             raise UsageError(f"the batch came from {origin_of(batch)}, and this loader has {self._order.description}")
-        order, sequences = self._order, batch.indices[batch.indices >= 0].cpu().numpy()
-        return sequence_rows(
-            order.split, order.seq_len, sequences, order.starts(sequences), [self.rank] * len(sequences)
-        )
+        real = batch.indices >= 0
+        parts = (torch.zeros_like(batch.indices) if batch.parts is None else batch.parts)[real].cpu().numpy()
+        return rows_of(self._order, parts, batch.indices[real].cpu().numpy(), [self.rank] * len(parts))
 
     def for_evaluation(self, *, wrap: bool = False) -> Self:
         """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding.
 
-        Every pass starts at the beginning, unless a state was loaded for it.
+        Every pass starts at the beginning, unless a state was loaded for it. A mixture gives part after part.
         """
         other = copy.copy(self)
-        order = replace(self._order, shuffle="none", seed=0)
+        order = self._order.for_evaluation()
         other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
         other._evaluates = True
         other._rewind()
@@ -208,13 +204,14 @@ class Loader(IterableDataset[Batch]):
                 "this loader's batches came through a DataLoader's workers, so it cannot know how many were consumed: "
                 "call state_dict(after=batch), or use torchdata's StatefulDataLoader"
             )
-        return state | {"samples": self._position}
+        return state | {"samples": self._position - read_ahead_by_lightning() * self._global_batch}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state, with any world size and batch size."""
-        position = self._order.position(state)
+        position, self._has_state = self._order.position(state), True
         if "worker" not in state:
             self._rewind()
+            self._starts_over = position == self._end and in_lightning()  # which goes on to its next epoch
             self._position = position
             self._step_zero += (position - self._offset) % self._global_batch  # not 0 after a change of batch size
             return
@@ -232,7 +229,7 @@ class Loader(IterableDataset[Batch]):
         return self._batcher.global_batch
 
     @property
-    def _order(self) -> Order:
+    def _order(self) -> AnyOrder:
         return self._batcher.order
 
     @property

@@ -1,6 +1,6 @@
 """A training order: from a global sample number to a sequence, and from a sequence to its tokens. It needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.hashing import json_digest
 from tokenloom.loader.shuffles import SHUFFLES
-from tokenloom.storage.contents import Span
+from tokenloom.storage.contents import Runs, Span
 from tokenloom.storage.shards import Numbers
 
 STATE_FORMAT = 1
-_SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
+MIXED_STATE_FORMAT = 2  # which the first release refuses
+SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
 _WHY = {
     "data": ": it has other tokens, or another shard_tokens; load the version that the run began with",
     "order": ": its shards are cut elsewhere (shard_tokens)",
@@ -71,16 +72,39 @@ class Order:
         starts: Numbers = self.split.edges[shards] + (sequences - self.firsts[shards]) * self.stride
         return starts
 
+    def runs(self, sequences: Numbers) -> Runs:
+        return self.split.runs(self.starts(sequences), np.full(len(sequences), self.seq_len + 1))
+
+    def beginnings(self, sequences: Numbers) -> tuple[Numbers, Numbers]:
+        """Each document's first token, as a place among these sequences and an offset."""
+        return self.split.beginnings(self.starts(sequences), self.seq_len + 1)
+
+    # What it shares with a mixture's order, as one with a single part.
+
+    @property
+    def parts(self) -> list["Order"]:
+        return [self]
+
+    def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
+        """Each sample's part, and its sequence there."""
+        return np.zeros(len(samples), np.int64), self.sequences(samples)
+
+    def refuse_beyond(self, samples: int) -> None:
+        """A split has any number of epochs."""
+
+    def for_evaluation(self) -> "Order":
+        return replace(self, shuffle="none", seed=0)
+
     @cached_property
     def description(self) -> str:
         """Tells one loader's batches from another's, without the cost of a plain file's fingerprint."""
-        settings = ", ".join(f"{name} {getattr(self, name)}" for name in _SETTINGS)
+        settings = ", ".join(f"{name} {getattr(self, name)}" for name in SETTINGS)
         return f"{self.split.name} of {self.split.num_tokens:,} tokens ({settings})"
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The part of a saved state that must be the same to resume."""
-        settings = {name: getattr(self, name) for name in _SETTINGS}
+        settings = {name: getattr(self, name) for name in SETTINGS}
         # Under these shuffles the order depends on where the shards are cut.
         edges = self.split.edges.tolist() if self.within_shards or self.shuffle == "blocks" else None
         order = json_digest(settings | {"sequences": self.count, "shards": edges})
@@ -93,8 +117,8 @@ class Order:
 
     def position(self, state: dict[str, Any]) -> int:
         """The samples consumed, if the state was saved from this order."""
-        _check_state(state)
-        for name in ("data", *_SETTINGS, "order"):
+        check_state(state, mixed=False)
+        for name in ("data", *SETTINGS, "order"):
             if state[name] != self.identity[name]:
                 raise ResumeError(
                     f"cannot resume: the state was saved with {name} {state[name]}, "
@@ -104,16 +128,24 @@ class Order:
 
     @classmethod
     def of_state(cls, split: Span, state: dict[str, Any]) -> "Order":
-        _check_state(state)
-        order = cls(split, **{name: state[name] for name in _SETTINGS})
+        check_state(state, mixed=False)
+        order = cls(split, **{name: state[name] for name in SETTINGS})
         order.position(state)
         return order
 
 
-def _check_state(state: dict[str, Any]) -> None:
-    if isinstance(state, dict) and isinstance(state.get("format"), int) and state["format"] > STATE_FORMAT:
-        raise ResumeError(f"the state has format {state['format']}, newer than {STATE_FORMAT}: upgrade Tokenloom")
-    keys = ("format", "samples", "split", "data", "order", *_SETTINGS)
+def is_mixed(state: dict[str, Any]) -> bool:
+    return isinstance(state, dict) and "parts" in state
+
+
+def check_state(state: dict[str, Any], *, mixed: bool) -> None:
+    newest = MIXED_STATE_FORMAT if is_mixed(state) else STATE_FORMAT
+    if isinstance(state, dict) and isinstance(state.get("format"), int) and state["format"] > newest:
+        raise ResumeError(f"the state has format {state['format']}, newer than {newest}: upgrade Tokenloom")
+    if is_mixed(state) != mixed and isinstance(state, dict) and "samples" in state:
+        saved, now = ("a split", "a mixture") if mixed else ("a mixture", "a split")
+        raise ResumeError(f"cannot resume: the state was saved from {saved}, and this loader reads {now}")
+    keys = ("format", "samples", *(("parts", "stages") if mixed else ("split", "data", "order")), *SETTINGS)
     if missing := [key for key in keys if not isinstance(state, dict) or key not in state]:
         raise ResumeError(f"this is not a loader's state: it has no {', '.join(missing)}")
     at_least(0, samples=state["samples"])

@@ -15,9 +15,13 @@ _compared: WeakSet[Shards] = WeakSet()  # each load has its own
 _inherited: WeakSet[object] = WeakSet()  # groups whose connection belongs to a parent process
 
 
+def is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
 def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size given, or else torch.distributed's."""
-    running = distributed.is_available() and distributed.is_initialized()
+    running = is_distributed()
     if world_size is None:
         if not running and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):  # or all ranks would get one's samples
             raise UsageError(
@@ -37,7 +41,7 @@ def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 
 def _group() -> object | None:
-    return distributed.group.WORLD if distributed.is_available() and distributed.is_initialized() else None
+    return distributed.group.WORLD if is_distributed() else None
 
 
 os.register_at_fork(after_in_child=lambda: _inherited.update(filter(None, [_group()])))

@@ -15,7 +15,10 @@ from tokenloom.storage.shards import Numbers
 Shuffle = Callable[[int, Numbers, Numbers, Numbers], Numbers]
 
 SHARDS_AT_ONCE = 4  # in the `blocks` shuffle
-_ROUNDS = 8
+_ROUNDS = 8  # even, so that the halves end where they began
+_SMALLEST = 6  # bits
+_TWO = np.uint64(2)
+_POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -23,33 +26,35 @@ def feistel_permutation(count: int | Numbers, keys: NDArray[np.uint64], position
     """Where each position goes in its key's permutation of 0..count-1, in constant memory.
 
     A Feistel network permutes the next power of two. A result beyond `count` goes through it again.
-    Positions may each have their own count, if all those need a network of one width.
+    Positions may each have their own count. Those that share a key should be neighbours, which is quicker.
     """
-    bits, limits = _width(int(np.max(count))), np.broadcast_to(count, positions.shape).astype(np.uint64)
-    values, walking = positions.astype(np.uint64), np.arange(len(positions))
+    limits = np.asarray(count, np.uint64)
+    bits = np.maximum(_SMALLEST, _POWERS.searchsorted(limits)).astype(np.uint64)
+    firsts = np.flatnonzero(np.diff(keys, prepend=~keys[:1]))
+    round_keys = scramble(keys[firsts] + np.arange(1, _ROUNDS + 1, dtype=np.uint64)[:, None] * np.uint64(_GOLDEN))
+    if len(firsts) > 1:
+        round_keys = round_keys.repeat(np.diff(firsts, append=len(keys)), axis=1)
+    values, walking, result = positions.astype(np.uint64), np.arange(len(positions)), np.empty_like(positions)
     while len(walking):
-        high_bits, low_bits = bits - bits // 2, bits // 2
-        high, low = values[walking] >> np.uint64(low_bits), values[walking] & np.uint64((1 << low_bits) - 1)
-        own = keys[walking]
-        for number in range(1, _ROUNDS + 1):
-            mixed = scramble(scramble(own + np.uint64(number * _GOLDEN % 2**64)) ^ low)
-            high, low = low, high ^ (mixed >> np.uint64(64 - high_bits))
-            high_bits, low_bits = low_bits, high_bits
-        values[walking] = high << np.uint64(low_bits) | low
-        walking = walking[values[walking] >= limits[walking]]
-    return values.astype(np.int64)
+        high_bits, low_bits = bits - bits // _TWO, bits // _TWO
+        high = values >> low_bits
+        low, shifts = values - (high << low_bits), [np.uint64(64) - high_bits, np.uint64(64) - low_bits]
+        for number, key in enumerate(round_keys):
+            high, low = low, high ^ (scramble(key ^ low) >> shifts[number % 2])
+        result[walking] = values = high << low_bits | low
+        again = np.flatnonzero(values >= limits)
+        values, walking = values[again], walking[again]
+        limits, bits = (limits[again], bits[again]) if limits.ndim else (limits, bits)
+        round_keys = round_keys[:, again] if len(firsts) > 1 else round_keys
+    return result
 
 
-def _width(count: int) -> int:
-    return max(6, (count - 1).bit_length())
-
-
-def _keys(purpose: str, seed: int, numbers: Numbers) -> NDArray[np.uint64]:
-    return scramble(scramble(numbers.astype(np.uint64)) ^ np.uint64(derive_key(purpose, seed)))
+def epoch_keys(seed: int, epochs: Numbers) -> NDArray[np.uint64]:
+    return scramble(scramble(epochs.astype(np.uint64)) ^ np.uint64(derive_key("feistel", seed)))
 
 
 def feistel(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> Numbers:
-    return feistel_permutation(int(firsts[-1]), _keys("feistel", seed, epochs), positions)
+    return feistel_permutation(int(firsts[-1]), epoch_keys(seed, epochs), positions)
 
 
 def blocks(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> Numbers:
@@ -64,12 +69,9 @@ def blocks(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> N
         keys = np.array([derive_key(f"blocks/{group}", seed) for group in groups.tolist()], np.uint64)
         keys = scramble(scramble(np.array([epoch], np.uint64)) ^ keys)
         starts, counts = edges[groups], np.diff(edges)[groups]
-        widths = np.array([_width(count) for count in counts.tolist()])[member]
-        for width in np.unique(widths).tolist():  # not group by group: small shards make thousands of groups
-            chosen, own = rows[widths == width], member[widths == width]
-            moved = starts[own] + feistel_permutation(counts[own], keys[own], positions[chosen] - starts[own])
-            slot = dealt.searchsorted(moved, "right") - 1
-            result[chosen] = firsts[shards[slot]] + moved - dealt[slot]
+        moved = starts[member] + feistel_permutation(counts[member], keys[member], positions[rows] - starts[member])
+        slot = dealt.searchsorted(moved, "right") - 1
+        result[rows] = firsts[shards[slot]] + moved - dealt[slot]
     return result
 
 

@@ -4,21 +4,29 @@ Users see them through `Dataset` and `Split`.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tokenloom.errors import UsageError, suggestion
+from tokenloom.errors import UsageError, one_of, suggestion
 from tokenloom.hashing import json_digest
 from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, Origin, split_files
 from tokenloom.storage.node import Node
-from tokenloom.storage.shards import Numbers, Shard, Shards
+from tokenloom.storage.shards import Numbers, Shard, Shards, ranges
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
+
+
+class Runs(NamedTuple):
+    """Where some ranges of a span lie in its whole split, in their order."""
+
+    owners: Numbers  # each run's range
+    starts: Numbers
+    sizes: Numbers
 
 
 class Contents:
@@ -34,6 +42,12 @@ class Contents:
     def origins(self) -> list[Origin]:
         origins: list[Origin] = orjson.loads(self.node.read(self.artifact.files[ORIGINS]))
         return origins
+
+    def part(self, name: str) -> "Span":
+        """A split, or a source's part of one, such as train/web."""
+        whole, _, source = name.partition("/")
+        one_of(SPLITS, split=whole)
+        return self.splits[whole].source(source) if source else self.splits[whole]
 
     def _split(self, name: str) -> "Span":
         split = self.artifact.meta["splits"][name]
@@ -56,7 +70,7 @@ def open_ref(store: Store, ref: str) -> Contents:
 
 @dataclass(eq=False)
 class Span:
-    """A whole split, or one source's part of the validation split. Its methods count tokens from its own start."""
+    """A whole split, or one source's part of one. Its methods count tokens from its own start."""
 
     name: str
     shards: Shards  # of the whole split
@@ -96,22 +110,32 @@ class Span:
     def read(self, start: int, end: int) -> NDArray[Any]:
         return self.shards.read(self.start + min(start, self.num_tokens), self.start + min(end, self.num_tokens))
 
+    def runs(self, starts: Numbers, sizes: Numbers) -> Runs:
+        return Runs(np.arange(len(starts)), starts + self.start, sizes)
+
+    def beginnings(self, starts: Numbers, length: int) -> tuple[Numbers, Numbers]:
+        """Each document's first token within these windows, as a window's number and an offset, in no set order."""
+        return self.shards.beginnings(starts + self.start, length)
+
+    def held_out(self) -> "Span":
+        """The same part of the validation split."""
+        return self.contents().part("validation" + self.name.removeprefix(self.whole_name))
+
     def source(self, name: str) -> "Span":
         contents = self.contents()
-        if self.name != "validation":
-            raise UsageError("only the validation split is laid out by source; see documents() for the others")
+        if self.name != self.whole_name:
+            raise UsageError(f"{self.name} is one source's part already")
         if name not in (names := contents.sources):
             raise UsageError(f'there is no source "{name}"{suggestion(name, names)}; they are {", ".join(names)}')
-        *before, own = (source["validation"] for source in contents.artifact.meta["sources"][: names.index(name) + 1])
+        sources = contents.artifact.meta["sources"][: names.index(name) + 1]
+        *before, own = (source["validation"] if self.name == "validation" else source for source in sources)
+        counts, part = (own["tokens"], own["documents"]), f"{self.name}/{name}"
+        if self.name == "train" and len(names) > 1 and contents.artifact.params["recipe"].get("order") != "concat":
+            return Scattered(
+                part, self.shards, 0, *counts, json_digest([self.fingerprint, len(before), counts]), contents
+            )
         start = sum(each["tokens"] for each in before)
-        return replace(
-            self,
-            name=f"validation/{name}",
-            start=start,
-            num_tokens=own["tokens"],
-            num_documents=own["documents"],
-            identity=json_digest([self.fingerprint, start, own["tokens"]]),
-        )
+        return Span(part, self.shards, start, *counts, json_digest([self.fingerprint, start, own["tokens"]]), contents)
 
     def indexes(
         self, names: tuple[str, ...], start: int = 0, end: int | None = None
@@ -128,3 +152,60 @@ class Span:
             last = int(np.searchsorted(starts, end))
             index |= {"start": starts - self.start, "length": lengths}
             yield {name: index[name][first:last] for name in (*names, "start")}
+
+
+class Scattered(Span):
+    """One source's training documents, end to end, where they lie among the other sources'. 16 bytes for each."""
+
+    @cached_property
+    def _own_origins(self) -> NDArray[np.bool_]:
+        return np.array([origin["source"] == self.name.partition("/")[2] for origin in self.contents().origins])
+
+    @cached_property
+    def _documents(self) -> tuple[Numbers, Numbers]:
+        """Where each starts in the whole split; and where here, and then the end."""
+        there, here, filled = np.empty(self.num_documents, np.int64), np.zeros(self.num_documents + 1, np.int64), 0
+        for index in self.contents().train.indexes(("origin", "length")):
+            count = np.count_nonzero(own := self._own_origins[index["origin"]])
+            there[filled : filled + count] = index["start"][own]
+            here[filled + 1 : filled + 1 + count] = here[filled] + np.cumsum(index["length"][own])
+            filled += int(count)
+        return there, here
+
+    @cached_property
+    def edges(self) -> Numbers:
+        there, here = self._documents
+        edges: Numbers = np.unique(here[there.searchsorted(self.shards.starts)])
+        return edges
+
+    def runs(self, starts: Numbers, sizes: Numbers) -> Runs:
+        (there, here), ends = self._documents, starts + sizes
+        owners, numbers = ranges(here.searchsorted(starts, "right") - 1, here.searchsorted(ends))
+        low, high = np.maximum(starts[owners], here[numbers]), np.minimum(ends[owners], here[numbers + 1])
+        return Runs(owners, there[numbers] + low - here[numbers], high - low)
+
+    def beginnings(self, starts: Numbers, length: int) -> tuple[Numbers, Numbers]:
+        here = self._documents[1]
+        windows, numbers = ranges(here.searchsorted(starts), here.searchsorted(starts + length))
+        return windows, here[numbers] - starts[windows]
+
+    def read(self, start: int, end: int) -> NDArray[Any]:
+        size = min(end, self.num_tokens) - start
+        _, starts, sizes = self.runs(np.array([start] * (size > 0), np.int64), np.array([size] * (size > 0), np.int64))
+        places = zip(*(column.tolist() for column in self.shards.places(starts, sizes)[1:]), strict=True)
+        data = bytearray()
+        for number, low, high in places:
+            data += self.shards.map(number)[low:high]
+        return np.frombuffer(data, self.shards.dtype)
+
+    def indexes(
+        self, names: tuple[str, ...], start: int = 0, end: int | None = None
+    ) -> Iterator[dict[str, NDArray[Any]]]:
+        (there, here), end = self._documents, min(self.num_tokens if end is None else end, self.num_tokens)
+        if start < end:
+            first, last = here.searchsorted([start, end - 1], "right") - 1
+            for index in self.contents().train.indexes((*names, "origin"), int(there[first]), int(there[last]) + 1):
+                own = self._own_origins[index["origin"]]
+                yield {name: index[name][own] for name in names} | {
+                    "start": here[there.searchsorted(index["start"][own])]
+                }

@@ -40,7 +40,7 @@ Pattern = str | os.PathLike[str]
 
 
 class Split:
-    """The training or validation tokens of a version, or one source's part of the validation tokens."""
+    """The training or validation tokens of a version, or one source's part of them."""
 
     def __init__(self, span: Span) -> None:
         self._span = span
@@ -91,7 +91,7 @@ class Split:
         return to_table(columns)
 
     def source(self, name: str) -> "Split":
-        """One source's part of the validation split."""
+        """One source's documents, end to end in the split's order."""
         return Split(self._span.source(name))
 
     def eval_batches(self, seq_len: int, batch_size: int, count: int) -> EvalBatches:

@@ -35,10 +35,11 @@ class Shards:
         self.dtype = np.dtype(dtype).newbyteorder("<")
         self.starts = np.cumsum([0, *(shard.tokens for shard in shards)], dtype=np.int64)
         self.is_fetched = node.through_cache
-        self._maps: dict[int, memoryview] = {}
+        self.maps: dict[int, memoryview] = {}  # those that are open
         self._document_starts: dict[int, Numbers] = {}
         self._fetcher: threading.Thread | None = None
         self._due = -1
+        self.sharers = 1  # of the process's open files: the splits that are mixed with this one
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shards, (self.node, self.all, self.dtype.name)
@@ -54,27 +55,18 @@ class Shards:
             base = int(self.starts[number])
             low, high = max(start, base), min(end, int(self.starts[number + 1]))
             offset = (low - base) * self.dtype.itemsize
-            ids[low - start : high - start] = np.frombuffer(self._map(number), self.dtype, high - low, offset)
+            ids[low - start : high - start] = np.frombuffer(self.map(number), self.dtype, high - low, offset)
         return ids
 
-    def places(self, starts: Numbers, length: int) -> Numbers:
-        """For `gather`, each window as a shard and a byte offset, or as -1 and its start if it spans shards."""
-        numbers = self.starts.searchsorted(starts, "right") - 1
-        inside = starts + length <= self.starts[numbers + 1]
-        offsets = (starts - self.starts[numbers]) * self.dtype.itemsize
-        return np.stack([np.where(inside, numbers, -1), np.where(inside, offsets, starts)], axis=-1)
+    def places(self, starts: Numbers, sizes: Numbers) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+        """Runs of tokens, cut where shards end: each part's run, its shard, and where its bytes start and end."""
+        runs, numbers = self._shards_of(starts, starts + sizes)
+        base = self.starts[numbers]
+        low, high = np.maximum(starts[runs], base), np.minimum((starts + sizes)[runs], self.starts[numbers + 1])
+        return runs, numbers, (low - base) * self.dtype.itemsize, (high - base) * self.dtype.itemsize
 
-    def gather(self, places: Numbers, length: int, rows: int) -> NDArray[Any]:
-        """The windows as a read-only matrix, with rows of zeros after them."""
-        size, maps = length * self.dtype.itemsize, self._maps
-        parts = [
-            (maps.get(number) or self._map(number))[at : at + size]
-            if number >= 0
-            else self.read(at, at + length).tobytes()
-            for number, at in zip(*places.T.tolist(), strict=True)
-        ]
-        parts.append(bytes(size * (rows - len(parts))))
-        return np.frombuffer(b"".join(parts), self.dtype).reshape(rows, length)
+    def _shards_of(self, starts: Numbers, ends: Numbers) -> tuple[Numbers, Numbers]:
+        return ranges(self.starts.searchsorted(starts, "right") - 1, self.starts.searchsorted(ends))
 
     def index(self, number: int, names: Iterable[str]) -> dict[str, NDArray[Any]]:
         from tokenloom.storage.tables import parse_columns
@@ -90,22 +82,20 @@ class Shards:
 
     def beginnings(self, starts: Numbers, length: int) -> tuple[Numbers, Numbers]:
         """Each document's first token within these windows, as a window's number and an offset, in no set order."""
-        windows, numbers = _ranges(
-            self.starts.searchsorted(starts, "right") - 1, self.starts.searchsorted(starts + length)
-        )
+        windows, numbers = self._shards_of(starts, starts + length)
         order = np.argsort(np.maximum(starts[windows], self.starts[numbers]))  # by shard, and in order within each
         shards, firsts = np.unique(numbers[order], return_index=True)
         found = [np.empty((2, 0), np.int64)]
         for number, group in zip(shards.tolist(), np.split(windows[order], firsts)[1:], strict=True):
             own, lows = self._begun_in(number), starts[group]
-            member, at = _ranges(own.searchsorted(lows), own.searchsorted(lows + length))
+            member, at = ranges(own.searchsorted(lows), own.searchsorted(lows + length))
             found.append(np.stack([group[member], own[at] - lows[member]]))
         windows, offsets = np.concatenate(found, axis=1)
         return windows, offsets
 
     def unmap(self) -> None:
         """For a reader that comes back to nothing: mapped pages count as the process's memory."""
-        self._maps.clear()
+        self.maps.clear()
 
     def fit_in_cache(self) -> bool:
         return not self.is_fetched or int(self.starts[-1]) * self.dtype.itemsize <= self.node.cache.cap
@@ -119,7 +109,7 @@ class Shards:
 
     def fetch_ahead(self, starts: Numbers) -> None:
         numbers = list(dict.fromkeys((self.starts.searchsorted(starts, "right") - 1).tolist()))[: self._most_open]
-        files = [self.all[number].ids for number in numbers if number not in self._maps]
+        files = [self.all[number].ids for number in numbers if number not in self.maps]
 
         def fetch() -> None:
             with suppress(TokenloomError, OSError, RuntimeError):  # the read that needs the shard will say why
@@ -129,8 +119,16 @@ class Shards:
         self._fetcher = threading.Thread(target=fetch, daemon=True)
         self._fetcher.start()
 
-    @cached_property
+    @property
     def _most_open(self) -> int:
+        return max(2, self._most_alone // self.sharers)
+
+    @property
+    def stay_mapped(self) -> bool:
+        return len(self.all) <= self._most_open
+
+    @cached_property
+    def _most_alone(self) -> int:
         """Each map holds a file descriptor, and keeps the disk space of a shard that the cache has evicted."""
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         most = min(512, descriptors // 8) if descriptors > 0 else 512
@@ -142,18 +140,18 @@ class Shards:
             _keep(self._document_starts, number, starts, max(2, _INDEX_BYTES // starts.nbytes))
         return starts[1:] if self.all[number].skip else starts
 
-    def _map(self, number: int) -> memoryview:
-        if not (mapped := self._maps.get(number)):
+    def map(self, number: int) -> memoryview:
+        if not (mapped := self.maps.get(number)):
             descriptor = self.node.open(self.all[number].ids)
             try:
                 mapped = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
             finally:
                 os.close(descriptor)
-            _keep(self._maps, number, mapped, self._most_open)
+            _keep(self.maps, number, mapped, self._most_open)
         return mapped
 
 
-def _ranges(lows: Numbers, highs: Numbers) -> tuple[Numbers, Numbers]:
+def ranges(lows: Numbers, highs: Numbers) -> tuple[Numbers, Numbers]:
     """Every number in each range [low, high), after the number of its range."""
     counts = highs - lows
     owners = np.repeat(np.arange(len(counts)), counts)

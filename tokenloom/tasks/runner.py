@@ -128,7 +128,7 @@ class Runner:
     def cut(self, file: FilePieces, title: str, after: Sequence[str], more_bytes: float, more_spools: int) -> None:
         if self._settings.cached_only and file.files[0].remote:
             raise WorkNeededError
-        self.call("cut", f"cut {title}", partial(file.extend, more_bytes, more_spools), after=after)
+        self.call("cut", f"cut {title}", partial(file.extend, more_bytes, more_spools), f"cut {title}", after)
 
     def read_pieces(self, request: CutRequest) -> CutAnswer:
         return self.workers.run(cutting.cut, request, near=request.reader)

@@ -27,10 +27,15 @@ class Document(Place):
 
 
 class Row(TypedDict):
-    """One sequence of a batch: the tokens [start, end), and the documents that they come from."""
+    """One sequence of a batch: the tokens [start, end), and the documents that they come from.
+
+    Those count within the whole split, or within a source whose documents are scattered over it.
+    """
 
     rank: int
     sequence: int
     start: int
     end: int
     documents: list[Document]
+    tokens: list[int]  # how many each document gives
+    part: NotRequired[str]  # of a mixture

@@ -26,37 +26,28 @@ from tokenloom.storage.artifacts import damage, read_manifest
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import DOCUMENTS, Origin
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.shards import Numbers
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
-from tokenloom.tracing.answers import Document, Place, Row, TextFrom
+from tokenloom.tracing.answers import Document, Place, TextFrom
 from tokenloom.tracing.places import places_in
 
 Wanted = dict[int, int]  # each row's hash
 
 
-def sequence_rows(split: Span, seq_len: int, sequences: Numbers, starts: Numbers, ranks: list[int]) -> list[Row]:
-    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
-    ranges = [(start, start + seq_len + 1) for start in starts.tolist()]
-    found = zip(ranks, sequences.tolist(), ranges, documents_in(split, ranges), strict=True)
-    return [
-        Row(rank=rank, sequence=sequence, start=split.start + start, end=split.start + end, documents=held)
-        for rank, sequence, (start, end), held in found
-    ]
-
-
 def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
     """Each shard's index is read once, and each file or download once."""
-    ranges = [(start + split.start, end + split.start) for start, end in ranges]
+    held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
+    starts, ends = np.array(ranges, np.int64).reshape(-1, 2).T
+    owners, starts, sizes = split.runs(starts, ends - starts)
+    ranges = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
     by_shard = defaultdict(list)
     for number, (start, end) in enumerate(ranges):
         for shard in split.shards.overlapping(start, end):
             by_shard[shard].append(number)
-    held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
     for shard, numbers in sorted(by_shard.items()):
         for number, found in zip(numbers, places_in(split, shard, [ranges[n] for n in numbers]), strict=True):
-            held[number] |= {place["start"]: (place, origin) for place, origin in found}
+            held[owners[number]] |= {place["start"]: (place, origin) for place, origin in found}
     everything = {start: entry for row in held for start, entry in row.items()}
     documents = dict(zip(everything, _with_texts(split, list(everything.values())), strict=True))
     return [[documents[start] for start in row] for row in held]

@@ -1,0 +1,124 @@
+"""Trainer, accelerate and Lightning on two CPU processes, and a batch as a transformers model's arguments."""
+
+import json
+from itertools import pairwise
+
+import pytest
+import torch
+import transformers
+from torch.utils.data import DataLoader
+
+from tests.corpus import prose
+from tests.peers import trainer_runs
+from tests.peers.trainer_runs import BATCH, SAMPLES, SEQ_LEN, STOP, inputs
+from tests.servers.programs import free_port
+from tokenloom.errors import UsageError
+from tokenloom.loader import Loader, Sequences
+
+WRONG = {
+    "trainer": {
+        "loader": "batch and shard",
+        "shuffled": "blend the mixture's stages",
+        "collator": "their own collator",
+    },
+    "accelerate": {"loader": "shard a Loader's batches again"},
+    "lightning": {"wrapped": "has no state for this Loader"},
+}
+
+
+@pytest.fixture
+def data(project):
+    sources = [
+        {"path": project.jsonl(f"{n}.jsonl", prose(30, n)), "tokens": size} for n, size in (("a", 400), ("b", 241))
+    ]
+    return project.dataset(*sources, order="shuffle", holdout=0.3)  # 40 sequences
+
+
+@pytest.mark.parametrize("trainer", WRONG)
+def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(project, data, trainer):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    arguments = ["--master-port", free_port(), trainer_runs.__file__, trainer, project.folder, *WRONG[trainer]]
+    outcome = project.python(*launch, *arguments, GLOO_SOCKET_IFNAME="lo")
+    assert outcome.code == 0, outcome.err
+    ranks = [json.loads((project.folder / f"{rank}.json").read_text()) for rank in range(2)]
+    for kind in ("split", "mixture"):
+        whole, resumed = ([rank[kind][run] for rank in ranks] for run in range(2))
+        trained = [
+            row for step in zip(*(rank["train"] for rank in whole), strict=True) for rows in step for row in rows
+        ]
+        expected = Loader(inputs(kind)[0], SEQ_LEN, SAMPLES).batch_at(0).input_ids.tolist()
+        own_order = (trainer, kind) == ("trainer", "split")  # which Trainer's default sampler shuffles again
+        assert sorted(trained) == sorted(expected) if own_order else trained == expected
+        for unbroken, again in zip(whole, resumed, strict=True):
+            assert (again["train"], again["weights"]) == (unbroken["train"][STOP:], unbroken["weights"])
+            passes = unbroken["validation"]
+            assert passes[: len(passes) // 2] == passes[len(passes) // 2 :]
+        held_out = {tuple(row["input_ids"].tolist()) for row in Sequences(data.validation, SEQ_LEN)}
+        assert {tuple(row) for rank in whole for rows in rank["validation"] for row in rows} == held_out
+    for rank in ranks:
+        assert all(
+            words in (found or "") for found, words in zip(rank["refusals"], WRONG[trainer].values(), strict=True)
+        )
+
+
+def test_trainer_refuses_a_loader_on_one_process_too(data, tmp_path):
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, max_steps=1, report_to=[])
+    with pytest.raises(UsageError, match="Sequences"):
+        transformers.Trainer(
+            trainer_runs.watched_model()[0], arguments, train_dataset=Loader(data.train, 32, 2)
+        ).train()
+
+
+def test_lightning_resumed_at_an_epochs_end_trains_the_next_one(data, tmp_path):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.seen += batch.indices.tolist()
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "default_root_dir": tmp_path}
+    (first := lightning.Trainer(max_epochs=1, **quiet)).fit(Module(), Loader(data.train, SEQ_LEN, BATCH, epochs=1))
+    saved, loader = first.checkpoint_callback.best_model_path, Loader(data.train, SEQ_LEN, BATCH, epochs=1)
+    lightning.Trainer(max_epochs=2, **quiet).fit(module := Module(), loader, ckpt_path=saved)
+    assert sorted(module.seen) == list(range(40))
+
+
+def small_model(family, attention):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 257}
+    more = {"intermediate_size": 32, "num_key_value_heads": 2} if family != "gpt2" else {}
+    config = transformers.AutoConfig.for_model(family, **sizes, **more, initializer_range=0.5)
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+@pytest.mark.parametrize(("family", "attention"), [("llama", "sdpa"), ("gpt2", "eager"), ("qwen2", "sdpa")])
+def test_a_batch_keeps_its_documents_apart_in_a_model(data, family, attention):
+    model, batch = small_model(family, attention), Loader(data.train, 128, 3, documents=True).batch_at(0)
+    ids = batch.input_ids.flatten()
+    alone = torch.cat([model(ids[None, start:end]).logits[0] for start, end in pairwise(batch.cu_seqlens.tolist())])
+    for arguments in (batch, next(iter(DataLoader(Sequences(data.train, 128, documents=True), 3)))):
+        torch.testing.assert_close(model(**arguments).logits.flatten(0, 1), alone, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(
+        model(batch.input_ids, position_ids=batch.position_ids).logits.flatten(0, 1), alone, atol=0.1
+    )
+
+
+def test_the_flash_path_is_given_every_documents_edges_in_a_batch_of_several_rows(data):
+    given = []
+
+    def attention(module, query, key, value, mask, **named):
+        given.append(named)
+        return query.transpose(1, 2), None
+
+    transformers.AttentionInterface.register("watching", attention)
+    batch = Loader(data.train, 128, 3, documents=True).batch_at(0)
+    small_model("llama", "watching")(**batch)
+    assert torch.equal(given[0]["cu_seq_lens_q"], batch.cu_seqlens) and given[0]["max_length_k"] == batch.max_seqlen

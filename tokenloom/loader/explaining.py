@@ -1,0 +1,28 @@
+"""From an order's sequences to their documents. This needs the readers and a tokenizer, so it is imported on demand."""
+
+from collections.abc import Sequence
+
+from tokenloom.loader.mixed_order import AnyOrder, MixedOrder, by_part
+from tokenloom.storage.shards import Numbers
+from tokenloom.tracing.answers import Row
+from tokenloom.tracing.texts import documents_in
+
+
+def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence[int]) -> list[Row]:
+    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
+    rows: dict[int, Row] = {}
+    for number, own in by_part(parts):
+        part = order.parts[number]
+        split, starts = part.split, part.starts(sequences[own]) + part.split.start
+        for at, start in zip(own.tolist(), starts.tolist(), strict=True):
+            end = start + order.seq_len + 1
+            rows[at] = Row(rank=ranks[at], sequence=int(sequences[at]), start=start, end=end, documents=[], tokens=[])
+            if isinstance(order, MixedOrder):
+                rows[at]["part"] = order.names[number]
+        owners, starts, sizes = part.runs(sequences[own])
+        ranges = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
+        found = documents_in(split.contents().splits[split.whole_name], ranges)
+        for at, (start, end), documents in zip(own[owners].tolist(), ranges, found, strict=True):
+            rows[at]["documents"] += documents
+            rows[at]["tokens"] += [min(end, d["start"] + d["length"]) - max(start, d["start"]) for d in documents]
+    return [rows[at] for at in sorted(rows)]

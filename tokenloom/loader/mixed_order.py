@@ -1,0 +1,182 @@
+"""A mixture's training order: from a sample to a part and one of its sequences. And what of it binds a resumed run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tokenloom.errors import ResumeError, UsageError
+from tokenloom.hashing import json_digest
+from tokenloom.loader.mixture import Mixture, max_epochs_of, stages_of
+from tokenloom.loader.order import MIXED_STATE_FORMAT, SETTINGS, Order, check_state
+from tokenloom.loader.schedule import Schedule, Shares
+from tokenloom.loader.shuffles import epoch_keys, feistel_permutation
+from tokenloom.randomness import derive_key
+from tokenloom.storage.contents import Span
+from tokenloom.storage.dataset import Split, span_of
+from tokenloom.storage.shards import Numbers
+
+
+@dataclass(frozen=True)
+class MixedOrder:
+    names: list[str]
+    spans: list[Span]
+    stages: Mapping[int, Shares]  # none for an evaluation, which takes part after part
+    max_epochs: Mapping[str, Fraction]
+    seq_len: int
+    seed: int
+    shuffle: str
+    windows: str
+    within_shards: bool
+
+    @cached_property
+    def parts(self) -> list[Order]:
+        """Each has a seed of its own, from its name, so that two of one size do not go in step."""
+        found = []
+        for name, span in zip(self.names, self.spans, strict=True):
+            try:
+                seed = derive_key("part", self.seed, name) >> 1
+                found.append(Order(span, self.seq_len, seed, self.shuffle, self.windows, self.within_shards))
+            except UsageError as error:
+                raise UsageError(f'part "{name}": {error}') from None
+        return found
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return Schedule(self.names, self.stages)
+
+    def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
+        counts = np.array([part.count for part in self.parts])
+        if not self.stages:
+            parts = np.cumsum(counts).searchsorted(samples % self.count, "right")
+            return parts, samples % self.count - (np.cumsum(counts) - counts)[parts]
+        parts, turns = self._schedule.draw(samples)
+        groups, sequences = by_part(parts), np.empty_like(samples)
+        if self.shuffle == "feistel" and groups:  # all parts in one call, whose cost is mostly for its rounds
+            epochs, positions = np.divmod(turns, counts[parts])
+            keys = np.concatenate([epoch_keys(self.parts[part].seed, epochs[own]) for part, own in groups])
+            order = np.concatenate([own for _, own in groups])
+            sequences[order] = feistel_permutation(counts[parts[order]], keys, positions[order])
+        else:
+            for part, own in groups:
+                sequences[own] = self.parts[part].sequences(turns[own])
+        return parts, sequences
+
+    @cached_property
+    def _first_to_run_out(self) -> tuple[int, str] | None:
+        limits = [(self.names.index(name), name, most) for name, most in self.max_epochs.items()]
+        found = [(self._schedule.runs_out_at(n, int(most * self.parts[n].count)), name) for n, name, most in limits]
+        return min(((sample, name) for sample, name in found if sample is not None), default=None)
+
+    def refuse_beyond(self, samples: int) -> None:
+        if self._first_to_run_out and samples > self._first_to_run_out[0]:
+            sample, name = self._first_to_run_out
+            raise UsageError(
+                f'part "{name}" runs out at sample {sample:,}, after max_epochs {float(self.max_epochs[name]):g}: '
+                "lower its weight, raise max_epochs, or end the run there (mix.plan tells beforehand)"
+            )
+
+    def for_evaluation(self) -> "MixedOrder":
+        return replace(self, stages={}, max_epochs={}, shuffle="none", seed=0)
+
+    @cached_property
+    def description(self) -> str:
+        parts = ", ".join(
+            f"{name}: {span.num_tokens:,} tokens" for name, span in zip(self.names, self.spans, strict=True)
+        )
+        settings = ", ".join(f"{name} {getattr(self, name)}" for name in SETTINGS)
+        return f"a mixture of {parts} ({settings}, stages {json_digest(_written(self.stages))[:8]})"
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """A part's ref and store do not bind a resumed run. They let `explain` find it."""
+        parts = {
+            name: {key: part.identity[key] for key in ("split", "data", "order")}
+            | ({"ref": owner.ref, "store": owner.store.files.describe()} if (owner := part.split.owner) else {})
+            for name, part in zip(self.names, self.parts, strict=True)
+        }
+        settings = {name: getattr(self, name) for name in SETTINGS}
+        return {"format": MIXED_STATE_FORMAT, "parts": parts, "stages": _written(self.stages)} | settings
+
+    def position(self, state: dict[str, Any]) -> int:
+        """The samples consumed, if this order would have given the same ones. What comes later may differ."""
+        check_state(state, mixed=True)
+        for name in SETTINGS:
+            _same(name, state[name], getattr(self, name))
+        samples = int(state["samples"])
+        saved, ours = ({n: each for n, each in stages.items() if n < samples} for stages in (_read(state), self.stages))
+        for first in sorted({*saved, *ours}):
+            was, now = (_shown(stages, first) for stages in (saved, ours))
+            if saved.get(first) != ours.get(first):
+                raise ResumeError(
+                    f"cannot resume at sample {samples:,}: from sample {first:,} the state's run had {was}, "
+                    f"and this mixture has {now}. Only stages from sample {samples:,} on may differ"
+                )
+        if samples and not saved:
+            _same("the parts", list(state["parts"]), self.names)
+        for name in {name for shares in saved.values() for name in shares} or (self.names if samples else ()):
+            for key in ("data", "order"):
+                _same(f'part "{name}" having {key}', state["parts"][name][key], self.identity["parts"][name][key])
+        return samples
+
+    @classmethod
+    def of_state(cls, state: dict[str, Any], find: Callable[[str, dict[str, Any]], Span]) -> "MixedOrder":
+        check_state(state, mixed=True)
+        spans = [find(name, part) for name, part in state["parts"].items()]
+        order = cls(list(state["parts"]), spans, _read(state), {}, **{name: state[name] for name in SETTINGS})
+        order.position(state)
+        return order
+
+
+AnyOrder = Order | MixedOrder
+
+
+def order_of(data: Split | Mixture, seq_len: int, seed: int, shuffle: str | bool, windows: str) -> AnyOrder:
+    name = ("feistel" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
+    if isinstance(data, Split):
+        return Order(span_of(data), seq_len, seed, name, windows, within_shards=name == "affine")
+    if not isinstance(data, Mixture):
+        raise UsageError(f"the loader reads a split, such as data.train, or a Mixture, not a {type(data).__name__}")
+    spans = [span_of(part) for part in data.parts.values()]
+    stages, limits = stages_of(data), max_epochs_of(data)
+    return MixedOrder(list(data.parts), spans, stages, limits, seq_len, seed, name, windows, name == "affine")
+
+
+def by_part(parts: Numbers) -> list[tuple[int, Numbers]]:
+    """Each part that occurs, and where."""
+    sizes = np.bincount(parts)
+    order = np.argsort(parts.astype(np.min_scalar_type(len(sizes))), kind="stable")  # narrow, so it is a radix sort
+    return [(part, own) for part, own in enumerate(np.split(order, np.cumsum(sizes)[:-1])) if len(own)]
+
+
+def _same(what: str, saved: object, now: object) -> None:
+    if saved != now:
+        raise ResumeError(f"cannot resume: the state was saved with {what} {saved}, and this loader has {now}")
+
+
+def _written(stages: Mapping[int, Shares]) -> list[Any]:
+    return [[first, {name: str(share) for name, share in shares.items()}] for first, shares in stages.items()]
+
+
+def _read(state: dict[str, Any]) -> dict[int, Shares]:
+    try:
+        stages = {int(first): {name: Fraction(n) for name, n in shares.items()} for first, shares in state["stages"]}
+        if all(state["parts"][name]["data"] for shares in stages.values() for name in shares):
+            return dict(stages)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise ResumeError("this is not a loader's state: its stages cannot be read")
+
+
+def _shown(stages: Mapping[int, Shares], sample: int) -> str:
+    if not stages:
+        return "an evaluation's order"
+    shares = stages[max(first for first in stages if first <= sample)]
+    return ", ".join(f"{name} {float(share):.6g}" for name, share in shares.items())

@@ -1,0 +1,112 @@
+"""A training order as a map-style dataset, for trainers that batch and shard by themselves."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from tokenloom.errors import UsageError
+from tokenloom.loader.batch import apart
+from tokenloom.loader.batcher import batcher_for
+from tokenloom.loader.mixed_order import MixedOrder
+from tokenloom.loader.mixture import Mixture
+from tokenloom.loader.ranks import compare_versions
+from tokenloom.storage.dataset import Split
+
+_WATCHED, _MOST_DESCENTS = 16, 3  # a pass in order goes back where it starts again, and where its last batch is filled
+
+
+class _Row:
+    """Not a dict, because another collator would drop its documents' edges or its mask, and say nothing."""
+
+    __slots__ = ("_tensors",)
+
+    def __init__(self, tensors: dict[str, torch.Tensor]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        return self._tensors[name]
+
+    @property
+    def __dict__(self) -> NoReturn:  # type: ignore[override]
+        raise UsageError("these rows need their own collator: give Trainer data_collator=Sequences.collate")
+
+
+Item = dict[str, torch.Tensor] | _Row
+
+
+class Sequences(Dataset[Item]):
+    """Item n is the row that a `Loader` gives as sample n, with aligned labels.
+
+    Args:
+        data: A split, or a `Mixture`.
+        epochs: For a split, how many times to hold each sequence. By default once.
+        samples: Instead, the length. A mixture needs it.
+
+    The other arguments are the loader's.
+    """
+
+    def __init__(
+        self,
+        data: Split | Mixture,
+        seq_len: int,
+        *,
+        seed: int = 0,
+        epochs: int | None = None,
+        samples: int | None = None,
+        shuffle: Literal["feistel", "blocks", "affine", "none"] | bool = "feistel",
+        windows: Literal["shared", "disjoint"] = "shared",
+        documents: bool = False,
+    ) -> None:
+        if epochs is None and samples is None:
+            if isinstance(data, Mixture):
+                raise UsageError("a mixture has no end of its own: give samples")
+            epochs = 1
+        self._batcher = batcher_for(data, seq_len, seed, shuffle, windows, epochs, samples, documents=documents)
+        self._latest: deque[int] = deque(maxlen=_WATCHED)
+        for part in self._batcher.order.parts:
+            compare_versions(part.split)
+
+    def __len__(self) -> int:
+        return self._batcher.end or 0
+
+    def __getitem__(self, index: int) -> Item:
+        return self._items([index + len(self) if index < 0 else index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """What a DataLoader calls."""
+        if isinstance(order := self._batcher.order, MixedOrder) and len(order.stages) > 1:
+            self._latest.extend(indices)
+            if sum(after < before for before, after in pairwise(self._latest)) > _MOST_DESCENTS:
+                raise UsageError(
+                    "these sequences are shuffled already, and shuffling them again would blend the mixture's stages: "
+                    'set train_sampling_strategy="sequential" in TrainingArguments, or shuffle=False in the DataLoader'
+                )
+        return self._items(indices)
+
+    def _items(self, indices: Sequence[int]) -> list[Item]:
+        if min(indices) < 0 or max(indices) >= len(self):
+            raise IndexError(f"there are {len(self):,} sequences")
+        (batch,) = self._batcher.of_samples(np.array(indices, np.int64), [0])
+        tensors = {name: batch[name] for name in ("input_ids", "labels", "position_ids") if name in batch.keys()}  # noqa: SIM118
+        rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
+        return [_Row(row) if "position_ids" in row else row for row in rows]
+
+    @staticmethod
+    def collate(rows: Sequence[Item]) -> dict[str, Any]:
+        """A Hugging Face model's arguments, which keep documents apart. A DataLoader's default does the same."""
+        tensors = [row._tensors if isinstance(row, _Row) else row for row in rows]
+        batch: dict[str, Any] = {name: torch.stack([row[name] for row in tensors]) for name in tensors[0]}
+        if (positions := batch.get("position_ids")) is not None:
+            starts = torch.nonzero(positions.flatten() == 0).flatten()
+            edges = torch.cat([starts, starts.new_tensor([positions.numel()])]).to(torch.int32)
+            batch |= apart(positions, edges, int(positions.max()) + 1)
+        return batch
+
+
+default_collate_fn_map[_Row] = lambda rows, collate_fn_map: Sequences.collate(rows)  # as torch documents it
