@@ -39,7 +39,7 @@ def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     arguments = ["--master-port", free_port(), trainer_runs.__file__, trainer, project.folder, *WRONG[trainer]]
     outcome = project.python(*launch, *arguments, GLOO_SOCKET_IFNAME="lo")
-    assert outcome.code == 0, outcome.err
+    assert outcome.code == 0, outcome.err[:6000]
     ranks = [json.loads((project.folder / f"{rank}.json").read_text()) for rank in range(2)]
     for kind in ("split", "mixture"):
         whole, resumed = ([rank[kind][run] for rank in ranks] for run in range(2))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tokenizers
 
@@ -10,6 +11,7 @@ from tests.corpus import AWKWARD, prose
 from tests.project import work
 from tests.reference import documents, hub_file, library_encoder
 from tokenloom.errors import TokenizerError
+from tokenloom.tokenizing.encoder import Encoder, Spec
 
 END = "<|endoftext|>"
 BPE = {"type": "BPE", "unk_token": "?", "vocab": {"?": 0, "a": 1, "b": 2, "ab": 3, END: 4}, "merges": [["a", "b"]]}
@@ -141,3 +143,9 @@ def test_short_and_long_documents_are_framed_alike(project, words):
     tokenizer = {"name": tokenizer_file(project, BPE), "bos": "a"}
     rows = ["ab" * words, "b" * words]
     assert built_ids(project, tokenizer, rows) == [[1, *[3] * words, 4], [1, *[2] * words, 4]]
+
+
+def test_an_engine_may_give_each_texts_ids_in_another_type():
+    encoder = Encoder(Spec("bytes", "", 257, [], [256], "ordinary"), b'{"values":256}')
+    encoder.engine.encode = lambda texts, special: [np.array([1, 2], "u4"), np.array([3], "i8")]
+    assert encoder.encode(["ab", "c"])[0].tolist() == [1, 2, 256, 3, 256]

@@ -53,7 +53,8 @@ def check_lightning(*, knows_ranks: bool, at_start: bool) -> None:
             "this Loader was made before Lightning started its processes, so each would get the same batches: "
             "make it in train_dataloader() or val_dataloader()"
         )
-    if at_start and trainer.training and trainer.ckpt_path and trainer.global_step:
+    fetches = getattr(loop, "_data_fetcher", None) is not None  # before that, it only tries whether we can be iterated
+    if at_start and fetches and trainer.training and trainer.ckpt_path and trainer.global_step:
         raise ResumeError(
             f"Lightning resumes at step {trainer.global_step:,}, and has no state for this Loader, which would start "
             "again: return the Loader itself from train_dataloader(), and not a DataLoader around it. "

@@ -105,8 +105,8 @@ class Encoder:
         lengths = np.fromiter(map(len, bodies), np.int64, len(bodies)) + len(self._begin) + len(self._end)
         # No cast here can wrap: the dtype was chosen for the largest id of the vocabulary.
         if len(texts) == len(contents) and lengths.sum() < _SHORT_IDS * len(texts):
-            given = bodies[0].dtype  # an engine gives all its ids in one type
-            if np.can_cast(self.dtype, given):
+            given, *others = {body.dtype for body in bodies}
+            if not others and np.can_cast(self.dtype, given):
                 begin, end = self._begin.astype(given).tobytes(), self._end.astype(given).tobytes()
                 joined = begin + (end + begin).join(cast(list[bytes], bodies)) + end
                 return np.frombuffer(joined, given).astype(self.dtype), lengths

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 class Engine(Protocol):
     def encode(self, texts: list[str], *, special: bool) -> list[NDArray[Any]]:
-        """Each text's ids, all of one dtype and with nothing added.
+        """Each text's ids, with nothing added.
 
         `special` lets a special token's text become its id.
         """

@@ -75,7 +75,7 @@ class HuggingFace:
                 found = self._tokenizer.encode_batch(texts, add_special_tokens=False, encode_special_tokens=not special)
                 return [np.from_dlpack(encoding.ids_dlpack) for encoding in found]
             found = self._old_line(special).encode_batch_fast(texts, add_special_tokens=False)
-            return [np.array(encoding.ids, np.int64) for encoding in found]
+            return [np.array(encoding.ids, np.uint32) for encoding in found]
         except MemoryError:
             raise
         except Exception as error:  # the library raises plain Exception
