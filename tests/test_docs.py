@@ -64,3 +64,9 @@ def test_the_cleaning_page_runs_as_it_stands(project, monkeypatch):
     assert "overlaps 1 of 1 item" in outcome.out
     data = project.load("clean-web@v1")
     assert data.train.num_documents + data.validation.num_documents == 149
+
+
+@pytest.mark.slow
+def test_the_remixing_page_runs_on_the_demo(project):
+    assert project.cli("build", "demo", "--no-server", "--workers", 1).code == 0
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "remixing.md").read_text(), re.DOTALL)[0], {})

@@ -31,7 +31,8 @@ def data(project):
     sources = [
         {"path": project.jsonl(f"{n}.jsonl", prose(30, n)), "tokens": size} for n, size in (("a", 400), ("b", 241))
     ]
-    return project.dataset(*sources, order="shuffle", holdout=0.3)  # 40 sequences
+    held_out = {"path": project.jsonl("c.jsonl", prose(3, "c")), "validation_only": True}
+    return project.dataset(*sources, held_out, order="shuffle")  # 40 sequences
 
 
 @pytest.mark.parametrize("trainer", WRONG)

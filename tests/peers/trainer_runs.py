@@ -25,7 +25,7 @@ def inputs(kind):
     data = tokenloom.load("corpus")
     if kind == "split":
         return data.train, data.validation, {}
-    parts = {name: data.train.source(name) for name in data.sources}
+    parts = {name: data.train.source(name) for name in ("web", "web1")}
     return Mixture(parts, stages={0: {"web": 1}, 20: {"web": 1, "web1": 3}}), data.validation, {"samples": SAMPLES}
 
 
