@@ -170,3 +170,19 @@ def test_forget_reaches_what_was_learnt_of_a_document_and_kept_beside_it(project
     assert not held() and lineage.verify("corpus")["ok"] and lineage.card("corpus")["funnel"]["rows"] == 8
     build()
     assert not held() and not work(build())
+
+
+def test_a_row_that_where_rejected_before_a_join_is_found_by_its_text(project):
+    path = project.jsonl("a.jsonl", [{"text": f"line {n}", "n": n} for n in range(4)])
+    project.build({"path": path, "where": "n != 1", "join_rows": 2})
+    assert [(each["reason"], each["row"]) for each in lineage.find(text="line 1")["dropped"]] == [("where", 1)]
+    assert [each["text"] for each in lineage.dropped("corpus")["documents"]] == ["line 1"]
+
+
+def test_kept_fields_are_strict_json_and_one_odd_value_leaves_its_column_alone(project):
+    odd = '{"text": "%s", "url": "u\\ud800", "meta": {"score": NaN, "cost": [Infinity]}}\n'
+    path = project.write("a.jsonl", odd % "a" + odd % "a" + '{"text": "b", "url": "v"}\n')
+    data = project.dataset({"path": path, "keep_fields": ["url", "meta"]}, dedupe=True)
+    assert data.train.documents()["url"].to_pylist() == ["u\ufffd", "v"]
+    (copy,) = project.cli("dropped", "corpus", "--json").json()["documents"]
+    assert copy["fields"] == {"url": "u\ufffd", "meta": {"score": None, "cost": [None]}}

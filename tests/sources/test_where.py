@@ -6,7 +6,10 @@ import json
 import tarfile
 from datetime import date
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from tests.project import work
 from tests.reference import places, texts
@@ -158,3 +161,28 @@ def test_set_takes_sql_as_it_is_typed(project):
     recipe = project.recipe(written(project, "jsonl"))
     built = project.cli("build", recipe, "--no-server", "--json", "--set", """sources.web.where="lang" = 'de'""")
     assert json.loads(built.out)["sources"][0]["documents"] == 1
+
+
+@pytest.mark.parametrize(
+    "where", ["a / b > 0.5", "NOT 1 + a / b <= 1.5", "coalesce(a / b, 0) > 0.5", "sqrt(a - 1) >= 0", "a % b >= 0",
+              "TRY_CAST(s AS DOUBLE) > 0", "list_max(all_of) > 0"],
+)  # fmt: skip
+def test_a_result_that_is_not_a_number_is_null_and_not_the_greatest(project, where):
+    nan = {"text": "none", "a": 0.0, "b": 0.0, "s": "NaN", "all_of": [float("nan")]}
+    path = project.jsonl("a.jsonl", [nan, {"text": "some", "a": 3, "b": 4, "s": "1", "all_of": [1]}])
+    assert [row["text"] for row in stream.rows(path, where=where)] == ["some"]
+
+
+@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
+def test_a_32_bit_float_is_the_number_that_was_written(project, write):
+    scores = pa.array([0.7, 0.8, None], pa.float32())
+    table = pa.table({"text": list("abc"), "score": scores, "meta": pa.StructArray.from_arrays([scores], ["score"])})
+    write(table, project.folder / (path := "a.parquet" if write is pq.write_table else "a.arrow"))
+    for where, kept in {"score >= 0.7": "ab", "meta.score > 0.8 OR meta.score = 0.7": "a"}.items():
+        assert "".join(texts(project.dataset({"path": path, "where": where}).train)) == kept
+
+
+def test_a_rejected_row_may_be_of_any_size(project, monkeypatch):
+    monkeypatch.setattr("tokenloom.limits.DOCUMENT_BYTES", 50)
+    path = project.parquet("a.parquet", [{"text": "long " * 20}, {"text": "short"}])
+    assert texts(project.dataset({"path": path, "where": "length(text) < 50"}).train) == ["short"]

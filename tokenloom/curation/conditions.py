@@ -181,6 +181,22 @@ def _kind(node: _Node) -> Kind:
     )
 
 
+def _may_be_nan(node: _Node) -> bool:
+    if node["class"] == "CAST":
+        return node["type_expr"].get("type_name", "").lower().startswith(("double", "float", "real"))
+    takes, gives = FUNCTIONS.get(_name(node), ("any", "any"))
+    return gives == "number" and (takes == "number" or _name(node).startswith("list_"))
+
+
+def _null_for_nan(node: _Node) -> None:
+    """DuckDB takes NaN, as from 0 / 0, to be greater than any number."""
+    guard = _expression(_tree("nullif(0, 'NaN'::DOUBLE)"))
+    (first := next(_children(guard))).clear()
+    first.update(node)
+    node.clear()
+    node.update(guard)
+
+
 class _Reader:
     """Walks a condition, and puts a column of its own in the place of each field."""
 
@@ -215,6 +231,8 @@ class _Reader:
             raise RecipeError(f"has a {node['class'].lower()}, and may use only the row's fields, values and functions")
         for child, each in zip(children, needs, strict=False):
             self.read(child, each, comparison if name.startswith("COMPARE_") or name in _ALIKE else None)
+            if _may_be_nan(child) and not _may_be_nan(node):
+                _null_for_nan(child)
         return None
 
     def _takes(self, node: _Node, name: str) -> Kind:

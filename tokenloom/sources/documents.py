@@ -19,7 +19,7 @@ from tokenloom.sources.fields import Content, extractor, field_names, has_field,
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.pieces import Piece, cut_files, reading_errors
 from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import TOO_LARGE, BadRow, Row, Rows
+from tokenloom.sources.slices import TOO_LARGE, BadRow, Row, Rows, Slice
 from tokenloom.storage.reasons import Reason
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
@@ -109,6 +109,11 @@ class Documents:
         self.size = size
         return True
 
+    def name_last(self, content: Content) -> None:
+        """Give a rejected row its text's hash, so that `find` can say why it is not there."""
+        if isinstance(content, str) and content and not content.isspace():
+            self.hashes[-8:] = hash_bytes(content.encode("utf-8", "ignore"))
+
     def withdraw(self, position: int, reason: Reason) -> None:
         self.reasons[position], self.contents[position] = reason, ""
 
@@ -161,16 +166,14 @@ def _any_has(run: list[tuple[int, Row]], name: str) -> bool:
     return any(has_field(row, name) for _, row in run if isinstance(row, dict))
 
 
-def _verdicts(reading: Reading, run: list[tuple[int, Row]], file_format: str) -> dict[int, bool | BadRow]:
+def _verdicts(reading: Reading, run: list[tuple[int, Row]], slice_: Slice, file: InputFile) -> dict[int, bool | BadRow]:
     """By row number, for the rows that have fields."""
     if not reading.where:
         return {}
     from tokenloom.sources.where import verdicts
 
     rows = {number: row for number, row in run if isinstance(row, dict)}
-    return dict(
-        zip(rows, verdicts(reading.where, list(rows.values()), cells=file_format in ("csv", "tsv")), strict=True)
-    )
+    return dict(zip(rows, verdicts(reading.where, list(rows.values()), slice_, file), strict=True))
 
 
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
@@ -185,7 +188,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
             while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
-                verdicts = _verdicts(reading, run, slice_.format)
+                verdicts = _verdicts(reading, run, slice_, file)
                 batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}
                 if text_field and not (watching or reading.optional_fields or verdicts):
                     texts = [row.get(text_field) if type(row) is dict else None for _, row in run]
@@ -196,17 +199,16 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
                     kept = kept_json(row, reading.keep_fields) if reading.keep_fields and type(row) is dict else b""
                     if verdict is True:
                         content = extract(row) if isinstance(row, dict) else row
-                    else:  # its hash lets `find` say why it is not there, but it is not worth a transform
-                        text = None if reading.transform or not isinstance(row, dict) else extract(row)
-                        content = verdict or (text if isinstance(text, str) and text.strip() else Reason.WHERE)
+                    else:
+                        content = verdict or Reason.WHERE
                     if watching and verdict is True and isinstance(row, dict):
                         watching = content is Reason.MISSING
                         first_missing = number if first_missing is None else first_missing
                         seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
                         records = records or (records_in(row) if watching else None)
                     batch.add(origin, number, content, keep_surrogates=keep_surrogates, fields=kept)
-                    if verdict is False and batch.reasons[-1] == Reason.KEPT:
-                        batch.withdraw(-1, Reason.WHERE)
+                    if verdict is False and not reading.transform and isinstance(row, dict):
+                        batch.name_last(extract(row))
                     if batch.size >= BATCH_BYTES:
                         yield batch
                         batch = Documents()

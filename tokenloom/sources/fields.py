@@ -9,6 +9,7 @@ import numpy as np
 
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import UsageError
+from tokenloom.hashing import without_surrogates
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import load_function
@@ -88,11 +89,21 @@ def has_field(row: dict[str, Any], name: str) -> bool:
 
 
 def kept_json(row: dict[str, Any], names: Sequence[str]) -> bytes:
-    def plain(value: object) -> str:
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
     values = {name: value for name in names if not isinstance(value := field_of(row, name), Reason)}
-    return json.dumps(values, default=plain, separators=(",", ":")).encode()
+    return json.dumps(_plain(values), separators=(",", ":")).encode()
+
+
+def _plain(value: object) -> object:
+    """As strict JSON and Arrow can both hold it: with no NaN, infinity or lone surrogate."""
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    return value.decode(errors="replace") if isinstance(value, bytes) else without_surrogates(str(value))
 
 
 def records_in(row: dict[str, Any], depth: int = 3) -> str | None:

@@ -9,25 +9,29 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tokenloom.curation.conditions import Condition, Kind, parse
 from tokenloom.sources.fields import field_of
-from tokenloom.sources.slices import WRONG_TYPE, BadRow
+from tokenloom.sources.formats.arrow import narrow_floats
+from tokenloom.sources.inputs import InputFile
+from tokenloom.sources.slices import WRONG_TYPE, BadRow, Slice
 from tokenloom.storage.reasons import Reason
 
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 _NEEDS = {"number": "a number", "text": "text", "truth": "true or false", "time": "a date or time"}
 
 
-def verdicts(where: str, rows: list[dict[str, Any]], *, cells: bool) -> list[bool | BadRow]:
-    """With `cells` the rows come from a table of text, which has no types, and whose empty cells are null."""
+def verdicts(where: str, rows: list[dict[str, Any]], slice_: Slice, file: InputFile) -> list[bool | BadRow]:
     condition = parse(where)
+    cells = slice_.format in ("csv", "tsv")  # which have no types, and are null where they are empty
+    narrow = narrow_floats(slice_, file) if rows and slice_.kind in ("arrow", "parquet") else set()
     found: list[bool | BadRow] = [False] * len(rows)
     groups: dict[tuple[Any, ...], list[tuple[int, list[Any]]]] = defaultdict(list)
     for number, row in enumerate(rows):
         try:
-            values = _values(condition, row, cells)
+            values = _values(condition, row, cells, narrow)
         except TypeError as error:
             found[number] = BadRow(f"{WRONG_TYPE} {error}")
         else:
@@ -54,10 +58,12 @@ def _shape(value: Any) -> Any:
     return tuple((key, _shape(item)) for key, item in value.items()) if type(value) is dict else type(value)
 
 
-def _values(condition: Condition, row: dict[str, Any], cells: bool) -> list[Any]:
+def _values(condition: Condition, row: dict[str, Any], cells: bool, narrow: set[str]) -> list[Any]:
     values = []
     for field, kind, _ in condition.uses:
         value = field_of(row, field)
+        if field in narrow and type(value) is float:  # widened bit by bit, 0.7 would be less than 0.7
+            value = float(str(np.float32(value)))
         try:
             values.append(None if isinstance(value, Reason) or (cells and value == "") else _as(kind, value))
         except (ValueError, KeyError):

@@ -101,6 +101,8 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list
             for at, (origin, row, reason, content) in enumerate(rows):
                 take = joiner.take_whole if params["whole"][origin] else joiner.take
                 take(places[origin][0], places[origin][1] + row, reason, content, batch.fields.get(at, b""))
+                if reason == Reason.WHERE:  # `find` knows it by its own text
+                    joiner.out.hashes[-8:] = batch.hashes[8 * at : 8 * at + 8]
             joiner.out.seen |= batch.seen
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]
             if joiner.out.size >= BATCH_BYTES:
