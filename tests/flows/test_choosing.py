@@ -1,12 +1,14 @@
 """Samples, quality, near-copies and benchmarks in a build."""
 
+import zipfile
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.corpus import prose
 from tests.curation.plain import article
-from tests.project import Project, work
+from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, is_held_out, text_hash, texts
 from tokenloom.errors import RecipeError, SourceError
 
@@ -192,6 +194,47 @@ def test_a_benchmark_that_cannot_be_read_fails_the_build(project, content, words
     source = {"path": project.jsonl("a.jsonl", ["a"]), "on_error": "skip"}
     message = project.refusal(SourceError, source, decontaminate=[{"name": "quiz", "path": "quiz.jsonl"}])
     assert message.startswith('benchmark "quiz"') and words in message
+
+
+def test_a_hub_benchmark_is_its_test_split_or_the_files_that_are_named(project, hub):
+    rows = [article(0), article(1)]
+    hub.push("org/quiz", {"train.jsonl": jsonl_bytes(rows[:1]), "test.jsonl": jsonl_bytes(rows[1:])})
+    path, source = "hf://datasets/org/quiz", project.jsonl("a.jsonl", rows)
+    named = [({"data_files": "train.jsonl"}, 1), ({"path": f"{path}/train.jsonl"}, 1)]
+    for keys, kept in [({}, 0), ({"path": f"{path}@main/"}, 0), *named]:
+        data = project.dataset(source, decontaminate=[{"name": "quiz", "path": path} | keys])
+        assert texts(data.train) == [rows[kept]]
+
+
+def test_a_version_names_its_own_benchmarks_though_they_drop_nothing(project):
+    source, quiz = project.jsonl("a.jsonl", [article(0)]), [{"name": "quiz", "path": "quiz.jsonl"}]
+    reports = [project.build(source)]
+    for items in ([ITEM], [ITEM], [ITEM, "yes"]):
+        project.jsonl("quiz.jsonl", items)
+        reports.append(project.build(source, decontaminate=quiz))
+    assert [report["ref"] for report in reports] == [f"corpus@v{number}" for number in (1, 2, 2, 3)]
+    assert [[each["items"] for each in report["benchmarks"]] for report in reports] == [[], [1], [1], [2]]
+    assert len({report["fingerprint"] for report in reports}) == 1
+
+
+def test_what_a_benchmark_passes_over_is_reported_and_a_blank_line_is_no_item(project):
+    with zipfile.ZipFile(project.folder / "quiz.zip", "w") as archive:
+        archive.writestr("a.txt", f"{ITEM}\n\n{ITEM}\n")
+        archive.writestr("b.items", ITEM)
+    quiz = {"name": "quiz", "path": "quiz.zip", "split_on": "line"}
+    report = project.build(project.jsonl("a.jsonl", ["a"]), decontaminate=[quiz])
+    (warning,) = report["warnings"]
+    assert "b.items" in warning and report["benchmarks"][0]["items"] == 2
+    assert "b.items" in project.cli("overlap", "corpus", project.folder / "quiz.zip").out
+    quiz = {"name": "quiz", "path": project.write("empty.jsonl", ""), "where": "n = 1"}
+    assert "it has no item" in project.refusal(SourceError, "a.jsonl", decontaminate=[quiz])
+
+
+def test_plan_blames_another_sample_seed(project):
+    source = {"path": project.jsonl("a.jsonl", prose(20)), "sample": 0.5}
+    project.build(source)
+    (forecast,) = project.cli("plan", project.recipe(source, sample_seed=1), "--json").json()["sources"]
+    assert forecast["reasons"] == ["sample_seed changed"]
 
 
 def test_rows_of_ids_are_refused_and_not_passed_unchecked(project):

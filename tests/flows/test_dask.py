@@ -11,6 +11,7 @@ import pytest
 
 import tokenloom
 from tests.corpus import prose
+from tests.curation.plain import article
 from tests.faults.trial import Command
 from tests.project import Project, compressed, jsonl_bytes, work
 from tests.servers.dask import DaskCluster
@@ -66,6 +67,22 @@ def test_local_compressed_and_s3_sources_give_the_local_fingerprint(project, s3,
     assert work(spread, "download") and len(work(spread, "tokenize")) > 6 and len(work(spread, "pack")) > 2
     assert project.cli("verify", "corpus", "--store", f"{s3.url}/store").code == 0
     assert not work(build_without_server(recipe, f"{s3.url}/store", dask=cluster.address))
+
+
+def test_a_cluster_chooses_the_documents_that_one_process_does(project, s3, cluster, small_pieces):
+    rows = [f"{article(n % 30)} ({n})" if n % 7 else "too short" for n in range(45)]
+    recipe = project.recipe(
+        {"path": project.jsonl("a.jsonl", rows), "quality": ["gopher", "repetition"]},
+        near_dedupe=True,
+        decontaminate=[{"name": "quiz", "path": project.jsonl("quiz.jsonl", [article(3)])}],
+        **FIELDS,
+    )
+    local = build_without_server(recipe, project.store, workers=1)
+    spread = build_without_server(recipe, f"{s3.url}/store", dask=cluster.address)
+    dropped = spread["sources"][0]["dropped"]
+    assert (spread["fingerprint"], dropped) == (local["fingerprint"], local["sources"][0]["dropped"])
+    assert all(dropped[reason] for reason in ("quality:gopher.words", "contaminated:quiz", "near_duplicate"))
+    assert len(work(spread, "measure")) > 6 and work(spread, "near")
 
 
 def test_the_command_line_records_a_cluster_build_in_prefect(project, s3, cluster):

@@ -186,3 +186,10 @@ def test_kept_fields_are_strict_json_and_one_odd_value_leaves_its_column_alone(p
     assert data.train.documents()["url"].to_pylist() == ["u\ufffd", "v"]
     (copy,) = project.cli("dropped", "corpus", "--json").json()["documents"]
     assert copy["fields"] == {"url": "u\ufffd", "meta": {"score": None, "cost": [None]}}
+
+
+def test_the_funnel_has_the_rules_in_the_order_in_which_they_apply(project):
+    paths = [project.jsonl("a.jsonl", ["a { b", "a b"]), project.jsonl("b.jsonl", ["a"])]
+    project.build(*({"path": path, "quality": ["words > 1", "c4.curly_brackets"]} for path in paths))
+    stages = [(stage["reason"], stage["left"]) for stage in lineage.card("corpus")["funnel"]["stages"]]
+    assert stages == [("quality:words > 1", 2), ("quality:c4.curly_brackets", 1)]

@@ -186,3 +186,15 @@ def test_a_rejected_row_may_be_of_any_size(project, monkeypatch):
     monkeypatch.setattr("tokenloom.limits.DOCUMENT_BYTES", 50)
     path = project.parquet("a.parquet", [{"text": "long " * 20}, {"text": "short"}])
     assert texts(project.dataset({"path": path, "where": "length(text) < 50"}).train) == ["short"]
+
+
+@pytest.mark.parametrize("day", ["05/06/21", "13-05-21", "13.05.2021", "44329"])
+def test_a_date_that_does_not_start_with_its_year_is_not_guessed(project, day):
+    source = {"path": project.write("a.csv", f"text,day\na,{day}\nb,2021/05/13\n"), "where": "year(day) < 2022"}
+    assert f"is '{day}', and is used as a date such as 2021-05-13" in project.refusal(BadRowError, source)
+    assert texts(project.dataset(source | {"on_bad_row": "skip"}).train) == ["b"]
+
+
+def test_a_field_in_another_case_is_suggested(project):
+    source = {"path": project.write("a.csv", "text,LANG\na,en\n"), "where": "lang = 'en'"}
+    assert 'did you mean "LANG"' in project.refusal(RecipeError, source)

@@ -168,6 +168,8 @@ def overlap(
     say(f"{found['ref']} overlaps {found['items_found']:,} of {counted(found['items'], 'item')}.")
     if found["items_unchecked"]:
         say(f"{found['items_unchecked']:,} of the items have fewer than five words, and are unchecked.")
+    for warning in found["warnings"]:
+        say(f"warning: {warning}")
     if matches := found["matches"]:
         say()
         rows = [[_where(m["item"]), m["split"], m["source"], _where(m), m["hash"]] for m in matches[:_MATCHES_SHOWN]]

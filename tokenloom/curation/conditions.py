@@ -183,7 +183,7 @@ def _kind(node: _Node) -> Kind:
 
 def _may_be_nan(node: _Node) -> bool:
     if node["class"] == "CAST":
-        return node["type_expr"].get("type_name", "").lower().startswith(("double", "float", "real"))
+        return str(node["type_expr"].get("type_name")).lower().startswith(("double", "float", "real"))
     takes, gives = FUNCTIONS.get(_name(node), ("any", "any"))
     return gives == "number" and (takes == "number" or _name(node).startswith("list_"))
 

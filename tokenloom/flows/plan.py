@@ -134,6 +134,8 @@ class _Changes:
         old, new = (_sources(recipe).get(source, {}) for recipe in (self._old, self._new))
         if options := sorted(key for key in (old.keys() | new.keys()) - _NOT_READING if old.get(key) != new.get(key)):
             return [f"{', '.join(options)} changed" if old else "the source is new"]
+        if new.get("sample", 1) < 1 and self._old.get("sample_seed") != self._new.get("sample_seed"):
+            return ["sample_seed changed"]
         reasons = []
         for cut in piece.wanted:
             file = piece.files[cut.file]

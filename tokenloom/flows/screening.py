@@ -36,7 +36,7 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> Benchmarke
         read = run.make(job, wanted.name, after=[title])
     except SourceError as error:
         raise type(error)(f'benchmark "{wanted.name}": {error}') from None
-    for warning in (warning for listing in listings for warning in listing.warnings()):
+    for warning in [*(each for listing in listings for each in listing.warnings()), *read.meta["warnings"]]:
         run.notice(f'benchmark "{wanted.name}": {warning}')
     items, unchecked = read.meta["items"], read.meta["unchecked"]
     short = f'benchmark "{wanted.name}": {unchecked:,} of its {items:,} items have fewer than {FEWEST_WORDS} words'

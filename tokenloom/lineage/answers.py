@@ -62,6 +62,7 @@ class Overlap(TypedDict):
     items_found: int
     items_unchecked: int  # those of fewer than five words
     matches: list[OverlapMatch]  # one for each document and item
+    warnings: list[str]  # such as of files that were passed over
 
 
 class Found(TypedDict):

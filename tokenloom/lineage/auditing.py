@@ -35,9 +35,9 @@ def overlap(
     wanted = checked_benchmark({"name": "benchmark", "path": path, "text_field": text_field, "ngram": ngram} | options)
     source, nowhere = wanted.as_source(), Store(f"memory://tokenloom-overlap/{uuid.uuid4().hex}")
     configs: list[str | None] = [*source.config] or [None]
-    files = [file for config in configs for file in list_files(source, config, folder, nowhere).files]
-    check_options(source, files)
-    items = read_items(files, Reading.of(source, folder), source.skip_docs)
+    listings = [list_files(source, config, folder, nowhere) for config in configs]
+    check_options(source, files := [file for listing in listings for file in listing.files])
+    items, warnings = read_items(files, Reading.of(source, folder), source.skip_docs)
     found = grams([item.text for item in items], wanted.ngram)
     benchmark, encoder = Benchmark(found, wanted.ngram), stored_encoder(dataset)
     matches, met = [], set()
@@ -50,7 +50,14 @@ def overlap(
                     matches.append(OverlapMatch(**index.place(rows[text])[0], item=item))
                     met.add(number)
     unchecked = len(items) - len(np.unique(found.items))
-    return Overlap(ref=dataset.ref, items=len(items), items_found=len(met), items_unchecked=unchecked, matches=matches)
+    return Overlap(
+        ref=dataset.ref,
+        items=len(items),
+        items_found=len(met),
+        items_unchecked=unchecked,
+        matches=matches,
+        warnings=[*(each for listing in listings for each in listing.warnings()), *warnings],
+    )
 
 
 def _texts(split: Span, shard: int, index: Index, encoder: Encoder) -> Iterator[tuple[list[int], list[str]]]:

@@ -34,7 +34,7 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
         **described,
         mixture=_mixture(sources),
         dropped=dict(dropped.most_common()),
-        funnel=funnel(sources),
+        funnel=funnel(sources, described["recipe"]),
         signals=signals(dataset),
         duplicates=Duplicates(dropped=dropped["duplicate"], distinct=distinct, copies=lengths.total() - distinct),
         lengths=_lengths(lengths),

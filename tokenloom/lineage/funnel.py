@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.curation.rules import rules_of
 from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Funnel, Signal, Stage
 from tokenloom.lineage.drops import Drops
 from tokenloom.storage.artifacts import Manifests
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import MEASURES, SourceSummary
+from tokenloom.storage.store import Record
 from tokenloom.storage.tables import open_table
 
 _ORDER = ["skipped", "repeated_header", "bad_row", "where", "missing", "null", "filtered", "blank", "barred",
@@ -23,12 +25,16 @@ _PIECES = 32
 _BINS = 20
 
 
-def funnel(sources: list[SourceSummary]) -> Funnel:
+def funnel(sources: list[SourceSummary], recipe: Record) -> Funnel:
+    """In the order in which the rules apply, since a row is counted under the first that drops it."""
+    entries = [entry for each in [*recipe["sources"], *recipe.get("reserves", [])] for entry in each.get("quality", [])]
+    labels = [*rules_of(entries), *(f"contaminated:{each['name']}" for each in recipe.get("decontaminate", []))]
+    ranks = {label: number for number, label in enumerate(labels)}
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
     kept = sum(side["documents"] for source in sources for part in source["parts"] for side in part["read"].values())
     left = rows = kept + dropped.total()
     stages = []
-    for reason in sorted(dropped, key=_turn):
+    for reason in sorted(dropped, key=lambda reason: (_turn(reason), ranks.get(reason, 0))):
         left -= dropped[reason]
         stages.append(Stage(reason=reason, dropped=dropped[reason], left=left))
     return Funnel(rows=rows, stages=stages, documents=kept)

@@ -22,6 +22,8 @@ else:
 
 
 _FUNCTION = r"^[\w.]+:\w+$"
+# Its groups are the repository, a revision, and a path inside it.
+HUB_PATH = re.compile(r"hf://(?:[^/]*@)?datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
 
 
 class Source(Model):
@@ -190,8 +192,9 @@ class _Benchmark(Model):
 
     def as_source(self) -> Source:
         fields = self.model_dump(exclude_defaults=True, exclude={"ngram"})
-        on_hub = any(path.startswith("hf://") for path in fields["path"])
-        return Source.model_validate({"split": "test"} | fields if on_hub else fields)
+        hub = HUB_PATH.fullmatch(fields["path"][0].rstrip("/"))
+        by_split = hub and not (hub[3] or "data_files" in fields)  # files that are named have no split
+        return Source.model_validate({"split": "test"} | fields if by_split else fields)
 
 
 if TYPE_CHECKING:

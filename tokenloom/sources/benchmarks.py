@@ -1,13 +1,17 @@
 """A benchmark's items. It is read like a source, but whole and at once, and any row that cannot be read is an error."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from tokenloom.errors import SourceError
 from tokenloom.sources.documents import lacks_field, read_piece
+from tokenloom.sources.formats import passed_over
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.pieces import Piece, cut_files
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.reasons import Reason
+
+_EMPTY = (Reason.BLANK, Reason.NULL, Reason.MISSING)  # in a text file, a blank line only parts the items
 
 
 class Item(NamedTuple):
@@ -17,27 +21,28 @@ class Item(NamedTuple):
     text: str
 
 
-def read_items(files: list[InputFile], reading: Reading, skip: int) -> list[Item]:
-    """A row with an empty or null text is an item too, which cannot be checked."""
-    items, seen = [], set[str]()
+def read_items(files: list[InputFile], reading: Reading, skip: int) -> tuple[list[Item], list[str]]:
+    """And the warnings. A row with an empty or null text is an item too, which cannot be checked."""
+    items, rows, seen, members = [], 0, set[str](), Counter[str]()
     for file in files:
         for slices in cut_files([file], reading, skip):
             skip -= sum(each.skip for each in slices)
+            members.update({each.member: each.passed_over for each in slices if each.passed_over})
             for slice_ in Piece([file], slices).wanted:
                 name = file.label + (f"::{slice_.member}" if slice_.member else "")
                 for batch in read_piece(Piece([file], [slice_]), reading):
-                    seen |= batch.seen
+                    rows, seen = rows + len(batch.rows), seen | batch.seen
                     for problem in batch.problems:
                         line = problem.line or (slice_.lined and slice_.first_row + problem.row + 1)
                         place = f" line {line}" if line else f" row {slice_.first_row + problem.row}"
                         raise SourceError(f"{name}{place * (problem.kind != 'fieldless')} {problem.reason}")
                     for row, reason, content in zip(batch.rows, batch.reasons, batch.contents, strict=True):
-                        if reason in (Reason.KEPT, Reason.BLANK, Reason.NULL, Reason.MISSING):
+                        if reason == Reason.KEPT or (reason in _EMPTY and slice_.format != "text"):
                             row += slice_.first_row
                             text = content if isinstance(content, str) else ""
                             items.append(Item(name, row, row + 1 if slice_.lined else None, text))
-    if unseen := [name for name in reading.where_fields if name not in seen]:
+    if rows and (unseen := [name for name in reading.where_fields if name not in seen]):
         raise SourceError(lacks_field(reading, unseen[0], files))
     if not any(item.text.strip() for item in items):
         raise SourceError("it has no item with any text")
-    return items
+    return items, [f"in its archives, {passed_over(members.total(), list(members))}"] if members else []

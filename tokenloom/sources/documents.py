@@ -222,7 +222,8 @@ def lacks_field(reading: Reading, name: str, files: list[InputFile]) -> str:
     """Words for an optional field that no row has."""
     key = "where" if name in reading.where_fields else "keep_fields"
     names = fields_of(files[0], reading)
-    hint = suggestion(name, names) or " (text stands in single quotes)" * (f'"{name}"' in (reading.where or ""))
+    hint = next((f' (did you mean "{each}"?)' for each in names if each.lower() == name.lower()), "")
+    hint = hint or suggestion(name, names) or " (text stands in single quotes)" * (f'"{name}"' in (reading.where or ""))
     return f'{key} names "{name}", and no row has such a field{hint}; the fields are: {", ".join(names) or "none"}'
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 import threading
 from contextlib import suppress
 from typing import Any
@@ -12,14 +11,13 @@ from weakref import WeakKeyDictionary
 import yaml
 
 from tokenloom.errors import SourceError
-from tokenloom.recipe.model import Source
+from tokenloom.recipe.source import HUB_PATH, Source
 from tokenloom.redaction import redact
 from tokenloom.sources.hub_api import Commit, HubFile, Repository
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.store import Record, Store
 
 _VERSION = 2  # of how files are chosen, and of what a listing holds
-_PATH = re.compile(r"hf://(?:[^/]*@)?datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
 # A build opens its own store. Its sources share their answers, so they see one commit and spare the rate limit.
 _repositories: WeakKeyDictionary[Store, dict[str, Repository]] = WeakKeyDictionary()
 _repositories_lock = threading.Lock()
@@ -29,7 +27,7 @@ _SPLIT_ON = {"line": "line", "paragraph": "blank_line", "document": "file"}
 
 def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[list[HubFile], Record, list[str]]:
     """The files, what their location resolved to, and the names that were passed over."""
-    if not (match := _PATH.fullmatch(source.path[0].rstrip("/"))):
+    if not (match := HUB_PATH.fullmatch(source.path[0].rstrip("/"))):
         raise SourceError(f"{redact(source.path[0])} should read hf://datasets/org/name")
     name, inline_revision, inside = match.groups()
     patterns = [f"{inside}/{pattern}" if inside else pattern for pattern in source.data_files]

@@ -3,6 +3,7 @@
 Each row is judged with its own values' types, so its verdict depends neither on its neighbours nor on its file.
 """
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import date
@@ -20,7 +21,8 @@ from tokenloom.sources.slices import WRONG_TYPE, BadRow, Slice
 from tokenloom.storage.reasons import Reason
 
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
-_NEEDS = {"number": "a number", "text": "text", "truth": "true or false", "time": "a date or time"}
+_NEEDS = {"number": "a number", "text": "text", "truth": "true or false", "time": "a date such as 2021-05-13"}
+_YEAR_FIRST = re.compile(r"\s*[0-9]{4}[-/]")  # DuckDB would put 05/06/21 in the year 5
 
 
 def verdicts(where: str, rows: list[dict[str, Any]], slice_: Slice, file: InputFile) -> list[bool | BadRow]:
@@ -88,6 +90,8 @@ def _as(kind: Kind, value: Any) -> Any:
     if kind != "any" and not (type(value) in (int, float) if kind == "number" else isinstance(value, str | date)):
         raise ValueError
     if type(value) is str:
+        if kind == "time" and not _YEAR_FIRST.match(value):
+            raise ValueError
         return value if value.isascii() else value.encode(errors="replace").decode()
     if type(value) is int and abs(value) >= 1 << 63:
         return Decimal(value)

@@ -31,6 +31,7 @@ class Result(TypedDict):
     items: int
     unchecked: int
     files: list[str]
+    warnings: list[str]
 
 
 Benchmarked = Artifact[Params, Result]
@@ -47,12 +48,15 @@ def job(files: list[InputFile], reading: Reading, skip: int, ngram: int) -> Job[
     params = Params(files=json_digest(known), reading=reading.key(), skip=skip, ngram=ngram, unicode=UNICODE)
     remote = any(file.remote for file in files)
     return STEP.job(
-        params, [], lambda: _Given(files, reading), Result(items=1, unchecked=0, files=[]) if remote else "run"
+        params,
+        [],
+        lambda: _Given(files, reading),
+        Result(items=1, unchecked=0, files=[], warnings=[]) if remote else "run",
     )
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    items = read_items(given.files, given.reading, params["skip"])
+    items, warnings = read_items(given.files, given.reading, params["skip"])
     grams = overlap.grams([item.text for item in items], params["ngram"])
     with draft.open(GRAMS) as writer:
         write_table(writer, grams._asdict())
@@ -60,7 +64,8 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     places = [(numbers.setdefault(item.file, len(numbers)), item.row, item.line or 0) for item in items]
     with draft.open(ITEMS) as writer:
         write_table(writer, dict(zip(["file", "row", "line"], np.array(places, np.int64).T, strict=True)))
-    return Result(items=len(items), unchecked=len(items) - len(np.unique(grams.items)), files=list(numbers))
+    unchecked = len(items) - len(np.unique(grams.items))
+    return Result(items=len(items), unchecked=unchecked, files=list(numbers), warnings=warnings)
 
 
 STEP = Step("benchmark", 1, _work)

@@ -84,7 +84,14 @@ def job(
     )
     if pins.benchmarks:
         params["benchmarks"] = [
-            BenchmarkSummary(name=name, ngram=each.params["ngram"], artifact=each.id, **each.meta)
+            BenchmarkSummary(
+                name=name,
+                ngram=each.params["ngram"],
+                items=each.meta["items"],
+                unchecked=each.meta["unchecked"],
+                files=each.meta["files"],
+                artifact=each.id,
+            )
             for name, each in pins.benchmarks.items()
         ]
     kept = [each for each in kept if each.meta["first_place"] >= 0]
@@ -99,6 +106,10 @@ def job(
     }
     bad_rows = [row for extent in extents for row in extent.bad_rows]
     provenance = [*names, *(each.files[layout.FIELDS].sha256 for each in kept), *(each.digest for each in beside)]
+    provenance += [  # a version vouches for its benchmarks, even those that dropped nothing
+        json_digest([name, each.params["ngram"], each.meta["files"], sorted(f.sha256 for f in each.files.values())])
+        for name, each in pins.benchmarks.items()
+    ]
     given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields)
     return STEP.job(params, [tokenizer, *mixed, *packed, *kept, *beside], lambda: given)
 
