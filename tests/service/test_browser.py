@@ -57,6 +57,9 @@ def test_a_run_started_from_the_form_publishes_what_was_typed_and_shows_its_card
     assert ending(run) == ("COMPLETED", "published formed@v1")
     train = service.project.load("formed").train
     assert train.num_tokens == 2_000_000 and set(train.documents()["file"].to_pylist()) == {path}
+    recipe = service.project.cli("show", "formed", "--json").json()["recipe"]
+    assert not {"near_dedupe", "decontaminate"} & recipe.keys()
+    assert not {"where", "sample", "quality", "take"} & recipe["sources"][0].keys()
 
     artifacts = {entry["key"]: entry["id"] for entry in service.of(run, "artifacts")}
     page.goto(f"{service.ui}artifacts/artifact/{artifacts['formed-card']}")
@@ -68,14 +71,17 @@ def test_a_run_started_from_the_form_publishes_what_was_typed_and_shows_its_card
 def test_the_form_keeps_a_deployments_short_forms_and_the_drawing_keeps_sources_apart(service, page, project):
     alpha, gamma = (project.jsonl(f"{name}.jsonl", prose(50, name)) for name in ("alpha", "gamma"))
     sources = {"name": "A", "path": alpha, "skip_docs": 3}, {"name": "B", "path": [gamma, alpha]}
-    fields = project.fields(*sources, name="short", holdout=0.2)
+    sources[0]["quality"] = "words > 3"
+    fields = project.fields(*sources, name="short", holdout=0.2, near_dedupe=0.8)
     service.edit("recipe-form", parameters={"recipe": fields})
     open_form(service, page, "recipe-form")
     page.get_by_text("Where the documents come from").wait_for()
     run = submit(service, page)
     service.edit("recipe-form", parameters={})
     assert ending(run) == ("COMPLETED", "published short@v1")
-    assert service.project.load("short").fingerprint == project.build(*sources, holdout=0.2)["fingerprint"]
+    direct = project.build(*sources, holdout=0.2, near_dedupe=0.8)
+    formed = service.project.cli("show", "short", "--json").json()
+    assert (formed["fingerprint"], formed["recipe"]["near_dedupe"]) == (direct["fingerprint"], {"threshold": 0.8})
 
     [drawing] = [entry["id"] for entry in service.of(run, "artifacts") if entry["key"] == "short-lineage"]
     page.goto(f"{service.ui}artifacts/artifact/{drawing}")
