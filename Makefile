@@ -66,7 +66,7 @@ $(PEERS)/.installed: pyproject.toml constraints-peers.txt | $(PEERS)/bin/python
 	$(PEERS_INSTALL) --editable ".[transformers,gigatoken]" pytest hypothesis psutil \
 		datatrove spacy accelerate lightning boto3 requests tifffile obstore \
 		dataclass-extensions importlib_resources bettermap google-cloud-storage
-	$(PEERS_INSTALL) --no-deps litdata megatron-core ai2-olmo-core cached-path
+	$(PEERS_INSTALL) --no-deps trl litdata megatron-core ai2-olmo-core cached-path
 	@touch $@
 
 # Made anew, because uv keeps an installed version that is merely high enough. pip cannot resolve downwards.

@@ -13,8 +13,15 @@ _EMPTY = blake2b(digest_size=8)
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
 
+class Named(str):
+    """A document that is known by its first line alone."""
+
+    __slots__ = ()
+
+
 def document_hash(content: str | bytes) -> int:
     """The 64-bit BLAKE2b of a text's UTF-8, untrimmed and without lone surrogates, or of a row of ids' bytes."""
+    content = content.partition("\n")[0] if isinstance(content, Named) else content
     data = content.encode("utf-8", "ignore") if isinstance(content, str) else content
     return int.from_bytes(hash_bytes(data), "little")
 

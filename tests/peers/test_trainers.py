@@ -40,7 +40,7 @@ def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     arguments = ["--master-port", free_port(), trainer_runs.__file__, trainer, project.folder, *WRONG[trainer]]
     outcome = project.python(*launch, *arguments, GLOO_SOCKET_IFNAME="lo")
-    assert outcome.code == 0, outcome.err[:6000]
+    assert outcome.code == 0, "\n".join(line for line in outcome.err.splitlines() if line.startswith("[rank0]"))
     ranks = [json.loads((project.folder / f"{rank}.json").read_text()) for rank in range(2)]
     for kind in ("split", "mixture"):
         whole, resumed = ([rank[kind][run] for rank in ranks] for run in range(2))
@@ -70,7 +70,8 @@ def test_trainer_refuses_a_loader_on_one_process_too(data, tmp_path):
         ).train()
 
 
-def test_lightning_resumed_at_an_epochs_end_trains_the_next_one(data, tmp_path):
+@pytest.mark.parametrize(("epochs", "limit", "expected"), [(1, 1.0, slice(0, 40)), (None, 5, slice(10, 20))])
+def test_lightning_resumed_at_an_epochs_end_trains_the_next_one(data, tmp_path, epochs, limit, expected):
     import lightning
 
     class Module(lightning.LightningModule):
@@ -86,10 +87,12 @@ def test_lightning_resumed_at_an_epochs_end_trains_the_next_one(data, tmp_path):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     quiet = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "default_root_dir": tmp_path}
-    (first := lightning.Trainer(max_epochs=1, **quiet)).fit(Module(), Loader(data.train, SEQ_LEN, BATCH, epochs=1))
-    saved, loader = first.checkpoint_callback.best_model_path, Loader(data.train, SEQ_LEN, BATCH, epochs=1)
-    lightning.Trainer(max_epochs=2, **quiet).fit(module := Module(), loader, ckpt_path=saved)
-    assert sorted(module.seen) == list(range(40))
+    (first := lightning.Trainer(max_epochs=1, limit_train_batches=limit, **quiet)).fit(
+        Module(), Loader(data.train, SEQ_LEN, BATCH, epochs=epochs)
+    )
+    saved, loader = first.checkpoint_callback.best_model_path, Loader(data.train, SEQ_LEN, BATCH, epochs=epochs)
+    lightning.Trainer(max_epochs=2, limit_train_batches=limit, **quiet).fit(module := Module(), loader, ckpt_path=saved)
+    assert module.seen == Loader(data.train, SEQ_LEN, 40).batch_at(0).indices[expected].tolist()
 
 
 def small_model(family, attention):

@@ -35,6 +35,7 @@ for _command in (
     versions.rm,
     versions.gc,
     graphs.lineage,
+    tracing.peek,
     tracing.explain,
     tracing.find,
     tracing.dropped,

@@ -1,6 +1,8 @@
-"""Commands that follow documents: `explain`, `find`, `dropped`, `overlap`, `forget` and `diff`."""
+"""Commands that follow documents: `explain`, `peek`, `find`, `dropped`, `overlap`, `forget` and `diff`."""
 
 import json
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +13,7 @@ from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError
 from tokenloom.sources.encoding import decode_file
-from tokenloom.wording import counted, one_line
+from tokenloom.wording import counted, one_line, visible
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Amount, DroppedRow, ItemPlace, Place
@@ -89,6 +91,33 @@ def explain(
         for d, tokens in zip(row["documents"], row["tokens"], strict=True)
     ]
     return print_table(["rank", "sequence", "tokens", "source", "place", "hash", "start of the document"], rows)
+
+
+def peek(
+    ref: Ref,
+    split: Annotated[str, typer.Option(help="train or validation.")] = "train",
+    source: Annotated[str | None, typer.Option(help="Only this source's documents.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many documents.")] = 3,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Print documents as a model gets them, with the trained tokens coloured."""
+    found = lineage.peek(ref, split=split, source=source, limit=limit, store=store)
+    if as_json:
+        return print_json(found)
+    coloured = (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
+    opening, closing = ("\x1b[1;32m", "\x1b[0m") if coloured else ("\u27e6", "\u27e7")
+    print(f"Trained tokens are {opening}like this{closing}.")
+    for document in found["documents"]:
+        trained = sum(each["tokens"] for each in document["stretches"] if each["trained"])
+        say(
+            one_line(
+                f"--- {document['source']}: {_where(document)}: {trained:,} of {document['length']:,} tokens trained"
+            )
+        )
+        texts = [(visible(each["text"]), each["trained"]) for each in document["stretches"]]
+        print("".join(f"{opening}{text}{closing}" if is_trained else text for text, is_trained in texts))
+    return None
 
 
 def find(
@@ -230,6 +259,9 @@ def diff(
     ]
     print_table(["split", "source", "added: documents (tokens)", "removed", "shared"], rows)
     say()
+    if found["trained"]:
+        print_table(["trained tokens", found["a"], found["b"]], [[c["key"], c["a"], c["b"]] for c in found["trained"]])
+        say()
     if found["dropped"]:
         print_table(
             ["dropped", found["a"], found["b"]], [[c["key"], c["a"] or 0, c["b"] or 0] for c in found["dropped"]]

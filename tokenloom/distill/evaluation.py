@@ -40,12 +40,16 @@ def evaluate(
     weights: dict[str, float] = defaultdict(float)
     count = tokens = 0
     with torch.no_grad(), _evaluating(student, teacher):
-        for ids in filter(torch.Tensor.numel, map(_ids, batches)):
-            ours = _call(student, ids)
-            theirs = _moved(_call(teacher, ids), output_field(ours, "logits").device)
+        for batch in batches:
+            if not (ids := _ids(batch)).numel():
+                continue
+            arguments = _masked_arguments(batch) or {"input_ids": ids, "labels": ids}
+            if not (predicted := int((arguments["labels"][..., 1:] != -100).sum())) and ids.shape[-1] > 1:
+                continue  # a row's first token has no prediction, and here a mask leaves out all others
+            ours = _call(student, arguments)
+            theirs = _moved(_call(teacher, arguments), output_field(ours, "logits").device)
             losses = combined_loss(ours, theirs, objective) | {"teacher_ce": theirs["loss"]}
             del losses["total"]
-            predicted = ids.numel() - ids.numel() // ids.shape[-1]  # a row's first token has no prediction
             for name, loss in losses.items():
                 if weight := 1 if mean == "batches" else predicted if name.endswith("ce") else ids.numel():
                     sums[name] += weight * float(loss)
@@ -76,10 +80,20 @@ def _ids(batch: Any) -> torch.Tensor:
     return torch.as_tensor(batch["input_ids"] if isinstance(batch, Mapping) else batch)
 
 
-def _call(model: torch.nn.Module, ids: torch.Tensor) -> Any:
-    ids = ids.to(next(model.parameters(), ids).device)
-    with torch.autocast(ids.device.type, torch.bfloat16, enabled=ids.is_cuda):
-        return model(input_ids=ids, labels=ids, output_hidden_states=True, use_cache=False)
+def _masked_arguments(batch: Any) -> dict[str, torch.Tensor] | None:
+    """For a loader's batch of conversations, whose labels say what counts."""
+    if not getattr(batch, "_masked", False):
+        return None
+    labels = batch.labels.roll(1, 1).index_fill(1, batch.labels.new_zeros(1), -100) if batch._shifted else batch.labels
+    named = {"input_ids": batch.input_ids, "labels": labels, "position_ids": batch.position_ids}
+    return {name: value[batch.indices >= 0] for name, value in named.items() if value is not None}
+
+
+def _call(model: torch.nn.Module, arguments: dict[str, torch.Tensor]) -> Any:
+    device = next(model.parameters(), arguments["input_ids"]).device
+    with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+        moved = {name: value.to(device) for name, value in arguments.items()}
+        return model(**moved, output_hidden_states=True, use_cache=False)
 
 
 @contextmanager
@@ -94,34 +108,43 @@ def _evaluating(*models: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def windows(split: "Split", seq_len: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
+def windows(split: "Split", seq_len: int, batch_size: int, *, masks: bool = False) -> Iterator[NDArray[np.int64]]:
     """Batches of the loader's sequences in order, and then what is left as a shorter one.
 
     So every token but the first is predicted once.
     """
-    whole = max(0, split.num_tokens - 1) // seq_len
+    whole, read = max(0, split.num_tokens - 1) // seq_len, split.mask if masks else split.tokens
     for first in range(0, whole, batch_size):
-        ids = split.tokens(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
+        ids = read(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
         yield np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)[::seq_len].copy()
-    if len(tail := split.tokens(whole * seq_len)) > 1:
+    if len(tail := read(whole * seq_len)) > 1:
         yield tail.astype(np.int64)[None]
 
 
 def score(
-    models: dict[str, Any], batches: Iterator[NDArray[np.int64]], vocab_size: int, advance: Callable[[int], None]
+    models: dict[str, Any],
+    batches: Iterable[tuple[NDArray[np.int64], NDArray[np.int64]]],
+    vocab_size: int,
+    advance: Callable[[int], None],
 ) -> dict[str, float]:
-    """Sums over the predicted tokens, in nats: each model's loss under its name, `kl`, and the count as `tokens`."""
+    """From batches of ids and their masks, sums over the tokens that are predicted and trained on.
+
+    They are each model's loss in nats under its name, `kl`, and the count as `tokens`.
+    """
     sums: dict[str, float] = defaultdict(int)
     with torch.no_grad():
-        for batch in batches:
-            ids = torch.from_numpy(batch).to(models["student"].device)
+        for batch, mask in batches:
+            ids, counted = (torch.from_numpy(each).to(models["student"].device) for each in (batch, mask[:, 1:] > 0))
             logits = {name: model(input_ids=ids[:, :-1], use_cache=False).logits for name, model in models.items()}
+            labels = ids[:, 1:].masked_fill(~counted, -100)
             for name, rows in logits.items():
-                for row, targets in zip(rows, ids[:, 1:], strict=True):  # a row at a time: float32 logits are large
+                for row, targets in zip(rows, labels, strict=True):  # a row at a time: float32 logits are large
                     sums[name] += float(torch.nn.functional.cross_entropy(row.float(), targets, reduction="sum"))
-            sums["tokens"] += (count := ids[:, 1:].numel())
-            if "teacher" in logits:  # a model's output may be padded past the vocabulary
+            sums["tokens"] += (count := int(counted.sum()))
+            if "teacher" in logits and count:  # a model's output may be padded past the vocabulary
                 student, teacher = (logits[name][..., :vocab_size] for name in ("student", "teacher"))
-                sums["kl"] += count * float(kl_loss(student, teacher))
-            advance(count)
+                sums["kl"] += count * float(
+                    kl_loss(*((student, teacher) if counted.all() else (student[counted], teacher[counted])))
+                )
+            advance(counted.numel())
     return dict(sums)

@@ -6,8 +6,9 @@ import io
 import struct
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from tokenloom.exports.reading import (
     check_lengths,
     check_vocabulary,
     copy_ids,
+    copy_mask,
     documents,
     read_ids,
 )
@@ -48,6 +50,7 @@ _PARQUET_SCHEMA = pa.schema(
 class Writer(NamedTuple):
     write: Callable[[Contents, Span, Destination], None]  # opens last the file that the reader looks for
     check: Callable[[Contents], None] | None = None  # raises a UsageError if the format cannot hold the version
+    holds_masks: bool = False
 
 
 def _check_nanogpt(data: Contents) -> None:
@@ -136,6 +139,9 @@ def _write_olmo(data: Contents, split: Span, out: Destination) -> None:
                 (start, end, f"{digest:016x}", paths[origin], row + 1)
                 for start, end, digest, origin, row in zip(*columns, strict=True)
             )
+    if split.shards.have_masks:
+        with out.open(f"{split.name}.label_mask.npy") as file:
+            copy_mask(split, file)
     with out.open(f"{split.name}.npy") as file:
         copy_ids(split, file, split.dtype)
 
@@ -146,18 +152,24 @@ def _check_pt(data: Contents) -> None:
 
 
 def _write_pt(data: Contents, split: Span, out: Destination) -> None:
-    """PyTorch: one int64 tensor a split."""
+    """PyTorch: one int64 tensor a split, and one of bools for its mask."""
+    if split.shards.have_masks:
+        _save_tensor(out, f"{split.name}.mask.pt", split.num_tokens, "bool", partial(copy_mask, split))
+    _save_tensor(out, f"{split.name}.pt", split.num_tokens, "int64", partial(copy_ids, split, dtype="int64"))
+
+
+def _save_tensor(out: Destination, name: str, size: int, dtype: str, fill: Callable[[BinaryIO], None]) -> None:
     import torch
 
-    wide = out.scratch()  # a mapped file backs the tensor, so that it may be larger than memory
-    with out.open(f"{split.name}.pt") as file:
-        with wide.open("wb") as widened:
-            copy_ids(split, widened, "int64")
+    backing = out.scratch()  # a mapped file, so that the tensor may be larger than memory
+    with out.open(name) as file:
+        with backing.open("wb") as values:
+            fill(values)
         try:
-            torch.save(torch.from_file(str(wide), shared=True, size=split.num_tokens, dtype=torch.int64), file)
+            torch.save(torch.from_file(str(backing), shared=True, size=size, dtype=getattr(torch, dtype)), file)
         except RuntimeError as error:  # how torch reports a failed write
             raise OSError(str(error.__context__ or error)) from error
-    wide.unlink()
+    backing.unlink()
 
 
 def _check_parquet(data: Contents) -> None:
@@ -168,9 +180,11 @@ def _check_parquet(data: Contents) -> None:
 def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
     """Parquet for the datasets library: a row a document, with its ids and where it came from."""
     places = [bytes_to_arrow([each[key].encode() for each in data.origins], text=True) for key in ("source", "file")]
+    masked = split.shards.have_masks
+    schema = _PARQUET_SCHEMA.append(pa.field("loss_mask", pa.list_(pa.bool_()))) if masked else _PARQUET_SCHEMA
     with (
         out.open(f"{split.name}.parquet", guard=split is data.train) as file,
-        pq.ParquetWriter(file, _PARQUET_SCHEMA, compression="zstd", write_statistics=False) as parquet,
+        pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as parquet,
     ):
         for run in documents(split, "origin", "row", "hash", "whole"):
             start = int(run["start"][0])
@@ -183,7 +197,10 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
                 to_arrow(run["hash"]),
                 to_arrow((run["length"] < run["whole"]).view("u1")),
             ]
-            parquet.write_table(pa.Table.from_arrays(columns, _PARQUET_SCHEMA.names).cast(_PARQUET_SCHEMA))
+            if masked:
+                mask = to_arrow(split.mask(start, int(run["end"][-1])).view("u1"))
+                columns.append(pa.ListArray.from_arrays(to_arrow(offsets), mask))
+            parquet.write_table(pa.Table.from_arrays(columns, schema.names).cast(schema))
 
 
 WRITERS = {
@@ -191,7 +208,7 @@ WRITERS = {
     "llmc": Writer(_write_llmc, _check_llmc),
     "megatron": Writer(_write_megatron, _check_megatron),
     "datatrove": Writer(_write_datatrove),
-    "olmo": Writer(_write_olmo),
-    "pt": Writer(_write_pt, _check_pt),
-    "parquet": Writer(_write_parquet, _check_parquet),
+    "olmo": Writer(_write_olmo, holds_masks=True),
+    "pt": Writer(_write_pt, _check_pt, holds_masks=True),
+    "parquet": Writer(_write_parquet, _check_parquet, holds_masks=True),
 }

@@ -27,6 +27,11 @@ def copy_ids(split: Span, file: BinaryIO, dtype: str, start: int = 0, end: int |
         file.write(ids.astype(np.dtype(dtype).newbyteorder("<"), copy=False).data)
 
 
+def copy_mask(split: Span, file: BinaryIO) -> None:
+    for low in range(0, split.num_tokens, CHUNK_TOKENS):
+        file.write(split.mask(low, low + CHUNK_TOKENS).data)
+
+
 def documents(split: Span, *names: str) -> Iterator[dict[str, NDArray[Any]]]:
     """Runs of whole documents, each within CHUNK_TOKENS or a single one: `start`, `end`, `length` and `names`."""
     for index in split.indexes((*names, "length")):

@@ -3,7 +3,7 @@
 import os
 from typing import TypedDict
 
-from tokenloom.errors import one_of
+from tokenloom.errors import UsageError, one_of
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
 from tokenloom.storage.dataset import contents_of, load
@@ -27,15 +27,26 @@ class Exported(TypedDict):
     splits: dict[str, ExportedSplit]
 
 
-def export(ref: str, out: str | os.PathLike[str], format: str, *, store: StoreUrl = None) -> Exported:
+def export(
+    ref: str, out: str | os.PathLike[str], format: str, *, store: StoreUrl = None, drop_masks: bool = False
+) -> Exported:
     """Write a version to `out`, an empty or new folder or fsspec URL. Returns what `export --json` prints.
 
-    A split with no tokens gets no files, because most readers fail on an empty one.
+    A split with no tokens gets no files, because most readers fail on an empty one. A format with no place for
+    loss masks takes a version that has them only with `drop_masks`.
     """
     one_of(tuple(WRITERS), format=format)
     chosen = WRITERS[format]
     data = load(ref, store, check=True)
     contents = contents_of(data)
+    if contents.train.shards.have_masks and not (chosen.holds_masks or drop_masks):
+        others = ", ".join(name for name, writer in WRITERS.items() if writer.holds_masks)
+        raise UsageError(
+            f"{data.ref} has loss masks, and {format} has no place for them: choose one of {others}, "
+            "or give --drop-masks to train on every token"
+        )
+    for split in contents.splits.values() if drop_masks else ():
+        split.shards.all = [shard._replace(mask=None) for shard in split.shards.all]
     if chosen.check:
         chosen.check(contents)
     splits: dict[str, ExportedSplit] = {}

@@ -11,7 +11,7 @@ from tokenloom.errors import DamagedError, OutdatedError
 from tokenloom.flows.budgets import fill_budgets
 from tokenloom.flows.resolve import Resolved, resolve
 from tokenloom.recipe.model import Recipe
-from tokenloom.steps import fields, fingerprint, mix, pack, select
+from tokenloom.steps import fields, fingerprint, mask, mix, pack, select
 from tokenloom.steps.fresh import refuse_retraining
 from tokenloom.steps.publish import publish
 from tokenloom.steps.select import Selection
@@ -33,10 +33,12 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     names = [selection.source.name for selection in selections]
     selected = run.results([run.submit([job], name, name)[0] for job, name in zip(jobs, names, strict=True)])
     mixed = run.make_all(mix.jobs(recipe, selected))
-    packed = run.results(run.progress.packing(run.submit(pack.jobs(mixed, resolved.pins.tokenizer))))
+    packing = pack.jobs(mixed, resolved.pins.tokenizer)
+    packed = run.results(run.progress.packing(run.submit(packing)))
+    masked = run.make_all(mask.jobs(selections, packing))
     kept = run.make_all(list(fields.jobs(selections)))
     sources = list(zip(selections, selected, strict=True))
-    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, kept))
+    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept))
 
 
 def _build(run: Runner, recipe: Recipe) -> dict[str, Any]:

@@ -45,6 +45,8 @@ class PieceReader:
         self.join = join.Rule(join_rows=source.join_rows, document_start=start) if source.join_rows or start else None
         if self.join and source.keep_fields:
             self.join["fields"] = True
+        template = resolved.pins.template
+        self._chat = tokenize.Chat(template, source.train_on) if template and located.reading.is_chat else None
         self.last_join: Future[Stored] | None = None
         self._artifacts: dict[str, Artifact] = {}
 
@@ -80,7 +82,8 @@ class PieceReader:
             settle(joined := joined or Future(), partial(join_rows, rule))
         text = joined.result() if joined else downloaded()
         documents = piece.stored_in(text).sampled(*self._sample)
-        tokens = make(tokenize.job(documents, self._resolved.pins.tokenizer, barred))
+        documents = documents.of_conversations() if self._chat else documents
+        tokens = make(tokenize.job(documents, self._resolved.pins.tokenizer, barred, self._chat))
         screened = self._screen(cut, documents, tokens)
         return ReadPiece(cut, text, tokens, screened, partial(self._read, cut, places, before, heed_bars=True))
 

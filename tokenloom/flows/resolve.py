@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tokenloom.errors import BadRowError, SourceError
+from tokenloom.errors import BadRowError, SourceError, TokenizerError
 from tokenloom.flows.screening import Screening, read_benchmark, screening_of
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.locations import Listing, check_options, list_files
 from tokenloom.sources.reading import Reading
-from tokenloom.steps import tokenizer
+from tokenloom.steps import template, tokenizer
 from tokenloom.steps.fingerprint import Pins
 from tokenloom.steps.fresh import Freshness, resolve_fresh
 from tokenloom.storage.barred import barred_hashes
@@ -58,13 +58,31 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         run.notice(f"fresh_from: {ref} matches no version in this store, so it leaves nothing out")
     options = recipe.tokenizer.model_dump()
     definition = with_end(options, tokenizers.resolve(recipe.tokenizer.name, recipe.folder or ""))
-    for notice in filter(
-        None, [slow_engine_notice(definition.engine, definition.read), chat_notice(options, definition)]
-    ):
+    chats = [bool(each.messages_field or each.prompt_field) for each in [*recipe.sources, *recipe.reserves]]
+    notices = [
+        slow_engine_notice(definition.engine, definition.read),
+        None if all(chats) else chat_notice(options, definition),
+    ]
+    for notice in filter(None, notices):
         run.notice(notice)
     pinned = run.make(tokenizer.job(recipe.tokenizer, definition))
-    pins = Pins(pinned, definition.revision, fresh.refs, benchmarks)
+    pins = Pins(
+        pinned,
+        definition.revision,
+        fresh.refs,
+        benchmarks,
+        _pin_template(run, recipe, definition) if any(chats) else None,
+    )
     return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition), screenings)
+
+
+def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate:
+    from tokenloom.tokenizing.templates import NO_TEMPLATE, find_templates
+
+    found = find_templates(definition, recipe.tokenizer.chat_template, recipe.tokenizer.chat_date, recipe.folder or "")
+    if not found["sources"] and any(each.messages_field for each in [*recipe.sources, *recipe.reserves]):
+        raise TokenizerError(NO_TEMPLATE)
+    return run.make(template.job(found))
 
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:

@@ -8,6 +8,7 @@ from .finding import find as find
 from .finding import forget as forget
 from .graph import downstream as downstream
 from .graph import upstream as upstream
+from .peeking import peek as peek
 from .upkeep import gc as gc
 from .upkeep import remove as remove
 from .upkeep import tag as tag

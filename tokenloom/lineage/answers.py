@@ -71,6 +71,21 @@ class Found(TypedDict):
     dropped: list[DroppedRow]  # where a build read it, and left it out
 
 
+class Stretch(TypedDict):
+    text: str
+    tokens: int
+    trained: bool
+
+
+class PeekedDocument(Place):
+    stretches: list[Stretch]
+
+
+class Peek(TypedDict):
+    ref: str
+    documents: list[PeekedDocument]
+
+
 class Forgotten(TypedDict):
     hash: str
     versions: list[str]
@@ -112,6 +127,7 @@ class Diff(TypedDict):
     tokenizer: list[Change]
     sources: list[SourceDiff]
     leaks: list[Leak]
+    trained: list[Change]  # each source's trained tokens where they differ, if either version has masks
     dropped: list[Change]  # the rows that each source lost for each reason, where that differs
 
 

@@ -95,6 +95,11 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
         ("fingerprint", summary["fingerprint"]),
     ]
     for source in summary["sources"]:
+        if "trained_tokens" in source and (tokens := source["tokens"]):
+            share = (
+                f"{source['trained_tokens']:,} of {counted(tokens, 'token')} ({source['trained_tokens'] / tokens:.1%})"
+            )
+            found.append(("trained on", f"{source['name']}: {share}"))
         if source["reason"]:
             found.append((source["used_as"].replace("_", "-"), f"{source['name']}: {source['reason']}"))
         if len(source["parts"]) > 1:

@@ -60,8 +60,13 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
+        trained=list(_changes(_trained(old), _trained(new))) if old.artifact.features or new.artifact.features else [],
         dropped=list(_changes(_dropped(old), _dropped(new))),
     )
+
+
+def _trained(dataset: Contents) -> Record:
+    return {each["name"]: each.get("trained_tokens", each["tokens"]) for each in dataset.artifact.meta["sources"]}
 
 
 def _dropped(dataset: Contents) -> Record:

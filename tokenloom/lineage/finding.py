@@ -14,6 +14,7 @@ from tokenloom.hashing import document_hash
 from tokenloom.lineage.answers import Forgotten, Found, Place
 from tokenloom.lineage.drops import Drops
 from tokenloom.redaction import redact
+from tokenloom.sources.conversations import is_conversation, of_messages
 from tokenloom.storage.artifacts import File, Manifests
 from tokenloom.storage.barred import bar, holders, packs_holding
 from tokenloom.storage.contents import Contents, Span, open_version
@@ -74,7 +75,8 @@ def _hashes(
     if sum(given is not None for given in (text, value, file)) != 1 or (file is None) != (row is None):
         raise UsageError("name the document in one way: by its text, by its hash, or by a file and a row")
     if text is not None:
-        return [document_hash(text)], set()
+        named = of_messages(text, {}) if is_conversation(text) else None  # its messages, in any JSON
+        return sorted({document_hash(each) for each in (text, named) if isinstance(each, str)}), set()
     if file is None or row is None:
         digits = (
             f"{value:016x}" if isinstance(value, int | np.integer) else str(value).strip().lower().removeprefix("0x")
@@ -137,6 +139,9 @@ def forget(
     With `dry_run`, only say so, and bar nothing.
     """
     found = find(text=text, hash=hash, file=file, row=row, store=store)
+    if text is not None and len(found["hashes"]) > 1:  # it may be a conversation, or a text that looks like one
+        seen = [each["hash"] for each in [*found["matches"], *found["dropped"]]]
+        found["hashes"] = [each for each in found["hashes"] if each in seen] or found["hashes"]
     if len(found["hashes"]) != 1:
         held = f"held several documents ({', '.join(found['hashes'])})" if found["hashes"] else "is in no version"
         raise UsageError(f"row {row} of {file} {held}: name the document by its hash or text")

@@ -37,7 +37,10 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     manifests = Manifests(opened)
     artifacts = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
     benchmarks = {each["artifact"]: each for each in dataset.params.get("benchmarks", [])}
-    sources, shared = defaultdict(list), {dataset.inputs[0], *benchmarks}
+    sources, shared = (
+        defaultdict(list),
+        {dataset.inputs[0], *benchmarks, *(n for n in dataset.inputs if n.startswith("template/"))},
+    )
     for source in dataset.meta["sources"]:
         # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer and benchmarks.
         selections = [source["selection"]] if "selection" in source else [part["holdout"] for part in source["parts"]]

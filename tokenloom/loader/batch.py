@@ -25,6 +25,7 @@ class Batch:
     _origin: str = ""  # the order that `samples` counts in
     parts: torch.Tensor | None = None  # from a mixture: each row's place in its `names`, or -1
     _shifted: bool = False
+    _masked: bool = False  # its data has loss masks
 
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> Self:
         return self._each(lambda tensor: tensor.to(device, non_blocking=non_blocking))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,10 +15,10 @@ from tokenloom.errors import UsageError, at_least
 from tokenloom.loader.batch import IGNORED, Batch
 from tokenloom.loader.mixed_order import AnyOrder, MixedOrder, by_part, order_of
 from tokenloom.loader.mixture import Mixture
-from tokenloom.loader.plan import Boundaries, Plan
+from tokenloom.loader.plan import Boundaries, Plan, Untrained
 from tokenloom.loader.shuffles import SHARDS_AT_ONCE
 from tokenloom.storage.dataset import Split
-from tokenloom.storage.shards import Numbers
+from tokenloom.storage.shards import Numbers, flags
 
 # The order is worked out for this many rows at once. Documents take memory by the token, so those are capped too.
 _PLANNED_SAMPLES = 1 << 14
@@ -39,6 +40,10 @@ class Batcher:
     @property
     def global_batch(self) -> int:
         return self.batch_size * self.world_size
+
+    @cached_property
+    def has_masks(self) -> bool:
+        return any(part.split.shards.have_masks for part in self.order.parts)
 
     @property
     def _widens_on_host(self) -> bool:
@@ -66,25 +71,38 @@ class Batcher:
         """A batch for each of `consumed`, which share the samples evenly."""
         plan, size = Plan(self.order, samples, self.end or 2**63 - 1), len(samples) // len(consumed)
         found = Boundaries(plan, self.order.seq_len, self.shift) if self.documents else None
+        untrained = Untrained(plan, self.shift)
         if self._widens_on_host:
             for first, count in zip(range(0, len(samples), size), consumed, strict=True):
-                yield self._on_host(plan, found, first, first + size, count)
+                yield self._on_host(plan, untrained, found, first, first + size, count)
         else:
             together = max(1, _SENT_TOKENS // (size * self.order.seq_len))
             for step in range(0, len(consumed), together):
-                yield from self._on_device(plan, found, step * size, size, consumed[step : step + together])
+                yield from self._on_device(plan, untrained, found, step * size, size, consumed[step : step + together])
 
     def _batch(self, inputs: torch.Tensor, labels: torch.Tensor, indices: torch.Tensor, consumed: int) -> Batch:
-        return Batch(inputs, labels, indices, consumed, _origin=self.order.description, _shifted=bool(self.shift))
+        return Batch(
+            inputs,
+            labels,
+            indices,
+            consumed,
+            _origin=self.order.description,
+            _shifted=bool(self.shift),
+            _masked=self.has_masks,
+        )
 
-    def _on_host(self, plan: Plan, found: Boundaries | None, first: int, end: int, consumed: int) -> Batch:
+    def _on_host(
+        self, plan: Plan, untrained: Untrained, found: Boundaries | None, first: int, end: int, consumed: int
+    ) -> Batch:
         ids, wrap = plan.ids(first, end), torch.from_numpy
         # One allocation: the allocator would return several smaller ones to the system, and fault them in each time.
         inputs, labels, *more = np.empty((3 if found else 2, end - first, self.order.seq_len), np.int64)
         inputs[:] = ids[:, :-1]
         labels[:] = ids[:, 1:] if self.shift else inputs
-        if end > plan.real:
-            labels[max(0, plan.real - first) :] = IGNORED
+        if stretches := untrained.within(first, end):
+            flat = labels.reshape(-1)
+            for start, stop in zip(*(each.tolist() for each in stretches), strict=True):
+                flat[start:stop] = IGNORED
         batch = self._batch(wrap(inputs), wrap(labels), wrap(plan.sequences[first:end].copy()), consumed)
         if isinstance(self.order, MixedOrder):
             batch.parts = wrap(plan.parts[first:end].copy())
@@ -96,7 +114,7 @@ class Batcher:
         return batch
 
     def _on_device(
-        self, plan: Plan, found: Boundaries | None, first: int, size: int, consumed: list[int]
+        self, plan: Plan, untrained: Untrained, found: Boundaries | None, first: int, size: int, consumed: list[int]
     ) -> Iterator[Batch]:
         """Several batches cross at once, narrow, and are widened there. Nothing here waits for the device."""
         end = first + size * len(consumed)
@@ -104,8 +122,8 @@ class Batcher:
         sent = self._send(ids)
         inputs = _widened(sent[:, :-1])
         labels = _widened(sent[:, 1:]) if self.shift else inputs.clone()
-        if end > plan.real:
-            labels[max(0, plan.real - first) :].fill_(IGNORED)
+        if stretches := untrained.within(first, end):
+            labels.view(-1).masked_fill_(self._send(flags(*stretches, labels.numel())).bool(), IGNORED)
         numbers = self._send(np.stack([plan.sequences[first:end], plan.parts[first:end]]))
         made = [inputs, labels, numbers]
         batches = list(
@@ -191,7 +209,7 @@ def batcher_for(
             "give epochs or samples, not both; a mixture takes samples, since each part has its own epochs"
         )
     for part in order.parts:
-        if documents:
+        if documents := documents or part.is_packed:
             part.split.contents()  # refuses plain token files now, and not at the first batch
         if order.shuffle in ("feistel", "affine") and not part.split.shards.fit_in_cache():
             advice = 'use shuffle="blocks", or raise TOKENLOOM_CACHE_SIZE'

@@ -9,14 +9,16 @@ from tokenloom.tracing.texts import documents_in
 
 
 def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence[int]) -> list[Row]:
-    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label."""
+    """A row's tokens are its seq_len inputs and the one after them, which is a shifted label.
+
+    A packed row's are its documents' alone, and its `start` and `end` are only the first one's start and so many more.
+    """
     rows: dict[int, Row] = {}
     for number, own in by_part(parts):
         part = order.parts[number]
         split, starts = part.split, part.starts(sequences[own]) + part.split.start
         for at, start in zip(own.tolist(), starts.tolist(), strict=True):
-            end = start + order.seq_len + 1
-            rows[at] = Row(rank=ranks[at], sequence=int(sequences[at]), start=start, end=end, documents=[], tokens=[])
+            rows[at] = Row(rank=ranks[at], sequence=int(sequences[at]), start=start, end=start, documents=[], tokens=[])
             if isinstance(order, MixedOrder):
                 rows[at]["part"] = order.names[number]
         owners, starts, sizes = part.runs(sequences[own])
@@ -25,4 +27,6 @@ def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence
         for at, (start, end), documents in zip(own[owners].tolist(), ranges, found, strict=True):
             rows[at]["documents"] += documents
             rows[at]["tokens"] += [min(end, d["start"] + d["length"]) - max(start, d["start"]) for d in documents]
+    for row in rows.values():
+        row["end"] = row["start"] + sum(row["tokens"])
     return [rows[at] for at in sorted(rows)]

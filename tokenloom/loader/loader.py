@@ -15,8 +15,17 @@ from tokenloom.loader.batch import Batch, origin_of
 from tokenloom.loader.batcher import batcher_for
 from tokenloom.loader.mixed_order import AnyOrder
 from tokenloom.loader.mixture import Mixture
+from tokenloom.loader.order import LongDocuments, Windows, windows_of
+from tokenloom.loader.packing import PackingCounts
 from tokenloom.loader.ranks import compare_versions, is_distributed, resolve_rank
-from tokenloom.loader.trainers import check_lightning, in_lightning, read_ahead_by_lightning, refuse_accelerate
+from tokenloom.loader.trainers import (
+    BARE,
+    check_lightning,
+    lightning_trainer,
+    read_ahead_by_lightning,
+    refuse_accelerate,
+    state_left_by_lightning,
+)
 from tokenloom.storage.dataset import Split
 
 if TYPE_CHECKING:
@@ -40,6 +49,8 @@ class Loader(IterableDataset[Batch]):
         labels: `aligned` labels equal the inputs, for models that shift them, as Hugging Face's do.
             `shifted` labels are the next tokens.
         windows: Sequences are seq_len + 1 tokens. `shared` ones overlap by one token; `disjoint` ones do not.
+            `packed` rows hold whole documents instead, by best fit, and then padding. They imply `documents`.
+        long_documents: What becomes of one that is longer than a packed row: `split` into rows, `cut`, or `drop`.
         documents: Add `position_ids` and `cu_seqlens`, and set labels that cross a document's edge to -100.
         sample_offset: The sample at which step 0 begins.
     """
@@ -57,12 +68,15 @@ class Loader(IterableDataset[Batch]):
         epochs: int | None = None,
         shuffle: Literal["feistel", "blocks", "affine", "none"] | bool = "feistel",
         labels: Literal["aligned", "shifted"] = "aligned",
-        windows: Literal["shared", "disjoint"] = "shared",
+        windows: Windows = "shared",
         documents: bool = False,
         sample_offset: int = 0,
         samples: int | None = None,
+        long_documents: LongDocuments = "split",
     ) -> None:
-        batcher = batcher_for(split, seq_len, seed, shuffle, windows, epochs, samples, documents=documents)
+        batcher = batcher_for(
+            split, seq_len, seed, shuffle, windows_of(windows, long_documents), epochs, samples, documents=documents
+        )
         self._knows_ranks = world_size is not None or is_distributed()
         rank, world_size = resolve_rank(rank, world_size)
         at_least(1, batch_size=batch_size)
@@ -84,8 +98,11 @@ class Loader(IterableDataset[Batch]):
             compare_versions(part.split)
 
     def _check_trainer(self) -> None:
-        untouched = not (self._evaluates or self._position or self._starts_over or self._has_state)
-        check_lightning(knows_ranks=self._knows_ranks, at_start=untouched)
+        if trainer := lightning_trainer():
+            if not self._has_state and (state := state_left_by_lightning(trainer, self)):
+                self.load_state_dict(state)
+            untouched = not (self._evaluates or self._position or self._has_state)
+            check_lightning(trainer, knows_ranks=self._knows_ranks, at_start=untouched, finite=self._end is not None)
 
     def set_epoch(self, epoch: int) -> None:
         """Changes nothing: the order goes by the sample. accelerate calls it, and is refused if it would do harm."""
@@ -124,6 +141,19 @@ class Loader(IterableDataset[Batch]):
         """In one epoch; of a mixture, in one of each part."""
         return self._order.count
 
+    @property
+    def packing(self) -> PackingCounts:
+        """For packed windows, in an epoch: `rows`, their `fill`, the `long_documents`, and the `tokens_left_out`."""
+        if not self._order.parts[0].is_packed:
+            raise UsageError('this loader does not pack: give it windows="packed"')
+        counts = [part.packing.counts for part in self._order.parts]
+        return PackingCounts(
+            rows=self.num_sequences,
+            fill=sum(each["fill"] * each["rows"] for each in counts) / self.num_sequences,
+            long_documents=sum(each["long_documents"] for each in counts),
+            tokens_left_out=sum(each["tokens_left_out"] for each in counts),
+        )
+
     def __len__(self) -> int:
         """The batches of a whole finite run, the same on every rank."""
         if self._end is None:
@@ -136,8 +166,8 @@ class Loader(IterableDataset[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         """Go on from the current position. Start again after a finite run's last batch, and always in evaluation."""
         self._compare_versions()  # the process group may be younger than the loader
-        self._check_trainer()
         if worker := get_worker_info():
+            self._check_trainer()
             if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
             if not self._worker_resumes or self._worker_position is None:
@@ -147,6 +177,7 @@ class Loader(IterableDataset[Batch]):
             self._worker_resumes = False
             return self._serve_worker(self._worker_position, worker.num_workers * self._global_batch)
         if self._starts_over:
+            self._has_state = True  # what a trainer saved has been used, or is of no use any more
             self._rewind()
         return self._serve_evaluation(self._position) if self._evaluates else self._serve()
 
@@ -204,17 +235,20 @@ class Loader(IterableDataset[Batch]):
                 "this loader's batches came through a DataLoader's workers, so it cannot know how many were consumed: "
                 "call state_dict(after=batch), or use torchdata's StatefulDataLoader"
             )
-        return state | {"samples": self._position - read_ahead_by_lightning() * self._global_batch}
+        return state | {"samples": self._position - read_ahead_by_lightning(self) * self._global_batch}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state, with any world size and batch size."""
         position, self._has_state = self._order.position(state), True
         if "worker" not in state:
             self._rewind()
-            self._starts_over = position == self._end and in_lightning()  # which goes on to its next epoch
+            if position == self._end and lightning_trainer():  # which goes on to its next epoch
+                return
             self._position = position
             self._step_zero += (position - self._offset) % self._global_batch  # not 0 after a change of batch size
             return
+        if self._end is None and lightning_trainer():
+            raise ResumeError(f"Lightning had read a batch ahead of this state, and would skip it: {BARE}")
         worker = get_worker_info()
         now = [worker and [worker.id, worker.num_workers], self._global_batch]
         if now != (saved := [list(state["worker"]), state["global_batch_size"]]):
@@ -237,6 +271,7 @@ class Loader(IterableDataset[Batch]):
         return self._batcher.end
 
     def _serve(self) -> Iterator[Batch]:
+        self._check_trainer()  # not before the first batch: Lightning tries an iterator before it loads a state
         while True:
             for batch in self._batcher.batches(self._position, self._global_batch):
                 # Before the batch is given: a trainer that knows the length never asks for one more.
@@ -249,6 +284,7 @@ class Loader(IterableDataset[Batch]):
                 return
 
     def _serve_evaluation(self, position: int) -> Iterator[Batch]:
+        self._check_trainer()
         self._starts_over = True
         for batch in self._batcher.batches(position, self._global_batch):
             self._position, self._starts_over = batch.samples, True

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from numbers import Integral
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from tokenloom.errors import UsageError, at_least, suggestion
-from tokenloom.loader.order import Order
+from tokenloom.loader.order import LongDocuments, Order, Windows, windows_of
 from tokenloom.loader.schedule import LAST_SAMPLE, Schedule, Shares
 from tokenloom.storage.contents import Span
 from tokenloom.storage.dataset import Split, span_of
@@ -57,16 +57,19 @@ class Mixture:
         return f"<Mixture of {', '.join(self.names)}, in {len(self._stages)} stage(s)>"
 
     def plan(
-        self, seq_len: int, samples: int, *, windows: Literal["shared", "disjoint"] = "shared"
+        self, seq_len: int, samples: int, *, windows: Windows = "shared", long_documents: LongDocuments = "split"
     ) -> dict[str, PartPlan]:
         """What each part gives to the first so many samples."""
         at_least(0, samples=samples)
         schedule, plans = Schedule(self.names, self._stages), {}
         for number, (name, count) in enumerate(zip(self.names, schedule.counts(int(samples)), strict=True)):
-            epoch = Order(span_of(self.parts[name]), seq_len, 0, "none", windows, False).count
+            order = Order(span_of(self.parts[name]), seq_len, 0, "none", windows_of(windows, long_documents), False)
+            epoch, fill = order.count, order.packing.counts["fill"] if order.is_packed else 1
             over = name in self._max_epochs and count > (most := int(self._max_epochs[name] * epoch))
             last = schedule.runs_out_at(number, most) if over else None
-            plans[name] = PartPlan(samples=count, tokens=count * seq_len, epochs=count / epoch, runs_out_at=last)
+            plans[name] = PartPlan(
+                samples=count, tokens=round(count * seq_len * fill), epochs=count / epoch, runs_out_at=last
+            )
         return plans
 
     def validation(self) -> "Mixture":

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.hashing import json_digest
+from tokenloom.loader.packing import Packing, packing_of
 from tokenloom.loader.shuffles import SHUFFLES
 from tokenloom.storage.contents import Runs, Span
-from tokenloom.storage.shards import Numbers
+from tokenloom.storage.shards import Numbers, ranges
 
 STATE_FORMAT = 1
 MIXED_STATE_FORMAT = 2  # which the first release refuses
+Windows = Literal["shared", "disjoint", "packed"]
+LongDocuments = Literal["split", "cut", "drop"]
 SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")
 _WHY = {
     "data": ": it has other tokens, or another shard_tokens; load the version that the run began with",
@@ -34,12 +37,24 @@ class Order:
         at_least(1, seq_len=self.seq_len)
         at_least(0, seed=self.seed)
         one_of(SHUFFLES, shuffle=self.shuffle)
-        one_of(["shared", "disjoint"], windows=self.windows)
+        one_of(["shared", "disjoint", "packed", "packed:cut", "packed:drop"], windows=self.windows)
+        if self.is_packed and self.shuffle in ("affine", "blocks"):
+            raise UsageError('a packed row has documents from all shards, so shuffle must be "feistel" or "none"')
+        if self.is_packed and not self.count:
+            raise UsageError(f"{self.split.name} has no document of up to {self.seq_len} tokens")
         if not self.count:
             where = " in any one shard" if self.within_shards else ""
             raise UsageError(
                 f"{self.split.name} has {self.split.num_tokens:,} tokens: no sequence of {self.seq_len} + 1{where}"
             )
+
+    @property
+    def is_packed(self) -> bool:
+        return self.windows.startswith("packed")
+
+    @cached_property
+    def packing(self) -> Packing:
+        return packing_of(self.split, self.seq_len, self.windows.partition(":")[2] or "split")
 
     @property
     def stride(self) -> int:
@@ -53,6 +68,8 @@ class Order:
     @cached_property
     def firsts(self) -> Numbers:
         """The first sequence of each shard, and then the count of all."""
+        if self.is_packed:
+            return np.array([0, self.packing.counts["rows"]])
         edges = self.split.edges
         if self.within_shards:
             return np.concatenate([[0], np.cumsum(self._fitting(np.diff(edges)))])
@@ -65,7 +82,9 @@ class Order:
         return SHUFFLES[self.shuffle](self.seed, self.firsts, *np.divmod(samples, self.count))
 
     def starts(self, sequences: Numbers) -> Numbers:
-        """Where in the split each sequence's seq_len + 1 tokens begin."""
+        """Where in the split each sequence's seq_len + 1 tokens begin, or a packed row's first document."""
+        if self.is_packed:
+            return self.packing.starts[self.packing.firsts[sequences]]
         if not self.within_shards:
             return sequences * self.stride
         shards = self.firsts.searchsorted(sequences, "right") - 1
@@ -73,11 +92,12 @@ class Order:
         return starts
 
     def runs(self, sequences: Numbers) -> Runs:
-        return self.split.runs(self.starts(sequences), np.full(len(sequences), self.seq_len + 1))
-
-    def beginnings(self, sequences: Numbers) -> tuple[Numbers, Numbers]:
-        """Each document's first token, as a place among these sequences and an offset."""
-        return self.split.beginnings(self.starts(sequences), self.seq_len + 1)
+        """A packed row has fewer than seq_len + 1 tokens."""
+        if not self.is_packed:
+            return self.split.runs(self.starts(sequences), np.full(len(sequences), self.seq_len + 1))
+        rows, documents = ranges(self.packing.firsts[sequences], self.packing.firsts[sequences + 1])
+        runs = self.split.runs(self.packing.starts[documents], self.packing.sizes[documents].astype(np.int64))
+        return runs._replace(owners=rows[runs.owners])
 
     # What it shares with a mixture's order, as one with a single part.
 
@@ -132,6 +152,15 @@ class Order:
         order = cls(split, **{name: state[name] for name in SETTINGS})
         order.position(state)
         return order
+
+
+def windows_of(windows: str, long_documents: str) -> str:
+    """Both as one setting, as a state has them."""
+    one_of(["shared", "disjoint", "packed"], windows=windows)
+    one_of(["split", "cut", "drop"], long_documents=long_documents)
+    if long_documents != "split" and windows != "packed":
+        raise UsageError('long_documents needs windows="packed"')
+    return windows if long_documents == "split" else f"{windows}:{long_documents}"
 
 
 def is_mixed(state: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from tokenloom.loader.batch import apart
 from tokenloom.loader.batcher import batcher_for
 from tokenloom.loader.mixed_order import MixedOrder
 from tokenloom.loader.mixture import Mixture
+from tokenloom.loader.order import LongDocuments, Windows, windows_of
 from tokenloom.loader.ranks import compare_versions
 from tokenloom.storage.dataset import Split
 
@@ -60,14 +61,17 @@ class Sequences(Dataset[Item]):
         epochs: int | None = None,
         samples: int | None = None,
         shuffle: Literal["feistel", "blocks", "affine", "none"] | bool = "feistel",
-        windows: Literal["shared", "disjoint"] = "shared",
+        windows: Windows = "shared",
         documents: bool = False,
+        long_documents: LongDocuments = "split",
     ) -> None:
         if epochs is None and samples is None:
             if isinstance(data, Mixture):
                 raise UsageError("a mixture has no end of its own: give samples")
             epochs = 1
-        self._batcher = batcher_for(data, seq_len, seed, shuffle, windows, epochs, samples, documents=documents)
+        self._batcher = batcher_for(
+            data, seq_len, seed, shuffle, windows_of(windows, long_documents), epochs, samples, documents=documents
+        )
         self._latest: deque[int] = deque(maxlen=_WATCHED)
         for part in self._batcher.order.parts:
             compare_versions(part.split)
@@ -95,7 +99,7 @@ class Sequences(Dataset[Item]):
         (batch,) = self._batcher.of_samples(np.array(indices, np.int64), [0])
         tensors = {name: batch[name] for name in ("input_ids", "labels", "position_ids") if name in batch.keys()}  # noqa: SIM118
         rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
-        return [_Row(row) if "position_ids" in row else row for row in rows]
+        return [_Row(row) if "position_ids" in row or self._batcher.has_masks else row for row in rows]
 
     @staticmethod
     def collate(rows: Sequence[Item]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenloom.errors import ResumeError, UsageError
 
+BARE = "return the Loader itself from train_dataloader(), and not a DataLoader around it"
 _LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 
 
@@ -30,33 +31,39 @@ def refuse_accelerate(world_size: int) -> None:
             )
 
 
-def _lightning_loop() -> Any:
-    """The nearest of its loops."""
-    return next((each for each in _callers(_LIGHTNING) if hasattr(each, "trainer")), None)
+def lightning_trainer() -> Any:
+    """The one whose loop is running, if any."""
+    return next((each.trainer for each in _callers(_LIGHTNING) if hasattr(each, "trainer")), None)
 
 
-def in_lightning() -> bool:
-    return _lightning_loop() is not None
+def _training_inputs(trainer: Any) -> list[Any]:
+    return list(getattr(trainer and trainer.fit_loop._combined_loader, "flattened", []))
 
 
-def read_ahead_by_lightning() -> int:
+def read_ahead_by_lightning(loader: object) -> int:
     """The batches that it has taken and not yet trained on: one, from a loader with no length."""
-    return len(getattr(getattr(_lightning_loop(), "_data_fetcher", None), "batches", ()))
+    trainer = lightning_trainer()
+    if not any(loader in (each, getattr(each, "dataset", None)) for each in _training_inputs(trainer)):
+        return 0
+    return len(getattr(trainer.fit_loop._data_fetcher, "batches", ()))
 
 
-def check_lightning(*, knows_ranks: bool, at_start: bool) -> None:
-    if (loop := _lightning_loop()) is None:
-        return
-    trainer = loop.trainer
+def state_left_by_lightning(trainer: Any, loader: object) -> dict[str, Any] | None:
+    """It saves a loader's state at the end of its own epoch, and then does not load it."""
+    stateful = [each for each in _training_inputs(trainer) if hasattr(each, "load_state_dict")]
+    saved = zip(stateful, trainer.fit_loop._combined_loader_states_to_load, strict=False)
+    return next((state for each, state in saved if each is loader), None)
+
+
+def check_lightning(trainer: Any, *, knows_ranks: bool, at_start: bool, finite: bool) -> None:
     if trainer.world_size > 1 and not knows_ranks:
         raise UsageError(
             "this Loader was made before Lightning started its processes, so each would get the same batches: "
             "make it in train_dataloader() or val_dataloader()"
         )
-    fetches = getattr(loop, "_data_fetcher", None) is not None  # before that, it only tries whether we can be iterated
-    if at_start and fetches and trainer.training and trainer.ckpt_path and trainer.global_step:
+    whole_epochs = finite and not trainer.fit_loop.restarting and trainer.limit_train_batches == 1
+    if at_start and trainer.training and trainer.ckpt_path and trainer.global_step and not whole_epochs:
         raise ResumeError(
             f"Lightning resumes at step {trainer.global_step:,}, and has no state for this Loader, which would start "
-            "again: return the Loader itself from train_dataloader(), and not a DataLoader around it. "
-            "To go on from this checkpoint, load a state or set sample_offset"
+            f"again: {BARE}. To go on from this checkpoint, load a state or set sample_offset"
         )

@@ -9,7 +9,7 @@ class FileFormat(NamedTuple):
     options: str  # the source's keys that it heeds
 
 
-_ROWS = "text_field template transform ids_field document_start join_rows where keep_fields"
+_ROWS = "text_field template transform ids_field messages_field prompt_field document_start join_rows where keep_fields"
 _TEXT = f"{_ROWS} encoding"
 _TABLE = f"{_TEXT} delimiter quoting escape"
 _JSON = f"{_TEXT} records_field"

@@ -1,6 +1,7 @@
 """What to build. Everything here is meaning; workers and stores are settings, and live elsewhere."""
 
 from collections import Counter
+from datetime import date
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -30,6 +31,15 @@ class Tokenizer(Model):
     """What begins each document: auto (what the tokenizer's post-processor adds), none, a token's text, or an id."""
     special_text: Literal["ordinary", "special"] = "ordinary"
     """Whether text such as <|endoftext|> in a document is ordinary characters, or becomes the special id."""
+    chat_template: str | None = Field(default=None, min_length=1)
+    """The path of a Jinja template for conversations. Empty takes the tokenizer's own."""
+    chat_date: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\d$")
+    """Today, for a template that writes the date, such as 2025-01-31. No clock reaches a template."""
+
+    @field_validator("chat_date")
+    @classmethod
+    def _real_date(cls, value: str | None) -> str | None:
+        return value and date.fromisoformat(value).isoformat()
 
     @model_validator(mode="before")
     @classmethod

@@ -15,6 +15,7 @@ from tokenloom.errors import BadRowError, SourceError, UnavailableError
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
+from tokenloom.sources.conversations import is_conversation
 from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.fields import records_in
 from tokenloom.sources.formats.delimited import ESCAPE_HINT
@@ -32,6 +33,7 @@ _FILES_OPENED = 200
 _FILES_LISTED = 3
 _ROWS_READ = 2000
 _LONG_TEXT_BYTES = 1 << 20
+_PAIR = {"prompt_field": "the rows are pairs", "completion_field": "only this is trained on"}
 _TOP = """\
 # Build it with `tokenloom build {file}`; `tokenloom plan {file}` says what that would do.
 name: {name}
@@ -140,13 +142,21 @@ def _options(file: InputFile) -> Options:
         options["escape"] = "\\", "a backslash stands before its inner quotes, as Spark writes them"
         rows = _rows(file, options)
     wrapper = rows[0] if len(rows) == 1 and formats.format_by_name(file.name) == "json" else None
-    if isinstance(wrapper, dict) and "text" not in wrapper and (records := records_in(wrapper)):
+    if (
+        isinstance(wrapper, dict)
+        and "text" not in wrapper
+        and not _conversation_keys([wrapper])
+        and (records := records_in(wrapper))
+    ):
         options["records_field"] = records, "the file is one object, and this list holds its rows"
         rows = _rows(file, options)
     if any(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows):
         options["encoding"] = "cp1252", "a guess, since it is not UTF-8: check the sample documents that show prints"
         rows = _rows(file, options)
     bad = [row for row in rows if isinstance(row, BadRow)]
+    if chat := _conversation_keys([row for row in rows if isinstance(row, dict)]):
+        why = "the rows are conversations: the tokenizer needs a chat template; check it with tokenloom peek"
+        return options | {key: (name, why if key == "messages_field" else _PAIR[key]) for key, name in chat.items()}
     texts, ids, holders = Counter[str](), Counter[str](), Counter[str]()
     for row in rows:
         _measure(row if isinstance(row, dict) else {}, "", texts, ids, holders)
@@ -164,6 +174,16 @@ def _options(file: InputFile) -> Options:
     elif not texts:
         raise SourceError(f"{file.label} has no field that holds text" + (f": a row {bad[0].reason}" if bad else ""))
     return options
+
+
+def _conversation_keys(rows: list[dict[str, Any]]) -> dict[str, str]:
+    """Where most rows hold a conversation, or a prompt and its completion and no text of their own."""
+    found = Counter(name for row in rows for name, value in row.items() if is_conversation(value))
+    names = [name for name, count in found.most_common() if 2 * count > len(rows)]
+    pair = rows and all(key.removesuffix("_field") in rows[0] for key in _PAIR)
+    if pair and not {"messages", "conversations"} & set(names) and ("prompt" in names or "text" not in rows[0]):
+        return {key: key.removesuffix("_field") for key in _PAIR}
+    return {"messages_field": "messages" if "messages" in names else names[0]} if names else {}
 
 
 def _rows(file: InputFile, options: Options) -> list[Row]:

@@ -103,6 +103,14 @@ class Source(Model):
     """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
     transform_version: str = ""
     """Change this when the transform's result changes for a reason outside its module's source."""
+    messages_field: str | None = Field(default=None, min_length=1)
+    """The field that holds a conversation: a list of messages, with role and content or ShareGPT's from and value."""
+    prompt_field: str | None = Field(default=None, min_length=1)
+    """With completion_field, the two fields of a pair: both text, which takes no template, or both messages."""
+    completion_field: str | None = Field(default=None, min_length=1)
+    """The part of a pair that is trained on."""
+    train_on: Literal["assistant", "last", "all"] = "assistant"
+    """Which tokens of a conversation have a loss: the assistant's turns, its last turn, or all."""
     ids_field: str | None = None
     """The field that holds a row's token ids, for rows that are already tokenized."""
     ids_encoding: Literal["list", "nine_bit"] = "list"
@@ -139,12 +147,24 @@ class Source(Model):
     def _consistent(self) -> Self:
         budgeted = self.tokens or self.weight
         hub = any(path.startswith("hf://") for path in self.path)
-        texts = [self.text_field != "text", self.template, self.transform, self.ids_field]
+        texts = [
+            self.text_field != "text",
+            self.template,
+            self.transform,
+            self.ids_field,
+            self.messages_field,
+            self.prompt_field,
+        ]
+        chat = self.messages_field or self.prompt_field
         joins = [self.document_start, self.join_rows]
         refuse({
             "has an empty path": not all(self.path),
             "takes tokens or weight, not both": self.tokens and self.weight,
-            "takes only one of text_field, template, transform and ids_field": sum(map(bool, texts)) > 1,
+            "takes only one of text_field, template, transform and ids_field, or messages_field or prompt_field":
+                sum(map(bool, texts)) > 1,
+            "needs both prompt_field and completion_field": bool(self.prompt_field) != bool(self.completion_field),
+            "train_on needs messages_field or prompt_field": self.train_on != "assistant" and not chat,
+            "cannot join conversations": chat and any(joins),
             "takes document_start or join_rows, not both": all(joins),
             "takes document_start or split_on, not both": self.document_start and self.split_on == "blank_line",
             "ids_encoding needs ids_field": self.ids_encoding != "list" and not self.ids_field,

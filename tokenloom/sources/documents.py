@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenloom import limits
 from tokenloom.errors import SourceError, suggestion
-from tokenloom.hashing import hash_bytes, hash_each, without_surrogates
+from tokenloom.hashing import Named, document_hash, hash_bytes, hash_each, without_surrogates
 from tokenloom.randomness import ranks
 from tokenloom.sources import formats
 from tokenloom.sources.fields import Content, extractor, field_names, has_field, kept_json, records_in
@@ -64,7 +64,7 @@ class Documents:
     ) -> None:
         if fields:
             self.fields[len(self.rows)] = fields
-        if type(content) is str and content and not content.isspace():
+        if isinstance(content, str) and content and not content.isspace():
             try:
                 data = readbuffer_encode(content)[0]  # unlike encode, it leaves the UTF-8 for the tokenizer to reuse
             except UnicodeEncodeError:
@@ -79,7 +79,7 @@ class Documents:
         self.origins.append(origin)
         self.rows.append(row)
         self.reasons.append(0)
-        self.hashes += hash_bytes(data)
+        self.hashes += hash_bytes(data.partition(b"\n")[0] if type(content) is Named else data)
         self.contents.append(content)
         self.sizes.append(len(data))
         self.size += len(data) + ROW_BYTES
@@ -112,7 +112,7 @@ class Documents:
     def name_last(self, content: Content) -> None:
         """Give a rejected row its text's hash, so that `find` can say why it is not there."""
         if isinstance(content, str) and content and not content.isspace():
-            self.hashes[-8:] = hash_bytes(content.encode("utf-8", "ignore"))
+            self.hashes[-8:] = document_hash(content).to_bytes(8, "little")
 
     def withdraw(self, position: int, reason: Reason) -> None:
         self.reasons[position], self.contents[position] = reason, ""
@@ -179,7 +179,9 @@ def _verdicts(reading: Reading, run: list[tuple[int, Row]], slice_: Slice, file:
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
     """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
     extract = extractor(reading)
-    text_field = None if reading.transform or reading.template or reading.ids_field else reading.text_field
+    text_field = (
+        None if reading.transform or reading.template or reading.ids_field or reading.is_chat else reading.text_field
+    )
     batch = Documents()
     for origin, slice_ in enumerate(piece.wanted):
         file = piece.files[slice_.file]
@@ -229,7 +231,9 @@ def lacks_field(reading: Reading, name: str, files: list[InputFile]) -> str:
 
 def fields_of(file: InputFile, reading: Reading) -> list[str]:
     """Those of its first rows, for an error. Of a table, a build reads only the columns that it needs."""
-    whole = replace(reading, text_field="", template=None, transform=None, ids_field=None)
+    whole = replace(
+        reading, text_field="", template=None, transform=None, ids_field=None, messages_field=None, prompt_field=None
+    )
     names: dict[str, None] = {}
     with suppress(SourceError), closing(cut_files([file], whole, 0, 1 << 20)) as pieces, reading_errors(file):
         for slice_ in Piece([file], next(pieces, [])).wanted:

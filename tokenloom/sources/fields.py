@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import UsageError
 from tokenloom.hashing import without_surrogates
+from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import load_function
@@ -25,6 +27,8 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
     if reading.template:
         parts = reading.template_parts()
         return lambda row: _filled(parts, row)
+    if reading.is_chat:
+        return partial(_conversation, reading.needed_fields() or [])
     if ids_field := reading.ids_field:
         decode = _nine_bit_ids if reading.ids_encoding == "nine_bit" else as_ids
         return lambda row: decode(field_of(row, ids_field))
@@ -35,6 +39,14 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
         return value if type(value) is str else _as_text(field_of(row, name), f'field "{name}"')
 
     return text
+
+
+def _conversation(names: list[str], row: dict[str, Any]) -> Content:
+    values = [field_of(row, name) for name in names]
+    for value in values:
+        if isinstance(value, Reason):
+            return value
+    return of_messages(values[0], row) if len(values) == 1 else of_pair(values[0], values[1], row)
 
 
 def field_names(row: dict[str, Any], depth: int = 3) -> list[str]:
@@ -125,7 +137,8 @@ def _as_text(value: Any, what: str) -> Content:
             return value.decode("utf-8-sig")
         except UnicodeDecodeError:
             return BadRow(f"has bytes that are not UTF-8 in {what}")
-    return BadRow(f"has {type(value).__name__}, not text, in {what}")
+    hint = " (for a conversation, set messages_field)" * is_conversation(value)
+    return BadRow(f"has {type(value).__name__}, not text, in {what}{hint}")
 
 
 def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content:

@@ -30,6 +30,9 @@ class Reading:
     ids_encoding: str = "list"
     ids_dtype: str | None = None
     split_at_id: int | None = None
+    messages_field: str | None = None
+    prompt_field: str | None = None
+    completion_field: str | None = None
     where: str | None = None
     where_fields: tuple[str, ...] = ()
     keep_fields: tuple[str, ...] = ()
@@ -78,7 +81,18 @@ class Reading:
             return None
         if self.template:
             return [name for _, name in self.template_parts() if name]
-        return [self.ids_field or self.text_field]
+        if self.prompt_field and self.completion_field:
+            return [self.prompt_field, self.completion_field]
+        return [self.messages_field or self.ids_field or self.text_field]
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.messages_field or self.prompt_field)
+
+    @property
+    def further_fields(self) -> tuple[str, ...]:
+        """All that are read if they are there."""
+        return self.optional_fields + ("tools", "system") * self.is_chat
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
@@ -88,14 +102,14 @@ class Reading:
     @property
     def uses_numbers(self) -> bool:
         """Whether a number's digits can reach a document, or decide on it."""
-        return bool(self.template or self.transform or self.optional_fields)
+        return bool(self.template or self.transform or self.further_fields)
 
     def columns(self, available: list[str]) -> list[str] | None:
         """Which of a table's columns to read, or None if one that is needed is not there."""
         needed = self.needed_fields()
         if needed is None:
             return available
-        tops = [name if name in available else name.partition(".")[0] for name in [*needed, *self.optional_fields]]
+        tops = [name if name in available else name.partition(".")[0] for name in [*needed, *self.further_fields]]
         present = [top for top in dict.fromkeys(tops) if top in available]
         return present if set(tops[: len(needed)]) <= set(available) else None
 
@@ -103,7 +117,9 @@ class Reading:
         """The end of a sentence about a file that does not have the needed fields."""
         needed = self.needed_fields() or []
         absent = [name for name in needed if name not in available] or needed
-        option = "template" if self.template else "ids_field" if self.ids_field else "text_field"
+        keys = ("template", "ids_field", "messages_field", "prompt_field", "text_field")
+        option = next((key for key in keys if getattr(self, key)), "text_field")
+        option += " and completion_field" * bool(self.prompt_field)
         if records and not self.records_field:
             option += f", or records_field: {records[:60]} if a JSON file's rows are in that list"
         listed = ", ".join(name[:60] for name in available[:40]) or "none"

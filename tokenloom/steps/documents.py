@@ -30,6 +30,7 @@ class PieceParams(TypedDict, total=False):
     reading: dict[str, Any]
     rules: int
     sample: tuple[float, int]  # the share, and the seed
+    conversations: bool
 
 
 class ProblemCounts(TypedDict):
@@ -67,6 +68,9 @@ class Input:
 
     def sampled(self, share: float, seed: int) -> "Input":
         return replace(self, params=self.params | {"sample": (share, seed)}) if share < 1 else self
+
+    def of_conversations(self) -> "Input":
+        return replace(self, params=self.params | {"conversations": True})
 
     def stored_in(self, artifact: Stored | None) -> "Input":
         return Input({}, [artifact], lambda: artifact, self.size) if artifact else self

@@ -92,8 +92,13 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:
         if (split := data.validation.source(source["name"])).num_tokens > 1:
-            sums = score(models, windows(split, seq_len, params["batch_size"]), data.vocab_size, advance)
+            ids, masks = (windows(split, seq_len, params["batch_size"], masks=masks) for masks in (False, True))
+            sums = score(models, zip(ids, masks, strict=True), data.vocab_size, advance)
             sums["bytes"] = sum(part["read"]["validation"]["bytes"] for part in source["parts"])
+            if not (mask := split.mask()).all():
+                sums["bytes"] = len(
+                    stored_encoder(contents_of(data)).engine.decode(split.tokens()[mask].tolist()).encode()
+                )
             sources.append({"name": source["name"], **_figures(sums)})
             splits.append(split)
             overall = {name: overall.get(name, 0) + value for name, value in sums.items()}

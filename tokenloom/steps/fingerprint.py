@@ -10,10 +10,12 @@ from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact_all
 from tokenloom.steps.benchmark import Benchmarked
 from tokenloom.steps.fields import Kept
+from tokenloom.steps.mask import EDGES, Masked
 from tokenloom.steps.mix import Mixed
 from tokenloom.steps.pack import SHARD, Packed
 from tokenloom.steps.select import Selected, Selection
 from tokenloom.steps.step import Job, Step
+from tokenloom.steps.template import PinnedTemplate
 from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage import layout
 from tokenloom.storage.artifacts import Artifact, Draft, File
@@ -49,6 +51,7 @@ class Pins:
     tokenizer_revision: str | None
     fresh_from: list[str]
     benchmarks: dict[str, Benchmarked]
+    template: PinnedTemplate | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class _Given:
     bad_rows: list[BadRowReport]
     provenance: list[str]  # beyond the sources' counts and the origins
     fields: FieldsRecord
+    trained: dict[SplitName, list[int]]  # each source's tokens, if there are masks
 
 
 def job(
@@ -68,6 +72,7 @@ def job(
     sources: Sequence[tuple[Selection, Selected]],
     mixed: Sequence[Mixed],
     packed: Sequence[Packed],
+    masked: Sequence[Masked],
     kept: Sequence[Kept],
     beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
@@ -100,6 +105,16 @@ def job(
     files = tokenizer.files | {name: file for each in mixed for name, file in each.files.items()}
     files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in packed}
     files |= {file_name(number): each.files[layout.FIELDS] for number, each in enumerate(kept)}
+    files |= {f"{shard.params['shard']}.mask": shard.files[EDGES] for shard in masked}
+    pinned = [pins.template] if masked and pins.template else []
+    files |= {name: file for each in pinned for name, file in each.files.items()}
+    trained = {
+        split: [
+            sum(m.meta["trained"][n] for m in masked if m.params["shard"].startswith(split))
+            for n in range(len(sources))
+        ]
+        for split in (layout.SPLITS if masked else ())
+    }
     shards = {
         split: [shard for each in mixed if each.params["split"] == split for shard in each.meta["shards"]]
         for split in layout.SPLITS
@@ -110,8 +125,8 @@ def job(
         json_digest([name, each.params["ngram"], each.meta["files"], sorted(f.sha256 for f in each.files.values())])
         for name, each in pins.benchmarks.items()
     ]
-    given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields)
-    return STEP.job(params, [tokenizer, *mixed, *packed, *kept, *beside], lambda: given)
+    given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields, trained)
+    return STEP.job(params, [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *beside], lambda: given)
 
 
 def _summary(selection: Selection, selected: Selected) -> SourceSummary:
@@ -122,7 +137,8 @@ def _summary(selection: Selection, selected: Selected) -> SourceSummary:
     ]
     return SourceSummary(
         name=selection.source.name,
-        **selected.meta["train"],
+        tokens=selected.meta["train"]["tokens"],
+        documents=selected.meta["train"]["documents"],
         budget=selection.budget,
         validation=selected.meta["validation"],
         dropped=selection.dropped,
@@ -143,12 +159,17 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         names = [layout.shard_name(name, number) for number in range(len(shards))]
         indexes = [(given.files[f"{each}.parquet"], shard["skip"]) for each, shard in zip(names, shards, strict=True)]
         hashes, lengths, tokens = digests_of_indexes(draft.store.files, indexes)
+        masks = [given.files[f"{each}.mask"] for each in names] if given.trained else None
         splits[name] = SplitRecord(
             tokens=tokens,
             documents=sum(shard["documents"] for shard in shards),
             shards=shards,
-            fingerprint=layout.split_fingerprint([given.files[f"{each}.bin"] for each in names], hashes, lengths),
+            fingerprint=layout.split_fingerprint(
+                [given.files[f"{each}.bin"] for each in names], masks, hashes, lengths
+            ),
         )
+        if given.trained:
+            splits[name]["trained_tokens"] = sum(given.trained[name])
     dtype, name = Spec.of(given.tokenizer).dtype, params["recipe"]["tokenizer"]["name"]
     counts = [[each["name"], each["tokens"], each["documents"], each["dropped"]] for each in params["sources"]]
     places = [[each["source"], each["file"], [cut["digest"] for cut in each["slices"]]] for each in given.origins]
@@ -158,12 +179,18 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         ),
         provenance=json_digest([counts, places, *given.provenance]),
         dtype=dtype,
-        tokenizer=TokenizerRecord(
-            name=name, revision=params["tokenizer_revision"], **given.tokenizer, library=params["library"]
+        tokenizer=cast(
+            TokenizerRecord,
+            {"name": name, "revision": params["tokenizer_revision"], **given.tokenizer, "library": params["library"]},
         ),
         splits=splits,
         sources=params["sources"],
     )
+    if given.trained:
+        draft.features.append(layout.MASKS)
+        result["tokenizer"]["chat_template"] = given.files[layout.TEMPLATE].sha256
+        counted = zip(params["sources"], given.trained["train"], strict=True)
+        result["sources"] = [source | {"trained_tokens": tokens} for source, tokens in counted]
     if given.fields["names"]:
         result["fields"] = given.fields
     return result

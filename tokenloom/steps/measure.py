@@ -16,6 +16,7 @@ from tokenloom.curation import minhash, overlap, signals
 from tokenloom.curation.characters import UNICODE, blocks
 from tokenloom.curation.words import Words
 from tokenloom.errors import RecipeError
+from tokenloom.sources.conversations import words_of
 from tokenloom.sources.user_code import code_digest, load_function
 from tokenloom.steps.benchmark import GRAMS, Benchmarked
 from tokenloom.steps.documents import Input, Loaded, PieceParams, read_sample
@@ -135,6 +136,7 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
         if bytes in set(map(type, texts)):
             raise RecipeError("rows of ids have no words, so quality, near_dedupe and decontaminate cannot judge them")
         if texts:
+            texts = [*map(words_of, texts)] if "conversations" in params else texts
             known = {"position": rows + kept, "hash": np.frombuffer(batch.hashes, "<u8")[kept]}
             parts.append(tables.to_table({**known, **given.work(files, texts)}))
         rows += len(batch.rows)

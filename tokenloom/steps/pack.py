@@ -54,7 +54,7 @@ def _work(draft: Draft, params: Params, index_file: File) -> Result:
     end_id = np.array(params["end"], dtype).tobytes()
     skip, left = params["skip"] * dtype.itemsize, params["tokens"] * dtype.itemsize
     with draft.open(SHARD) as writer:
-        for paths, window in _windows(draft.store.files, index_file):
+        for paths, window in windows(draft.store.files, index_file):
             documents = _read(draft.store.files, paths, window, dtype.itemsize)
             for cut in np.flatnonzero(window["length"] < window["whole"]):
                 kept = int(window["length"][cut]) * dtype.itemsize - len(end_id)
@@ -68,11 +68,13 @@ def _work(draft: Draft, params: Params, index_file: File) -> Result:
     return {"tokens": params["tokens"]}
 
 
-def _windows(files: Files, index_file: File) -> Iterator[tuple[list[str], Columns]]:
+def windows(files: Files, index_file: File) -> Iterator[tuple[list[str], Columns]]:
     """The index in parts that fit in memory, each with the paths that its `piece` column numbers."""
     parquet = tables.open_table(files, index_file)
     for group in range(parquet.num_row_groups):
-        table = parquet.read_row_group(group, ["piece", "offset", "whole", "length", "check"], use_threads=False)
+        table = parquet.read_row_group(
+            group, ["piece", "origin", "offset", "whole", "length", "check"], use_threads=False
+        )
         pieces = table["piece"].combine_chunks()
         index = {
             name: tables.to_numpy(pieces.indices if name == "piece" else table[name]) for name in table.column_names

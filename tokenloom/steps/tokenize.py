@@ -1,25 +1,32 @@
 """A piece's token ids, and an index row for each of its rows. Bad rows are recorded here and raised later."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, cast
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
+from tokenloom.sources.conversations import parts_of
 from tokenloom.sources.documents import Documents, Problem
 from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_sample, row_counts
 from tokenloom.steps.step import Job, Step
+from tokenloom.steps.template import PinnedTemplate
 from tokenloom.steps.tokenizer import Pinned
-from tokenloom.storage.artifacts import Artifact, Draft, read_file
+from tokenloom.storage.artifacts import Artifact, Draft, Writer, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import FIELDS, IDS, INDEX, TOKENIZER
+from tokenloom.storage.layout import FIELDS, IDS, INDEX, TEMPLATE, TOKENIZER
 from tokenloom.storage.reasons import Reason
+from tokenloom.storage.rows import MASK, MASK_TOKENS, sealed
 from tokenloom.storage.tables import Columns, bytes_to_arrow, write_table
 from tokenloom.tokenizing.encoder import Encoder, Spec, overlong_word
 from tokenloom.tokenizing.engines import library_line
+
+if TYPE_CHECKING:  # plain text needs no Jinja
+    from tokenloom.tokenizing.chat import ChatEncoder
 
 Ids = bytes | memoryview  # a document's, as they are stored
 
@@ -28,25 +35,37 @@ TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
 
 class Params(PieceParams):
     library: str
+    train_on: NotRequired[str]
 
 
 class Result(RowCounts):
     documents: int
     tokens: int
+    first_mask_row: NotRequired[int]  # in the file of ids
 
 
 Tokenized = Artifact[Params, Result]
 
+
+class Chat(NamedTuple):
+    template: PinnedTemplate
+    train_on: str
+
+
 _encoders: dict[str, Encoder] = {}
+_chat_encoders: dict[str, "ChatEncoder"] = {}
 
 
-def job(piece: Input, tokenizer: Pinned, barred: list[int]) -> Job[Params, Result]:
+def job(piece: Input, tokenizer: Pinned, barred: list[int], chat: Chat | None = None) -> Job[Params, Result]:
     engine = tokenizer.meta["engine"]
     estimate = Result(
         rows=1, documents=1, tokens=round(piece.size * (1 if engine == "bytes" else TOKENS_PER_BYTE)), problems=0
     )
-    params = Params(**piece.params, library=library_line(engine))
-    return STEP.job(params, [tokenizer, *piece.inputs], lambda: (piece.load(), tokenizer, barred), estimate)
+    params = cast(Params, {**piece.params, "library": library_line(engine)})
+    if chat:
+        params["train_on"] = chat.train_on
+    inputs: list[Artifact] = [tokenizer, *piece.inputs, *([chat.template] if chat else [])]
+    return STEP.job(params, inputs, lambda: (piece.load(), tokenizer, barred, chat), estimate)
 
 
 def by_faulty_tiktoken(piece: Artifact) -> bool:
@@ -68,22 +87,41 @@ def _encoder(files: Files, tokenizer: Pinned) -> Encoder:
     return encoder
 
 
-def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int]]) -> Result:
-    loaded, tokenizer, barred = given
+def _chat_encoder(files: Files, tokenizer: Pinned, template: PinnedTemplate) -> "ChatEncoder":
+    from tokenloom.tokenizing.chat import ChatEncoder
+
+    if not (encoder := _chat_encoders.get(key := tokenizer.digest + template.digest)):
+        definition, templates = read_file(files, tokenizer.files[TOKENIZER]), read_file(files, template.files[TEMPLATE])
+        encoder = ChatEncoder(_encoder(files, tokenizer), definition, orjson.loads(templates))
+        _chat_encoders.clear()
+        _chat_encoders[key] = encoder
+    return encoder
+
+
+def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], Chat | None]) -> Result:
+    loaded, tokenizer, barred, chat = given
     if (line := library_line(tokenizer.meta["engine"])) != params["library"]:
         raise TokenizerError(f"this worker has {line} and the flow has {params['library']}: install the same on both")
     encoder = _encoder(draft.store.files, tokenizer)
     indexes: list[Columns] = []
     rows, problems, seen, fields = 0, list[Problem](), set[str](), dict[int, bytes]()
+    masks: list[NDArray[np.bool_]] = []
     with draft.open(IDS) as writer:
         for batch in read_sample(draft.store.files, loaded, barred, params):
-            ids, index = _encode(batch, encoder)
+            if chat:
+                chats = _chat_encoder(draft.store.files, tokenizer, chat.template)
+                ids, lengths, mask = _encode_conversations(batch, chats, chat.train_on)
+                masks.append(mask)
+            else:
+                ids, lengths = _encode(batch, encoder)
+            index = _index(batch, ids, lengths)
             writer.write(ids.data)
             fields |= {rows + position: value for position, value in batch.fields.items()}
             rows += len(batch.rows)
             indexes.append(index)
             problems += batch.problems
             seen |= batch.seen
+        first_mask_row = _append_mask(writer, np.concatenate(masks)) if masks else 0
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
     with draft.open(INDEX) as writer:
         write_table(writer, index)
@@ -91,27 +129,57 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int]])
         positions, values = np.array(list(fields), np.int64), bytes_to_arrow(list(fields.values()), text=True)
         with draft.open(FIELDS) as writer:
             write_table(writer, {"position": positions, "hash": index["hash"][positions], "fields": values})
-    return Result(
-        documents=int(np.count_nonzero(index["length"])),
-        tokens=int(index["length"].sum(dtype=np.int64)),
-        **row_counts(draft, rows, problems, seen),
-    )
+    counts = {"documents": int(np.count_nonzero(index["length"])), "tokens": int(index["length"].sum(dtype=np.int64))}
+    counts |= {"first_mask_row": first_mask_row} if chat else {}
+    return cast(Result, {**counts, **row_counts(draft, rows, problems, seen)})
 
 
-def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], Columns]:
+def _append_mask(writer: Writer, mask: NDArray[np.bool_]) -> int:
+    """In the file of ids, so that pieces with the same ids and other masks never share a path."""
+    writer.write(bytes(-writer.size % MASK.itemsize))
+    first, bits = writer.size // MASK.itemsize, np.packbits(np.pad(mask, (0, -len(mask) % MASK_TOKENS)))
+    writer.write(sealed(MASK, {"bits": bits.reshape(-1, MASK_TOKENS // 8)}, first))
+    return int(first)
+
+
+def _encode_conversations(
+    batch: Documents, encoder: "ChatEncoder", train_on: str
+) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]:
+    from tokenloom.tokenizing.turns import RefusedError
+
+    if max(batch.sizes, default=0) > limits.WORD_BYTES:
+        _refuse_overlong_words(batch)
+    rendered = []
+    for position, content in enumerate(batch.contents):
+        if batch.reasons[position] == Reason.KEPT:
+            messages, rest = parts_of(stored := str(content))
+            tools, untrained = rest.get("tools"), rest.get("untrained", ())
+            try:
+                rendered.append(encoder.render(stored, messages, tools, untrained, train_on, pair="pair" in rest))
+            except RefusedError as error:
+                batch.problems.append(Problem(batch.origins[position], batch.rows[position], str(error)))
+                batch.withdraw(position, Reason.BAD_ROW)
+    return encoder.encode(rendered)
+
+
+def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], NDArray[np.int64]]:
     if bytes in set(map(type, batch.contents)):
         _refuse_unknown_ids(batch, encoder.spec.vocab_size)
     if encoder.spec.engine != "bytes" and max(batch.sizes, default=0) > limits.WORD_BYTES:
         _refuse_overlong_words(batch)
+    kept = np.flatnonzero(np.array(batch.reasons, np.uint8) == Reason.KEPT) if any(batch.reasons) else None
+    return encoder.encode(batch.contents if kept is None else [batch.contents[n] for n in kept])
+
+
+def _index(batch: Documents, ids: NDArray[Any], lengths: NDArray[np.int64]) -> Columns:
     index = batch.columns()
     kept = np.flatnonzero(index["fate"] == Reason.KEPT)
-    ids, lengths = encoder.encode(batch.contents if len(kept) == len(batch.rows) else [batch.contents[n] for n in kept])
     ends, view = np.cumsum(lengths).tolist(), ids.data
     index["length"], index["check"] = np.zeros((2, len(batch.rows)), np.uint32)
     index["length"][kept] = lengths
     index["check"][kept] = checksums([view[start:end] for start, end in zip([0, *ends], ends, strict=False)])
     index["fate"][kept[lengths == 0]] = Reason.BLANK  # the tokenizer's normaliser left nothing of it
-    return ids, index
+    return index
 
 
 def _refuse_unknown_ids(batch: Documents, vocab_size: int) -> None:

@@ -38,7 +38,7 @@ def job(options: "Tokenizer", definition: Definition) -> Job[Params, TokenizerSp
     )
 
     def given() -> tuple[dict[str, str], Definition]:
-        return options.model_dump(), replace(definition, read=partial(bytes, definition.read()), beside=None)
+        return options.model_dump(), replace(definition, read=partial(bytes, definition.read()), beside=None, find=None)
 
     estimate = TokenizerSpec(engine=engine, digest=digest, vocab_size=0, begin=[], end=[], special_text=special)
     return STEP.job(params, [], given, estimate)

@@ -9,6 +9,7 @@ from tokenloom.storage.store import Record
 class SplitSummary(Counts):
     shards: int
     fingerprint: str
+    trained_tokens: int  # all of them, unless the dataset has masks
 
 
 class Summary(TypedDict):

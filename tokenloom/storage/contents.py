@@ -3,7 +3,7 @@
 Users see them through `Dataset` and `Split`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError, one_of, suggestion
 from tokenloom.hashing import json_digest
-from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, Origin, split_files
+from tokenloom.storage.artifacts import File
+from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, Origin, split_files, split_masks
 from tokenloom.storage.node import Node
-from tokenloom.storage.shards import Numbers, Shard, Shards, ranges
+from tokenloom.storage.shards import Numbers, Shard, Shards, flags, ranges
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 
@@ -52,9 +53,10 @@ class Contents:
     def _split(self, name: str) -> "Span":
         split = self.artifact.meta["splits"][name]
         ids, indexes = (split_files(self.artifact, name, suffix) for suffix in (".bin", ".parquet"))
+        masks: Sequence[File | None] = split_masks(self.artifact, name) or [None] * len(ids)
         shards = [
-            Shard(file, index, counts["tokens"], counts["documents"], counts["skip"])
-            for file, index, counts in zip(ids, indexes, split["shards"], strict=True)
+            Shard(file, index, counts["tokens"], counts["documents"], counts["skip"], mask)
+            for file, index, counts, mask in zip(ids, indexes, split["shards"], masks, strict=True)
         ]
         return Span.whole(name, Shards(self.node, shards, self.version.dtype), split["fingerprint"], self)
 
@@ -112,6 +114,14 @@ class Span:
 
     def runs(self, starts: Numbers, sizes: Numbers) -> Runs:
         return Runs(np.arange(len(starts)), starts + self.start, sizes)
+
+    def mask(self, start: int, end: int) -> NDArray[np.bool_]:
+        if (size := min(end, self.num_tokens) - start) <= 0:
+            return np.ones(0, bool)
+        _, starts, sizes = self.runs(np.array([start]), np.array([size]))
+        runs, lows, highs = self.shards.untrained(starts, sizes)
+        before = (np.cumsum(sizes) - sizes)[runs]
+        return ~flags(np.sort(before + lows), np.sort(before + highs), size)
 
     def beginnings(self, starts: Numbers, length: int) -> tuple[Numbers, Numbers]:
         """Each document's first token within these windows, as a window's number and an offset, in no set order."""

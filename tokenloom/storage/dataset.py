@@ -58,10 +58,17 @@ class Split:
 
     def tokens(self, start: int = 0, end: int | None = None) -> NDArray[Any]:
         """The ids at [start, end), as a new array. Like a slice, it stops at the split's end."""
+        return self._span.read(*self._range(start, end))
+
+    def mask(self, start: int = 0, end: int | None = None) -> NDArray[np.bool_]:
+        """Which of the same tokens are trained on: all, but for conversations and prompts."""
+        return self._span.mask(*self._range(start, end))
+
+    def _range(self, start: int, end: int | None) -> tuple[int, int]:
         end = self.num_tokens if end is None else end
         at_least(0, start=start)
         at_least(min(start, self.num_tokens), end=end)
-        return self._span.read(int(start), int(end))
+        return int(start), int(end)
 
     def documents(self, start: int = 0, end: int | None = None) -> "pa.Table":
         """The documents that overlap the tokens [start, end), in order.

@@ -15,6 +15,8 @@ SPLITS: tuple[SplitName, ...] = ("train", "validation")
 ORIGINS = "origins.json"  # the input files, which the indexes name by number
 SKIPPED_ROWS = "skipped.jsonl"
 TOKENIZER = "tokenizer.json"
+TEMPLATE = "chat_template.json"
+MASKS = "masks"  # the feature of a dataset whose shards each have a .mask file
 DOCUMENTS = "documents.parquet"  # of a download or a join
 UNFINISHED = "unfinished.parquet"  # the rows that a join leaves to the next
 INDEX = "index.parquet"  # of a tokenized piece
@@ -46,6 +48,7 @@ class ShardCounts(Counts):
 class SplitRecord(Counts):
     shards: list[ShardCounts]
     fingerprint: str
+    trained_tokens: NotRequired[int]  # where there are masks
 
 
 class TokenizerSpec(TypedDict):
@@ -61,6 +64,7 @@ class TokenizerRecord(TokenizerSpec):
     name: str
     revision: str | None
     library: str
+    chat_template: NotRequired[str]  # its digest
 
 
 class ExtentSummary(TypedDict):
@@ -81,6 +85,7 @@ class SourceSummary(Counts):
     reason: str | None
     errors: list[str]
     parts: list[ExtentSummary]
+    trained_tokens: NotRequired[int]  # of its training tokens, where the dataset has masks
     selection: NotRequired[str]  # its artifact's id. The first release made none
 
 
@@ -150,7 +155,7 @@ class BadRowReport(TypedDict):
 
 
 def shard_name(split: str, number: int) -> str:
-    """With `.bin` it names the shard's ids, and with `.parquet` its document index."""
+    """With `.bin` it names the shard's ids, with `.parquet` its document index, and with `.mask` its mask."""
     return f"{split}-{number:05}"
 
 
@@ -164,8 +169,13 @@ def read_origins(files: Files, dataset: DatasetArtifact) -> list[Origin]:
     return origins
 
 
-def split_fingerprint(shards: list[File], hashes_sha256: str, lengths_sha256: str) -> str:
-    return json_digest({"shards": [file.sha256 for file in shards], "hashes": hashes_sha256, "lengths": lengths_sha256})
+def split_masks(dataset: Artifact, split: str) -> list[File] | None:
+    return split_files(dataset, split, ".mask") if MASKS in dataset.features else None
+
+
+def split_fingerprint(shards: list[File], masks: list[File] | None, hashes_sha256: str, lengths_sha256: str) -> str:
+    content = {"shards": [file.sha256 for file in shards], "hashes": hashes_sha256, "lengths": lengths_sha256}
+    return json_digest(content if masks is None else content | {"masks": [file.sha256 for file in masks]})
 
 
 def dataset_fingerprint(tokenizer: Mapping[str, object], dtype: str, splits: dict[str, str]) -> str:

@@ -34,12 +34,22 @@ def row_type(**columns: str) -> Any:
 DOCUMENT = row_type(hash="<u8", row="<i8", offset="<i8", origin="<u4", length="<u4", check="<u4")
 
 
-def write_rows(draft: Draft, name: str, kind: Any, columns: Mapping[str, NDArray[Any]]) -> None:
+# The mask of so many tokens, a bit for each. A piece of conversations has such rows after its ids, in the same file.
+MASK = row_type(bits="60u1")
+MASK_TOKENS = 480
+
+
+def sealed(kind: Any, columns: Mapping[str, NDArray[Any]], first: int = 0) -> memoryview:
+    """The rows' bytes, for a file in which they follow the space of `first` others."""
     rows = np.zeros(len(next(iter(columns.values()))), kind)
     for column, values in columns.items():
         rows[column] = values
-    rows["seal"] = _seals(rows, np.arange(len(rows)))
-    draft.write(name, rows.view(np.uint8).data)
+    rows["seal"] = _seals(rows, first + np.arange(len(rows)))
+    return rows.view(np.uint8).data
+
+
+def write_rows(draft: Draft, name: str, kind: Any, columns: Mapping[str, NDArray[Any]]) -> None:
+    draft.write(name, sealed(kind, columns))
 
 
 def read_rows(files: Files, ranges: Sequence[RowRange], kind: Any) -> Rows:

@@ -27,6 +27,7 @@ class Shard(NamedTuple):
     tokens: int
     documents: int  # that start in it
     skip: int  # tokens of its first document that lie in earlier shards
+    mask: File | None = None
 
 
 class Shards:
@@ -37,6 +38,7 @@ class Shards:
         self.is_fetched = node.through_cache
         self.maps: dict[int, memoryview] = {}  # those that are open
         self._document_starts: dict[int, Numbers] = {}
+        self._flips: dict[int, Numbers] = {}
         self._fetcher: threading.Thread | None = None
         self._due = -1
         self.sharers = 1  # of the process's open files: the splits that are mixed with this one
@@ -92,6 +94,34 @@ class Shards:
             found.append(np.stack([group[member], own[at] - lows[member]]))
         windows, offsets = np.concatenate(found, axis=1)
         return windows, offsets
+
+    @property
+    def have_masks(self) -> bool:
+        return bool(self.all and self.all[0].mask)
+
+    def untrained(self, starts: Numbers, sizes: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+        """The stretches of these runs of tokens that have no loss: each one's run, and its start and end there."""
+        found = [np.empty((3, 0), np.int64)]
+        runs, numbers = self._shards_of(starts, starts + sizes) if self.have_masks else found[0][:2]
+        order = np.argsort(numbers, kind="stable")
+        shards, firsts = np.unique(numbers[order], return_index=True)
+        for number, own in zip(shards.tolist(), np.split(runs[order], firsts)[1:], strict=True):
+            flips, lows, highs = self._flips_in(number), starts[own], starts[own] + sizes[own]
+            member, at = ranges(flips.searchsorted(lows, "right") // 2, (flips.searchsorted(highs) + 1) // 2)
+            low, high = np.maximum(flips[2 * at], lows[member]), np.minimum(flips[2 * at + 1], highs[member])
+            found.append(np.stack([own[member], low - lows[member], high - lows[member]]))
+        owners, lows, highs = np.concatenate(found, axis=1)
+        return owners, lows, highs
+
+    def _flips_in(self, number: int) -> Numbers:
+        """Where each untrained stretch starts and ends, in the split."""
+        if (flips := self._flips.get(number)) is None:
+            listed = (
+                np.frombuffer(self.node.read(file), "<i8") if (file := self.all[number].mask) else np.empty(0, "<i8")
+            )
+            flips = listed[: len(listed) // 2 * 2] + self.starts[number]
+            _keep(self._flips, number, flips, max(2, _INDEX_BYTES // max(1, flips.nbytes)))
+        return flips
 
     def unmap(self) -> None:
         """For a reader that comes back to nothing: mapped pages count as the process's memory."""
@@ -163,3 +193,9 @@ def _keep(kept: dict[int, Any], number: int, value: Any, most: int) -> None:
     kept[number] = value
     if len(kept) > most:
         kept.pop(next(iter(kept.copy())), None)
+
+
+def flags(starts: Numbers, ends: Numbers, size: int) -> NDArray[np.bool_]:
+    """True within the stretches, which are in order and do not overlap."""
+    runs = np.diff(np.stack([starts, ends], axis=1).ravel(), prepend=0, append=size)
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)

@@ -7,7 +7,14 @@ from tokenloom.errors import DamagedError
 from tokenloom.storage.answers import Verdict
 from tokenloom.storage.artifacts import File, read_chunks
 from tokenloom.storage.hashset import Hashes, HashSet
-from tokenloom.storage.layout import SPLITS, DatasetArtifact, dataset_fingerprint, split_files, split_fingerprint
+from tokenloom.storage.layout import (
+    SPLITS,
+    DatasetArtifact,
+    dataset_fingerprint,
+    split_files,
+    split_fingerprint,
+    split_masks,
+)
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import digests_of_indexes, read_columns
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed, resolve_ref
@@ -45,7 +52,7 @@ def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> 
         indexes = zip(split_files(dataset, split, ".parquet"), skips, strict=True)
         hashes, lengths, tokens = digests_of_indexes(store.files, indexes)
         ids = split_files(dataset, split, ".bin")
-        fingerprints[split] = split_fingerprint(ids, hashes, lengths)
+        fingerprints[split] = split_fingerprint(ids, split_masks(dataset, split), hashes, lengths)
         stored = sum(file.size for file in ids) // (2 if version.dtype == "uint16" else 4)
         if not tokens == stored == version.splits[split]["tokens"]:
             problems.append(f"{split}: the index counts {tokens:,} tokens, and the shards hold {stored:,}")

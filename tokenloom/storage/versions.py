@@ -214,6 +214,7 @@ def summary(files: Files, version: Version, dataset: DatasetArtifact) -> Summary
                 documents=split["documents"],
                 shards=len(split["shards"]),
                 fingerprint=split["fingerprint"],
+                trained_tokens=split.get("trained_tokens", split["tokens"]),
             )
             for name, split in dataset.meta["splits"].items()
         },

@@ -28,6 +28,7 @@ class Definition:
     eos_token: Any = field(default=None, hash=False)  # as its configuration has it, which may be a list
     revision: str | None = None
     beside: Callable[[str], dict[str, Any]] | None = field(default=None, compare=False)  # a JSON file there, or {}
+    find: Callable[[str], str | None] | None = field(default=None, compare=False)  # the path of any file there
 
 
 def resolve(name: str, folder: str) -> Definition:
@@ -84,7 +85,7 @@ def _from_file(path: str, find: Callable[[str], str | None], revision: str | Non
         return parsed
 
     eos_token = text_of(beside(CONFIG).get("eos_token"))
-    return replace(_of("tokenizers", _read(path)), eos_token=eos_token, revision=revision, beside=beside)
+    return replace(_of("tokenizers", _read(path)), eos_token=eos_token, revision=revision, beside=beside, find=find)
 
 
 def _read(path: str) -> bytes:

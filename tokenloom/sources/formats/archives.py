@@ -183,7 +183,7 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
 def _samples(
     entry: Entry, members: Iterable[_Member], reading: Reading, passed: _PassedOver
 ) -> Iterator[tuple[Row, int]]:
-    needed = (names := reading.needed_fields()) and [*names, *reading.optional_fields]
+    needed = (names := reading.needed_fields()) and [*names, *reading.further_fields]
     sample: dict[str, Any] = {}
     size = 0
     for member in members:

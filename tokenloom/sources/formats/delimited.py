@@ -54,7 +54,7 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
     if not "".join(top).strip():
         return
     header = _header(entry, top, reading, reading.delimiter or delimiters)
-    read = [*(reading.needed_fields() or header.names), *reading.optional_fields]
+    read = [*(reading.needed_fields() or header.names), *reading.further_fields]
     wanted = [(at, name) for at, name in enumerate(header.names) if name in read]
     if len({name for _, name in wanted}) < len(wanted) and reading.needed_fields():
         raise SourceError(f"{entry.label} has two columns of the same name: {', '.join(name for _, name in wanted)}")

@@ -1,0 +1,182 @@
+"""Conversations' ids and masks against transformers, on the real templates in TRL's package. `-s` prints the counts."""
+
+from collections import Counter
+from importlib.metadata import files
+from itertools import pairwise
+
+import orjson
+import pytest
+import torch
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+from tests.chats import SMOL, chat, chat_source, chats, masked_documents
+from tests.corpus import AWKWARD
+from tests.peers.test_trainers import small_model
+from tests.reference import hub_file
+from tokenloom.loader import Loader
+from tokenloom.tokenizing.chat import ChatEncoder
+from tokenloom.tokenizing.encoder import Encoder, specify
+from tokenloom.tokenizing.resolve import resolve
+from tokenloom.tokenizing.templates import Templates
+from tokenloom.tokenizing.turns import RefusedError
+
+TRL = {path.stem: path.read_text("utf-8") for path in files("trl") if path.suffix == ".jinja"}
+CALL = {"id": "call00001", "type": "function", "function": {"name": "get_weather", "arguments": {"city": "Oslo"}}}
+PARAMETERS = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "description": "A city"}},
+    "required": ["city"],
+}
+TOOLS = [{"type": "function", "function": {"name": "get_weather", "description": "Weather", "parameters": PARAMETERS}}]
+CASES = {
+    "two turns": (chat("Ask one?", "Reply one.", "Ask two?", "    Reply two é.\n"), None),
+    "a system message": ([{"role": "system", "content": "Ask system."}, *chat("Ask one?", "Reply one.")], None),
+    "earlier thoughts": (chat("Ask one?", "<think>\nReply hm\n</think>\n\nReply one.", "Ask two?", "Reply two."), None),
+    "a tool call": (
+        [
+            *chat("Ask one?"),
+            {"role": "assistant", "content": "", "tool_calls": [CALL]},
+            {"role": "tool", "name": "get_weather", "tool_call_id": "call00001", "content": "Ask result"},
+            {"role": "assistant", "content": "Reply one."},
+        ],
+        TOOLS,
+    ),
+}
+
+
+def has_blocks(source):
+    return "endgeneration" in source.rpartition("#}")[2]
+
+
+def overlapping(tokenizer, parts):
+    """By transformers' own offsets."""
+    text, edges = "".join(parts), [len("".join(parts[:count])) for count in range(1, len(parts))]
+    offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    return [
+        any(low < end and high > start for start, end in zip(edges[::2], edges[1::2], strict=True))
+        for low, high in offsets
+    ]
+
+
+@pytest.fixture(scope="module")
+def smol():
+    spec, definition = specify(
+        {"name": SMOL, "eos": "auto", "bos": "auto", "special_text": "ordinary"}, resolve(SMOL, "")
+    )
+    return Encoder(spec, definition), definition, AutoTokenizer.from_pretrained(SMOL)
+
+
+@pytest.mark.parametrize(
+    ("case", "most_refused"),
+    [("two turns", 99), ("a system message", 99), ("earlier thoughts", 99), ("a tool call", 99)],
+)
+def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monkeypatch):
+    (encoder, definition, theirs), (messages, tools), counts = smol, CASES[case], Counter()
+    parsed = orjson.loads(definition)
+    monkeypatch.setattr("tokenloom.tokenizing.chat.orjson.loads", lambda _: parsed)  # 200 times would be slow
+    tokens = {name: token for name, token in theirs.special_tokens_map.items() if isinstance(token, str)}
+    for name, source in TRL.items():
+        ours = ChatEncoder(
+            encoder, definition, Templates(sources={"default": source}, tokens=tokens, date="2025-01-31")
+        )
+        kind, given = "marked" if has_blocks(source) else "unmarked", messages
+        if ours._turns["default"]._in_parts:
+            given = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
+        options = {"chat_template": source, "tools": tools}
+        try:
+            rendered = ours.render("<|", messages, tools, (), "assistant", pair=False)
+        except RefusedError as error:
+            counts[kind, "rejected by the template" if "rejected" in str(error) else "refused"] += 1
+            print("    refused", name, str(error)[:90]) if "rejected" not in str(error) else None
+            continue
+        ids, _, mask = ours.encode([rendered])
+        expected = theirs.apply_chat_template(given, **options, return_assistant_tokens_mask=kind == "marked")
+        assert ids.tolist() == expected["input_ids"], name
+        assert mask.tolist() == list(
+            map(bool, expected.get("assistant_masks") or overlapping(theirs, rendered.parts))
+        ), name
+        if kind == "unmarked":
+            trained, context = "".join(rendered.parts[1::2]), "".join(rendered.parts[::2])
+            assert "Ask" not in trained and "Reply" not in context and "Oslo" not in context, name
+            if f"{name}_training" in TRL:
+                twin = ChatEncoder(
+                    encoder,
+                    definition,
+                    Templates(sources={"default": TRL[f"{name}_training"]}, tokens=tokens, date="2025-01-31"),
+                )
+                try:
+                    other = twin.render("<|", messages, tools, (), "assistant", pair=False).parts
+                except RefusedError:
+                    other = []
+                if "".join(other) == "".join(rendered.parts):
+                    same = [part.strip() for part in other[1::2]] == [part.strip() for part in rendered.parts[1::2]]
+                    counts["as its marked twin", same] += 1
+                    if not same:
+                        print("   ", name, rendered.parts[1::2], other[1::2])
+        counts[kind, "exact"] += 1
+    print(case, sorted(counts.items(), key=str))
+    assert sum(count for (_, verdict), count in counts.items() if verdict == "refused") <= most_refused
+
+
+@pytest.fixture(autouse=True)
+def _same_date(monkeypatch):
+    from datetime import datetime
+
+    fixed = type("Fixed", (), {"now": staticmethod(lambda: datetime(2025, 1, 31))})
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", fixed)
+
+
+SPACED = (
+    "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]{% else %}"
+    "{% generation %} {{ m.content }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "marked"),
+    [
+        (
+            SMOL,
+            TRL["smollm2_training"].replace(
+                "'<|im_end|>\\n' }}\n        {%- endgeneration %}", "'<|im_end|>' }}{% endgeneration %}{{ '\\n' }}"
+            ),
+        ),
+        ("FacebookAI/xlm-roberta-base", SPACED),
+        ("google-t5/t5-small", SPACED),
+    ],
+    ids=["byte-level", "sentencepiece", "t5"],
+)
+def test_a_build_has_transformers_ids_and_masks_with_or_without_marks(project, model, marked):
+    conversations = [*chats(20), *(chat(text, text, "next", "\n    " + text) for text in AWKWARD)]
+    named = {"eos_token": "</s>", "bos_token": "</s>" if "t5" in model else "<s>"} if model != SMOL else {}
+    theirs = (
+        PreTrainedTokenizerFast(tokenizer_file=hub_file(model, "tokenizer.json"), **named)
+        if named
+        else AutoTokenizer.from_pretrained(model)
+    )
+    unmarked = (
+        marked.replace("{%- generation %}", "").replace("{% generation %}", "").replace("{% endgeneration %}", "")
+    )
+    expected = [
+        theirs.apply_chat_template(each, chat_template=marked, return_assistant_tokens_mask=True)
+        for each in conversations
+    ]
+    for source in (marked, unmarked):
+        theirs.chat_template = source
+        theirs.save_pretrained(project.folder / "model")
+        found = masked_documents(project.dataset(chat_source(project, conversations), tokenizer="model").train)
+        assert found == [(each["input_ids"], list(map(bool, each["assistant_masks"]))) for each in expected]
+
+
+def test_a_packed_batchs_loss_is_that_of_its_documents_one_at_a_time(project):
+    from tests.chats import with_template
+
+    train = project.dataset(chat_source(project, chats(12)), **with_template(project)).train
+    model, loader = small_model("llama", "sdpa"), Loader(train, 1024, 8, windows="packed", epochs=1)
+    (batch,) = loader
+    assert loader.packing["rows"] < 12 and len(list(pairwise(batch.cu_seqlens))) > 12
+    total = count = 0
+    for ids, mask in masked_documents(train):
+        labels = torch.tensor([ids]).masked_fill(~torch.tensor([mask]), -100)
+        total, count = total + model(torch.tensor([ids]), labels=labels).loss * sum(mask), count + sum(mask)
+    torch.testing.assert_close(model(**batch).loss, total / count, atol=1e-4, rtol=1e-4)

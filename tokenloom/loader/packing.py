@@ -1,0 +1,106 @@
+"""Rows of whole documents, by best fit, longest first. It needs no torch.
+
+Documents of one length are placed together, and so are rows with the same room, so the work in Python goes by the
+number of lengths and not of documents. The result is that of placing them one at a time, and is pinned by golden values.
+"""
+
+from bisect import bisect_left, insort
+from typing import Any, NamedTuple, TypedDict
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.storage.contents import Span
+from tokenloom.storage.rows import consecutive
+from tokenloom.storage.shards import Numbers
+
+
+class PackingCounts(TypedDict):
+    rows: int
+    fill: float  # the share of their tokens that are not padding
+    long_documents: int  # longer than a row, and so split, cut or dropped
+    tokens_left_out: int
+
+
+class Packing(NamedTuple):
+    firsts: Numbers  # each row's first document, and then the count
+    starts: Numbers  # of the documents, in their span
+    sizes: NDArray[Any]
+    counts: PackingCounts
+
+
+_packings: WeakKeyDictionary[Span, dict[tuple[int, str], Packing]] = WeakKeyDictionary()
+
+
+def packing_of(span: Span, seq_len: int, long: str) -> Packing:
+    known = _packings.setdefault(span, {})
+    if (seq_len, long) not in known:
+        lengths = [index["length"].astype(np.uint32) for index in span.indexes(("length",))]
+        known[seq_len, long] = pack(np.concatenate([np.empty(0, np.uint32), *lengths]), seq_len, long)
+    return known[seq_len, long]
+
+
+def pack(lengths: NDArray[np.uint32], seq_len: int, long: str) -> Packing:
+    """Rows are numbered in the order of their first documents, and hold theirs in order."""
+    starts, too_long = np.cumsum(lengths, dtype=np.int64) - lengths, np.flatnonzero(lengths > seq_len)
+    sizes = np.minimum(lengths, seq_len).astype(np.min_scalar_type(seq_len))
+    if long == "drop":
+        starts, sizes = np.delete(starts, too_long), np.delete(sizes, too_long)
+    elif long == "split":
+        more = (lengths[too_long].astype(np.int64) - 1) // seq_len
+        owners, offsets = np.repeat(too_long, more), consecutive(np.ones_like(more), more) * seq_len
+        starts = np.insert(starts, owners + 1, starts[owners] + offsets)
+        sizes = np.insert(sizes, owners + 1, np.minimum(lengths[owners] - offsets, seq_len))
+    rows = np.empty(len(sizes), np.uint64)
+    rows[np.argsort(seq_len - sizes, kind="stable")] = _best_fit(np.bincount(sizes), seq_len)
+    # One sort of (the row's first document, the document) orders both.
+    numbers, first_documents = np.arange(len(sizes), dtype=np.uint64), np.empty(int(rows.max(initial=0)) + 1, np.uint64)
+    first_documents.fill(len(sizes))
+    np.minimum.at(first_documents, rows.view(np.int64), numbers)
+    keys = first_documents.take(rows.view(np.int64)) << np.uint64(32) | numbers
+    del rows, numbers
+    keys.sort()
+    order = keys.astype(np.uint32)
+    firsts = np.append(np.flatnonzero(order == keys >> np.uint64(32)), len(order))
+    del keys
+    tokens, count = int(sizes.sum(dtype=np.int64)), len(firsts) - 1
+    left_out = int(lengths.sum(dtype=np.int64)) - tokens
+    counts = PackingCounts(
+        rows=count, fill=tokens / max(1, count * seq_len), long_documents=len(too_long), tokens_left_out=left_out
+    )
+    return Packing(firsts, starts[order], sizes[order], counts)
+
+
+def _best_fit(counts: Numbers, seq_len: int) -> Numbers:
+    """Each document's row, from the longest to the shortest, given how many have each length."""
+    rooms: list[int] = []  # those that some row has, in order
+    rows: dict[int, list[tuple[int, int]]] = {}  # with each room, as runs: the first row and how many
+    placed: list[tuple[int, int, int]] = []  # a run of rows, and how many documents each gets
+    opened = 0
+
+    def leave(room: int, first: int, count: int) -> None:
+        if room and count:
+            if room not in rows:
+                insort(rooms, room)
+            rows.setdefault(room, []).append((first, count))
+
+    for length in np.flatnonzero(counts)[::-1].tolist():
+        left = int(counts[length])
+        while left:
+            at = bisect_left(rooms, length)
+            room = rooms[at] if at < len(rooms) else seq_len
+            # A row that takes one is the best fit for the next too, as long as that fits.
+            each = min(room // length, left)
+            first, count = rows[room].pop() if at < len(rooms) else (opened, left // each)
+            if at == len(rooms):
+                opened += count
+            elif not rows[room]:
+                del rows[room], rooms[at]
+            used = min(count, left // each)
+            placed.append((first, used, each))
+            leave(room, first + used, count - used)
+            leave(room - each * length, first, used)
+            left -= used * each
+    first_rows, sizes, takes = np.array(placed, np.int64).reshape(-1, 3).T
+    return np.repeat(consecutive(first_rows, sizes), np.repeat(takes, sizes))

@@ -1,0 +1,105 @@
+"""Chat templates: where a tokenizer keeps its own, and the sandbox that renders one as transformers does."""
+
+import json
+import os
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NoReturn, TypedDict
+
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from tokenloom import limits
+from tokenloom.errors import TokenizerError
+from tokenloom.sources.encoding import decode_file
+from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
+
+OPEN, CLOSE = "\ufdd0", "\ufdd1"  # Unicode keeps these for a program's own use
+NO_TEMPLATE = (
+    "the tokenizer has no chat template: name a chat model, or set tokenizer: {name: ..., chat_template: FILE}"
+)
+_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+
+
+class Templates(TypedDict):
+    """All that decides how a conversation is rendered."""
+
+    sources: dict[str, str]  # `default`, and perhaps `tool_use` for conversations with tools; or none
+    tokens: dict[str, str]  # such as eos_token
+    date: str | None
+
+
+def find_templates(definition: Definition, path: str | None, date: str | None, folder: str) -> Templates:
+    beside, find = definition.beside or (lambda name: {}), definition.find or (lambda name: None)
+    config = beside(CONFIG)
+    named = config if "added_tokens_decoder" in config else config | beside("special_tokens_map.json")
+    tokens = {name: text for name in _TOKENS if isinstance(text := text_of(named.get(name)), str)}
+    own = config.get("chat_template") or {}
+    sources = {"default": own} if isinstance(own, str) else own
+    if isinstance(own, list):
+        sources = {each["name"]: each["template"] for each in own}
+    files = {"default": find("chat_template.jinja"), "tool_use": find("additional_chat_templates/tool_use.jinja")}
+    sources = {name: _read(file) for name, file in files.items() if file and os.path.isfile(file)} or sources
+    if path:
+        sources = {"default": _read(os.path.join(folder, os.path.expanduser(path)))}
+    sources = {name: sources[name] for name in ("default", "tool_use") if name in sources}
+    for source in sources.values():
+        compile_template(source, date, marks=False)
+    return Templates(sources=sources, tokens=tokens, date=date)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.RECIPE_BYTES + 1)
+        if len(data) > limits.RECIPE_BYTES:
+            raise ValueError(f"it is over the limit of {limits.RECIPE_BYTES >> 20} MiB")
+        return decode_file(data).replace("\r\n", "\n")
+    except (OSError, ValueError) as error:
+        raise TokenizerError(f"cannot read the chat template {path}: {error}") from None
+
+
+class _Generation(Extension):
+    """`{% generation %}`, with which a template says what the assistant writes."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        if self.environment.marks:  # type: ignore[attr-defined]
+            body = [nodes.Output([nodes.TemplateData(OPEN)]), *body, nodes.Output([nodes.TemplateData(CLOSE)])]
+        return nodes.Scope(body).set_lineno(line)
+
+
+def _reject(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Jinja's own would escape it for HTML, and sort its keys."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def compile_template(source: str, date: str | None, *, marks: bool) -> Callable[[dict[str, Any]], str]:
+    """With `marks`, OPEN and CLOSE stand around each `generation` block."""
+    extensions: list[Any] = [_Generation, "jinja2.ext.loopcontrols"]
+    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    environment.extend(marks=marks)
+    environment.filters["tojson"] = _to_json
+    del environment.filters["random"], environment.globals["lipsum"]
+    environment.globals["dict"] = lambda *pairs, **named: dict(*pairs, **named)  # the class has methods that change one
+    environment.globals["raise_exception"] = _reject
+    if date:
+        environment.globals["strftime_now"] = lambda form: datetime.fromisoformat(date).strftime(form)
+    try:
+        template = environment.from_string(source)
+    except TemplateSyntaxError as error:
+        raise TokenizerError(f"the chat template's line {error.lineno} is not valid Jinja: {error.message}") from None
+    known = dict(environment.globals)
+    # Not `render`, which spends as long on copying the variables as a short template takes.
+    return lambda variables: "".join(template.root_render_func(template.new_context(known | variables, shared=True)))
