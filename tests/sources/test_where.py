@@ -53,6 +53,7 @@ CASES = {
     "lang IN ('de', 'fr') OR score * 2 = 4": "bc",
     "upper(lang) LIKE 'E%' AND length(id) = 1": "b",
     "day >= DATE '2020-01-01' AND year(day) < 2021": "c",
+    "CAST(day AS DATE) + 1 = DATE '2020-01-02'": "c",
     "CASE WHEN lang = 'en' THEN score ELSE floor END > 2": "ac",
 }
 

@@ -184,8 +184,9 @@ def _kind(node: _Node) -> Kind:
 def _may_be_nan(node: _Node) -> bool:
     if node["class"] == "CAST":
         return str(node["type_expr"].get("type_name")).lower().startswith(("double", "float", "real"))
-    takes, gives = FUNCTIONS.get(_name(node), ("any", "any"))
-    return gives == "number" and (takes == "number" or _name(node).startswith("list_"))
+    takes, gives = FUNCTIONS.get(name := _name(node), ("any", "any"))
+    sums = name in ("+", "-")  # which may be of dates
+    return gives == "number" and not sums and (takes == "number" or name.startswith("list_"))
 
 
 def _null_for_nan(node: _Node) -> None:
