@@ -149,6 +149,7 @@ def main() -> None:
             "Loader": iter(Loader(split, LENGTH, ROWS)),
             "Loader, shifted": iter(Loader(split, LENGTH, ROWS, labels="shifted")),
             "Loader, documents": iter(Loader(split, LENGTH, ROWS, documents=True)),
+            "Loader, packed": iter(Loader(split, LENGTH, ROWS, windows="packed")),
             f"a mixture of {PARTS} splits": mixed(parts),
             f"a mixture of {PARTS} sources of one split": mixed([split.source(f"s{n}") for n in range(PARTS)]),
         }

@@ -49,7 +49,7 @@ def test_the_rows_are_those_of_best_fit_one_document_at_a_time(lengths, size, lo
 
 def test_the_packing_is_pinned():
     packing = pack(np.array([len(text) for text in prose(3000)], np.uint32), 128, "split")
-    assert sha256(packing.firsts.tobytes() + packing.starts.tobytes()).hexdigest()[:16] == "GOLD"
+    assert sha256(packing.firsts.tobytes() + packing.starts.tobytes()).hexdigest()[:16] == "6d40e9d0a08d32c9"
 
 
 @pytest.fixture
@@ -116,9 +116,9 @@ def test_masks_reach_the_labels_of_windows_mixtures_and_evaluations(data, window
 def test_packed_rows_resume_mix_and_are_explained(project, data):
     mix = Mixture({name: data.train.source(name) for name in data.sources}, {"web": 2, "web1": 1})
     for reads in (data.train, mix):
-        loader = Loader(reads, 700, 4, windows="packed", seed=2)
+        loader = Loader(reads, 900, 4, windows="packed", seed=2)
         batch, state = list(islice(loader, 3))[-1], loader.state_dict()
-        others = ranks(reads, 700, 4, 2, windows="packed", seed=2)
+        others = ranks(reads, 900, 4, 2, windows="packed", seed=2)
         for other in others:
             other.load_state_dict(state)
         assert [row for each in in_step(others, 1) for row in each.input_ids.tolist()] == next(
@@ -135,11 +135,11 @@ def test_packed_rows_resume_mix_and_are_explained(project, data):
             held = [
                 token for d in row["documents"] for token in data.train.tokens(d["start"], d["start"] + d["length"])
             ]
-            assert ids == held + [0] * (700 - len(held))
+            assert ids == held + [0] * (900 - len(held))
         with pytest.raises(ResumeError, match="windows"):
-            Loader(reads, 700, 4, windows="packed", seed=2, long_documents="cut").load_state_dict(state)
+            Loader(reads, 900, 4, windows="packed", seed=2, long_documents="cut").load_state_dict(state)
     assert (
-        Sequences.collate([Sequences(mix, 700, samples=9, windows="packed", seed=2)[8]])["labels"][0].tolist()
+        Sequences.collate([Sequences(mix, 900, samples=9, windows="packed", seed=2)[8]])["labels"][0].tolist()
         == batch.labels[0].tolist()
     )
     with pytest.raises(UsageError, match='needs windows="packed"'):

@@ -1,7 +1,7 @@
 """Rows of whole documents, by best fit, longest first. It needs no torch.
 
 Documents of one length are placed together, and so are rows with the same room, so the work in Python goes by the
-number of lengths and not of documents. The result is that of placing them one at a time, and is pinned by golden values.
+number of lengths and not of documents. The result is that of placing them one by one, and golden values pin it.
 """
 
 from bisect import bisect_left, insort

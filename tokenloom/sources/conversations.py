@@ -58,7 +58,7 @@ def of_pair(prompt: Any, completion: Any, row: dict[str, Any]) -> Named | Reason
 
 
 def parts_of(text: str) -> tuple[list[Message], Rest]:
-    messages, _, rest = text.partition("\n")
+    messages, _, rest = str(text).partition("\n")
     loads = json.loads if rest.endswith(" ") else orjson.loads
     return loads(messages), loads(rest) if rest else {}
 

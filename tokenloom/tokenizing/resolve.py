@@ -117,14 +117,16 @@ def _from_hub(name: str) -> Definition:
 
 def _download_if_present(repository: str, commit: str, name: str) -> str | None:
     from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     if try_to_load_from_cache(repository, name, revision=commit) is _CACHED_NO_EXIST:  # known without a connection
         return None
     try:
         return _download(repository, commit, name)
     except TokenizerError as error:
-        if not isinstance(error.__cause__, RemoteEntryNotFoundError):  # a guessed end id could be silently wrong
+        # A mirror's 404 lacks the header by which the client knows a missing file.
+        causes = [error.__cause__, getattr(error.__cause__, "__cause__", None)]
+        statuses = [getattr(getattr(cause, "response", None), "status_code", None) for cause in causes]
+        if 404 not in statuses:  # a guessed end id or template could be silently wrong
             raise
         return None
 

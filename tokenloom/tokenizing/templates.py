@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any, NoReturn, TypedDict
 
@@ -36,18 +37,23 @@ def find_templates(definition: Definition, path: str | None, date: str | None, f
     config = beside(CONFIG)
     named = config if "added_tokens_decoder" in config else config | beside("special_tokens_map.json")
     tokens = {name: text for name in _TOKENS if isinstance(text := text_of(named.get(name)), str)}
-    own = config.get("chat_template") or {}
-    sources = {"default": own} if isinstance(own, str) else own
-    if isinstance(own, list):
-        sources = {each["name"]: each["template"] for each in own}
-    files = {"default": find("chat_template.jinja"), "tool_use": find("additional_chat_templates/tool_use.jinja")}
-    sources = {name: _read(file) for name, file in files.items() if file and os.path.isfile(file)} or sources
-    if path:
-        sources = {"default": _read(os.path.join(folder, os.path.expanduser(path)))}
-    sources = {name: sources[name] for name in ("default", "tool_use") if name in sources}
+    sources = {"default": _read(os.path.join(folder, os.path.expanduser(path)))} if path else _own(config, find)
     for source in sources.values():
         compile_template(source, date, marks=False)
     return Templates(sources=sources, tokens=tokens, date=date)
+
+
+def _own(config: dict[str, Any], find: Callable[[str], str | None]) -> dict[str, str]:
+    """Files beside the tokenizer win over its configuration, as in transformers."""
+    named = config.get("chat_template") or {}
+    offline = named and os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    with suppress(TokenizerError) if offline else nullcontext():
+        if (default := find("chat_template.jinja")) and os.path.isfile(default):
+            files = {"default": default, "tool_use": find("additional_chat_templates/tool_use.jinja")}
+            return {name: _read(file) for name, file in files.items() if file and os.path.isfile(file)}
+    named = {each["name"]: each["template"] for each in named} if isinstance(named, list) else named
+    named = {"default": named} if isinstance(named, str) else named
+    return {name: named[name] for name in ("default", "tool_use") if name in named}
 
 
 def _read(path: str) -> str:
