@@ -42,23 +42,46 @@ def build(bench: Bench, python: str) -> np.ndarray:
     """It gives the conversations' lengths."""
     write_chats(bench.corpus, path := bench.work / "chats.jsonl")
     source = {"name": "chat", "path": str(path), "messages_field": "messages"}
-    (recipe := bench.work / "chat.json").write_text(json.dumps({"name": "chat", "tokenizer": MODEL, "sources": [source]}))
+    (recipe := bench.work / "chat.json").write_text(
+        json.dumps({"name": "chat", "tokenizer": MODEL, "sources": [source]})
+    )
     runs = []
     for _ in range(3):
         bench.reset()
-        runs.append(bench.run("tokenloom", "build", recipe, "--store", bench.store, "--json", "--no-server", "--workers", bench.workers))
+        runs.append(
+            bench.run(
+                "tokenloom",
+                "build",
+                recipe,
+                "--store",
+                bench.store,
+                "--json",
+                "--no-server",
+                "--workers",
+                bench.workers,
+            )
+        )
     ours = sorted(runs, key=lambda run: run.seconds)[1]
     theirs = peer(python, "map", path, MODEL, bench.work / "datasets", bench.workers)
-    if abs((tokens := total(ours, "tokens")) / int(theirs.output) - 1) > 1e-4:  # the libraries differ on rare characters
+    if (
+        abs((tokens := total(ours, "tokens")) / int(theirs.output) - 1) > 1e-4
+    ):  # the libraries differ on rare characters
         sys.exit(f"the build made {tokens:,} tokens, and datasets.map {int(theirs.output):,}")
-    print(f"A chat build of {tokens:,} tokens: {ours.seconds:.1f} s. datasets.map: {theirs.seconds / ours.seconds:.1f}x")
+    print(
+        f"A chat build of {tokens:,} tokens: {ours.seconds:.1f} s. datasets.map: {theirs.seconds / ours.seconds:.1f}x"
+    )
     return tokenloom.load("chat", bench.store).train.documents()["length"].to_numpy().astype(np.uint32)
 
 
 def fill(lengths: np.ndarray, work: Path, python: str) -> None:
     np.save(path := work / "fitting.npy", fitting := lengths[lengths <= ROW])
-    rows = {"Tokenloom": pack(fitting, ROW, "split").counts["rows"]} | json.loads(peer(python, "rows", path, ROW).output)
-    print(f"Fill of {len(fitting):,} documents:", ", ".join(f"{name} {fitting.sum() / ROW / n:.3%}" for name, n in rows.items()))
+    rows = {"Tokenloom": pack(fitting, ROW, "split").counts["rows"]} | json.loads(
+        peer(python, "rows", path, ROW).output
+    )
+    print(
+        f"Fill of {len(fitting):,} documents:",
+        ", ".join(f"{name} {fitting.sum() / ROW / n:.3%}" for name, n in rows.items()),
+    )
 
 
 def first_batch(work: Path, python: str, count: int) -> None:
@@ -72,7 +95,9 @@ def first_batch(work: Path, python: str, count: int) -> None:
     ours = measure([sys.executable, "-m", "benchmarks.chat", "--first-batch-of", work / "many", "."])
     np.save(path := work / "lengths.npy", lengths)
     seconds, theirs = float(ours.output), float(peer(python, "olmo", path, ROW).output)
-    print(f"The first packed batch of {count:,} documents: {seconds:.1f} s, in {ours.largest / 1e6:,.0f} MB with torch.")
+    print(
+        f"The first packed batch of {count:,} documents: {seconds:.1f} s, in {ours.largest / 1e6:,.0f} MB with torch."
+    )
     print(f"OLMo-core's packer alone: {theirs:.0f} s, which is {theirs / seconds:.0f}x")
 
 

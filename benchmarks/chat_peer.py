@@ -33,7 +33,9 @@ def rows(path: str, size: str) -> str:
     for length in sorted(lengths, reverse=True):
         at = bisect_left(rooms, length)
         insort(rooms, (rooms.pop(at) if at < len(rooms) else int(size)) - length)
-    theirs = pack_dataset(datasets.Dataset.from_dict({"input_ids": [np.zeros(n, np.int8) for n in lengths]}), int(size), "bfd")
+    theirs = pack_dataset(
+        datasets.Dataset.from_dict({"input_ids": [np.zeros(n, np.int8) for n in lengths]}), int(size), "bfd"
+    )
     return json.dumps({"TRL": len(theirs), "best fit, one by one": len(rooms)})
 
 

@@ -1,15 +1,17 @@
 """Conversations' ids and masks against transformers, on the real templates in TRL's package. `-s` prints the counts."""
 
+import re
 from collections import Counter
+from datetime import datetime
 from importlib.metadata import files
 from itertools import pairwise
 
 import orjson
 import pytest
 import torch
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
-from tests.chats import SMOL, chat, chat_source, chats, masked_documents
+from tests.chats import SMOL, chat, chat_source, chats, masked_documents, with_template
 from tests.corpus import AWKWARD
 from tests.peers.test_trainers import small_model
 from tests.reference import hub_file
@@ -44,8 +46,14 @@ CASES = {
 }
 
 
+def as_saved(model):
+    """AutoTokenizer would rebuild SmolLM2's without the rule for digits that its tokenizer.json has."""
+    named = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "pad_token": "<|im_end|>"}
+    return PreTrainedTokenizerFast(tokenizer_file=hub_file(model, "tokenizer.json"), **named)
+
+
 def has_blocks(source):
-    return "endgeneration" in source.rpartition("#}")[2]
+    return "endgeneration" in re.sub(r"(?s)\{#.*?#\}", "", source)
 
 
 def overlapping(tokenizer, parts):
@@ -63,65 +71,52 @@ def smol():
     spec, definition = specify(
         {"name": SMOL, "eos": "auto", "bos": "auto", "special_text": "ordinary"}, resolve(SMOL, "")
     )
-    return Encoder(spec, definition), definition, AutoTokenizer.from_pretrained(SMOL)
+    return Encoder(spec, definition), definition, as_saved(SMOL)
+
+
+def trained_text(parts):
+    return re.sub(r"\s", "", "".join(parts[1::2]))
 
 
 @pytest.mark.parametrize(
-    ("case", "most_refused"),
-    [("two turns", 99), ("a system message", 99), ("earlier thoughts", 99), ("a tool call", 99)],
+    ("case", "most_refused"), [("two turns", 0), ("a system message", 0), ("earlier thoughts", 23), ("a tool call", 43)]
 )
 def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monkeypatch):
     (encoder, definition, theirs), (messages, tools), counts = smol, CASES[case], Counter()
     parsed = orjson.loads(definition)
     monkeypatch.setattr("tokenloom.tokenizing.chat.orjson.loads", lambda _: parsed)  # 200 times would be slow
     tokens = {name: token for name, token in theirs.special_tokens_map.items() if isinstance(token, str)}
+    found = {}
     for name, source in TRL.items():
-        ours = ChatEncoder(
-            encoder, definition, Templates(sources={"default": source}, tokens=tokens, date="2025-01-31")
-        )
-        kind, given = "marked" if has_blocks(source) else "unmarked", messages
+        templates = Templates(sources={"default": source}, tokens=tokens, date="2025-01-31")
+        ours, marked, given = ChatEncoder(encoder, definition, templates), has_blocks(source), messages
         if ours._turns["default"]._in_parts:
             given = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
-        options = {"chat_template": source, "tools": tools}
         try:
             rendered = ours.render("<|", messages, tools, (), "assistant", pair=False)
         except RefusedError as error:
-            counts[kind, "rejected by the template" if "rejected" in str(error) else "refused"] += 1
-            print("    refused", name, str(error)[:90]) if "rejected" not in str(error) else None
+            counts["rejected by the template" if "rejected" in str(error) else "refused"] += 1
             continue
         ids, _, mask = ours.encode([rendered])
-        expected = theirs.apply_chat_template(given, **options, return_assistant_tokens_mask=kind == "marked")
+        expected = theirs.apply_chat_template(given, tools, chat_template=source, return_assistant_tokens_mask=marked)
         assert ids.tolist() == expected["input_ids"], name
-        assert mask.tolist() == list(
-            map(bool, expected.get("assistant_masks") or overlapping(theirs, rendered.parts))
-        ), name
-        if kind == "unmarked":
+        assert mask.tolist() == [*map(bool, expected.get("assistant_masks") or overlapping(theirs, rendered.parts))]
+        if not marked:
             trained, context = "".join(rendered.parts[1::2]), "".join(rendered.parts[::2])
             assert "Ask" not in trained and "Reply" not in context and "Oslo" not in context, name
-            if f"{name}_training" in TRL:
-                twin = ChatEncoder(
-                    encoder,
-                    definition,
-                    Templates(sources={"default": TRL[f"{name}_training"]}, tokens=tokens, date="2025-01-31"),
-                )
-                try:
-                    other = twin.render("<|", messages, tools, (), "assistant", pair=False).parts
-                except RefusedError:
-                    other = []
-                if "".join(other) == "".join(rendered.parts):
-                    same = [part.strip() for part in other[1::2]] == [part.strip() for part in rendered.parts[1::2]]
-                    counts["as its marked twin", same] += 1
-                    if not same:
-                        print("   ", name, rendered.parts[1::2], other[1::2])
-        counts[kind, "exact"] += 1
-    print(case, sorted(counts.items(), key=str))
-    assert sum(count for (_, verdict), count in counts.items() if verdict == "refused") <= most_refused
+        found[name] = rendered.parts
+        counts["exact"] += 1
+    twins = {name: found[f"{name}_training"] for name in found if f"{name}_training" in found}
+    twins = {name: parts for name, parts in twins.items() if "".join(parts) == "".join(found[name])}
+    differing = [name for name, parts in twins.items() if trained_text(parts) != trained_text(found[name])]
+    print(case, dict(counts), f"{len(differing)} of {len(twins)} differ from TRL's marked twin")
+    assert counts["refused"] <= most_refused
+    # TRL's twins of these also mark an opening <think> or </think>, or an end id after the last turn.
+    assert len(twins) > 20 and all(name.startswith(("nemotron", "phi", "deepseekv4_1")) for name in differing)
 
 
 @pytest.fixture(autouse=True)
 def _same_date(monkeypatch):
-    from datetime import datetime
-
     fixed = type("Fixed", (), {"now": staticmethod(lambda: datetime(2025, 1, 31))})
     monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", fixed)
 
@@ -150,9 +145,7 @@ def test_a_build_has_transformers_ids_and_masks_with_or_without_marks(project, m
     conversations = [*chats(20), *(chat(text, text, "next", "\n    " + text) for text in AWKWARD)]
     named = {"eos_token": "</s>", "bos_token": "</s>" if "t5" in model else "<s>"} if model != SMOL else {}
     theirs = (
-        PreTrainedTokenizerFast(tokenizer_file=hub_file(model, "tokenizer.json"), **named)
-        if named
-        else AutoTokenizer.from_pretrained(model)
+        PreTrainedTokenizerFast(tokenizer_file=hub_file(model, "tokenizer.json"), **named) if named else as_saved(model)
     )
     unmarked = (
         marked.replace("{%- generation %}", "").replace("{% generation %}", "").replace("{% endgeneration %}", "")
@@ -169,8 +162,6 @@ def test_a_build_has_transformers_ids_and_masks_with_or_without_marks(project, m
 
 
 def test_a_packed_batchs_loss_is_that_of_its_documents_one_at_a_time(project):
-    from tests.chats import with_template
-
     train = project.dataset(chat_source(project, chats(12)), **with_template(project)).train
     model, loader = small_model("llama", "sdpa"), Loader(train, 1024, 8, windows="packed", epochs=1)
     (batch,) = loader

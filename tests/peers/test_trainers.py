@@ -17,7 +17,6 @@ from tokenloom.loader import Loader, Sequences
 
 WRONG = {
     "trainer": {
-        "loader": "batch and shard",
         "shuffled": "blend the mixture's stages",
         "collator": "their own collator",
     },
@@ -35,11 +34,15 @@ def data(project):
     return project.dataset(*sources, held_out, order="shuffle")  # 40 sequences
 
 
+def on_two_processes(project, trainer, *wrong):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    arguments = ["--master-port", free_port(), trainer_runs.__file__, trainer, project.folder, *wrong]
+    return project.python(*launch, *arguments, GLOO_SOCKET_IFNAME="lo")
+
+
 @pytest.mark.parametrize("trainer", WRONG)
 def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(project, data, trainer):
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
-    arguments = ["--master-port", free_port(), trainer_runs.__file__, trainer, project.folder, *WRONG[trainer]]
-    outcome = project.python(*launch, *arguments, GLOO_SOCKET_IFNAME="lo")
+    outcome = on_two_processes(project, trainer, *WRONG[trainer])
     assert outcome.code == 0, "\n".join(line for line in outcome.err.splitlines() if line.startswith("[rank0]"))
     ranks = [json.loads((project.folder / f"{rank}.json").read_text()) for rank in range(2)]
     for kind in ("split", "mixture"):
@@ -60,6 +63,11 @@ def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(
         assert all(
             words in (found or "") for found, words in zip(rank["refusals"], WRONG[trainer].values(), strict=True)
         )
+
+
+def test_trainer_refuses_a_loader_on_two_processes(project, data):
+    outcome = on_two_processes(project, "trainer", "loader")
+    assert outcome.code and "would batch and shard a Loader's batches again" in outcome.err
 
 
 def test_trainer_refuses_a_loader_on_one_process_too(data, tmp_path):

@@ -162,6 +162,8 @@ def refusal(run, wrong):
 
 if __name__ == "__main__":
     run = globals()[f"with_{sys.argv[1]}"]
+    if sys.argv[1::2] == ["trainer", "loader"]:  # only its first process reads one, so the error must end the run
+        run("mixture", False, "loader")
     found = {kind: [run(kind, resume) for resume in (False, True)] for kind in ("split", "mixture")}
     found["refusals"] = [refusal(run, wrong) for wrong in sys.argv[3:]]
     (OUT / f"{os.environ['RANK']}.json").write_text(json.dumps(found))

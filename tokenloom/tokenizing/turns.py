@@ -118,7 +118,7 @@ class Turns:
             if number in trained:
                 turn = _turn(form, text, cursor, message, ends.get(number)) if certain else None
                 if not turn or any(cursor < end <= turn[1] for other, end in ends.items() if other > number):
-                    raise _inexact(f"rewrites message {number}")
+                    raise _inexact(f"rewrites or leaves out part of message {number}")
                 edges += turn
                 cursor = turn[1]
             elif number in ends:
@@ -159,6 +159,8 @@ class Turns:
         if not header:
             raise _inexact("gives a turn no header")
         closers = [found[0] for each in (last, between) if (found := self._token.match(each.lstrip()))]
+        if between.startswith(last) and not self._token.sub("", last):  # nothing but tokens, which close it together
+            closers = [last]
         closers = closers + self._call_closer() if self._token.match(last.lstrip()) else []
         self._form = _Form(header, prefill, closers, self._shared(between, last))
         return self._form
