@@ -99,7 +99,7 @@ THINKING = TEMPLATE.replace("m.content", "m.content if loop.last else m.content.
         (TEMPLATE, [{"role": "user", "content": [{"type": "image"}]}], "not text in message 0"),
         (TEMPLATE, [{"from": "narrator", "value": "a"}], "unknown speaker"),
         (TEMPLATE, "not json", "not a JSON list"),
-        (THINKING, chat("a", "<think>x</think>b", "c", "d"), "rewrites message 1: set train_on: last"),
+        (THINKING, chat("a", "<think>x</think>b", "c", "d"), "part of message 1: set train_on: last"),
     ],
     ids=lambda value: str(value)[-20:],
 )

@@ -85,7 +85,16 @@ def decoded(document):
 
 def test_recipes_lists_and_prints_them(project):
     names = [entry["name"] for entry in project.cli("recipes", "--json").json()["recipes"]]
-    assert names == ["demo", "mixture1b", "mixture250m", "mixture500m", "physics-scenes", "wikitext103", "wikitext2"]
+    assert names == [
+        "clean-demo",
+        "demo",
+        "mixture1b",
+        "mixture250m",
+        "mixture500m",
+        "physics-scenes",
+        "wikitext103",
+        "wikitext2",
+    ]
     listed = project.cli("recipes").out
     for name in names:
         assert name in listed
