@@ -12,9 +12,9 @@ def tokenize(path: str, model: str, cache: str, workers: str) -> int:
     """Ids alone: for a template with no marks, transformers gives no mask."""
     import datasets
     import pyarrow.compute
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(model)  # AutoTokenizer would change how digits are split
     rows = datasets.load_dataset("json", data_files=path, split="train", cache_dir=cache)
     done = rows.map(
         lambda batch: {"ids": tokenizer.apply_chat_template(batch["messages"])["input_ids"]},

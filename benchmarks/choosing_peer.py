@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from datatrove.data import Document
 from datatrove.pipeline import dedup, filters
 from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
@@ -48,6 +49,8 @@ def main(case: str, sample: str, benchmark: str, out: str) -> None:
     texts, items = (
         [json.loads(line)["text"] for line in Path(path).read_bytes().splitlines()] for path in (sample, benchmark)
     )
+    hash_bytes = xxhash.xxh64_intdigest
+    xxhash.xxh64_intdigest = lambda text: hash_bytes(text.encode())  # datatrove gives it text, which xxhash 4 refuses
     split_into_words("Load the tokenizer.")
     documents = [Document(text, str(number)) for number, text in enumerate(texts)]
     work = {each.__name__: each for each in (quality, near_dedupe, decontaminate)}[case](documents, items, Path(out))

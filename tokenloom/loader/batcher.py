@@ -98,7 +98,7 @@ class Batcher:
         # One allocation: the allocator would return several smaller ones to the system, and fault them in each time.
         inputs, labels, *more = np.empty((3 if found else 2, end - first, self.order.seq_len), np.int64)
         inputs[:] = ids[:, :-1]
-        labels[:] = ids[:, 1:] if self.shift else inputs
+        labels[:] = ids[:, 1:] if self.shift else ids[:, :-1]
         if stretches := untrained.within(first, end):
             flat = labels.reshape(-1)
             for start, stop in zip(*(each.tolist() for each in stretches), strict=True):

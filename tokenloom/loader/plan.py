@@ -1,5 +1,6 @@
 """Where many batches' tokens and documents lie, worked out at once: a lookup costs far more than what it finds."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -117,7 +118,6 @@ class Boundaries:
         # A row's first token is at position 0 too: it can see nothing before it.
         self._edges = np.sort(np.append(tokens[(offsets > 0) & (offsets < seq_len)], row_starts))
         self._lengths = np.diff(self._edges)
-        self._offsets = (self._edges % seq_len).astype(np.min_scalar_type(seq_len))
         self._crossing_at: list[int] = self._crossing.searchsorted(row_starts).tolist()
         self._edges_at: list[int] = self._edges.searchsorted(row_starts).tolist()
         self._longest: list[int] = np.maximum.reduceat(self._lengths, self._edges_at[:-1]).tolist()
@@ -136,12 +136,12 @@ class Boundaries:
 
     def positions(self, first: int, end: int) -> NDArray[Any]:
         """In the narrowest type that holds them."""
-        own, kind = slice(self._edges_at[first], self._edges_at[end]), self._offsets.dtype
-        ramp = _ramp(end - first, self._seq_len, kind)
-        positions: NDArray[Any] = ramp - self._offsets[own].repeat(self._lengths[own])
-        return positions
+        lengths = self._lengths[self._edges_at[first] : self._edges_at[end]].tolist()
+        return np.frombuffer(b"".join(map(_ramps(self._seq_len), lengths)), np.min_scalar_type(self._seq_len))
 
 
 @lru_cache(maxsize=8)
-def _ramp(rows: int, seq_len: int, kind: np.dtype[Any]) -> NDArray[Any]:
-    return np.tile(np.arange(seq_len, dtype=kind), rows)
+def _ramps(seq_len: int) -> Callable[[int], memoryview]:
+    """The positions of a document of any length. Joining these is several times as fast as numpy's `repeat`."""
+    ramp = np.arange(seq_len, dtype=np.min_scalar_type(seq_len)).data
+    return lru_cache(maxsize=1 << 14)(lambda length: ramp[:length])
