@@ -47,6 +47,12 @@ deployments:
     enforce_parameter_schema: false
     work_pool: *pool
 
+  - name: recipe-yaml
+    description: Builds a recipe that is pasted as YAML.
+    entrypoint: tokenloom.flows:build_from_yaml
+    concurrency_limit: 2
+    work_pool: *pool
+
   - name: evaluate
     description: Scores Hugging Face models on a version's holdout. The worker needs the transformers extra.
     entrypoint: tokenloom.flows:evaluate

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from hashlib import blake2b, sha256
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import orjson
 
 BUCKETS = 1000
+_STEPS = 1_000_000  # within a bucket
+PLACES = BUCKETS * _STEPS
 
 _EMPTY = blake2b(digest_size=8)
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -43,9 +45,20 @@ def hash_each(documents: Iterable[bytes]) -> bytes:
     return b"".join(hashes)
 
 
-def first_validation_bucket(fraction: float) -> int:
-    """Documents whose hash modulo BUCKETS is this or more are held out."""
-    return BUCKETS - round(fraction * BUCKETS)
+class Sides(NamedTuple):
+    """Test takes the lowest places and validation the highest, so that neither's fraction moves the other."""
+
+    test_below: int
+    validation_from: int
+
+    @classmethod
+    def of(cls, fraction: float, test_fraction: float = 0) -> Self:
+        return cls(round(test_fraction * PLACES), PLACES - round(fraction * PLACES))
+
+    def numbers(self, hashes: Any) -> Any:
+        """For a hash or an array of them: 0 for train, 1 for validation and 2 for test."""
+        place = hashes % BUCKETS * _STEPS + hashes // BUCKETS % _STEPS
+        return (place >= self.validation_from) + 2 * (place < self.test_below)
 
 
 def is_blank(text: str) -> bool:

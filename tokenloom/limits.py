@@ -9,3 +9,4 @@ ROWS_BEFORE_A_FIELD = 2_000_000  # a field of `where` or `keep_fields` that none
 RECIPE_BYTES = 4 << 20
 RECIPE_VALUES = 200_000  # after YAML aliases are expanded
 RECIPE_NESTING = 20
+ALTERNATIVES = 1000  # from the braces of one pattern

@@ -103,3 +103,14 @@ def test_it_foresees_a_fallback_and_a_top_up(project, data):
     planned, report = plan(project, source, **fields), project.build(source, **fields)
     foreseen, built = ([(s["name"], s["used_as"], s["tokens"]) for s in r["sources"]] for r in (planned, report))
     assert foreseen == built == [("web", "source", 0), ("spare", "fallback", 300), ("extra", "top_up", 200)]
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "n % 4 = 0"}, {"sample": 0.3}, {"join_rows": 3}], ids=str)
+def test_the_estimate_of_tokens_is_measured_on_a_sample(project, options, monkeypatch):
+    monkeypatch.setattr("tokenloom.steps.tokenize._SAMPLE_BYTES", 30_000)
+    rows = [{"text": text, "n": number, "padding": "x" * 50} for number, text in enumerate(prose(3000))]
+    source = {"path": project.jsonl("a.jsonl.gz", rows), **options}
+    planned = project.cli("plan", project.recipe(source, tokenizer="gpt2"), "--json").json()
+    assert planned["sources"][0]["tokens"] == pytest.approx(
+        project.dataset(source, tokenizer="gpt2").train.num_tokens, 0.06
+    )

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tokenloom.errors import TokenloomError, UsageError
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.setswitchinterval(0.0003)  # the threads that feed the workers must not queue behind Prefect's import
         processes.tune_memory()
         atexit.register(gc.freeze)  # which spares the last collection
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {visible(str(message))}\n"
     from tokenloom.cli.app import app
 
     try:

@@ -26,6 +26,7 @@ def build(
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask scheduler's cluster.")] = None,
     overrides: Overrides = None,
     scale: Scale = 1,
+    expect: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Publish only if it is this.")] = None,
     as_json: Json = False,
 ) -> None:
     """Build a recipe, and publish it if the result is new."""
@@ -42,10 +43,13 @@ def build(
         from tokenloom.tasks.workers import Settings
 
         checked = read_recipe(recipe, overrides or (), scale)
-        launch = Launch.of_build(checked, Settings(store, workers, dask))
+        launch = Launch.of_build(checked, Settings(store, workers, dask), expect)
         with showing(launch.progress):
             result = run_command(
-                launch, "build", {"recipe": checked, "workers": workers, "dask": dask}, server=not no_server
+                launch,
+                "build",
+                {"recipe": checked, "workers": workers, "dask": dask, "expect": expect},
+                server=not no_server,
             )
     if as_json:
         return print_json(result)
@@ -93,6 +97,7 @@ def evaluate(
     teacher: Annotated[str | None, typer.Option(metavar="MODEL", help="A second model, for the KL divergence.")] = None,
     seq_len: Annotated[int | None, typer.Option(min=1, help="Tokens of context. Default: up to 1024.")] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Sequences in each call of a model.")] = 4,
+    split: Annotated[str, typer.Option(help="validation or test.")] = "validation",
     store: StoreOption = None,
     no_server: NoServer = False,
     as_json: Json = False,
@@ -104,6 +109,7 @@ def evaluate(
         "teacher": teacher,
         "seq_len": seq_len,
         "batch_size": batch_size,
+        "split": split,
     }
     with stoppable("Stopped. Run the same command to start again."), redirect_stdout(sys.stderr):
         from tokenloom.cli.progress import showing

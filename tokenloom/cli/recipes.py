@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.options import Json, Overrides, RecipeName, Scale, StoreOption
+from tokenloom import lineage
+from tokenloom.cli.options import Json, Overrides, RecipeName, Ref, Scale, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError, suggestion
 from tokenloom.wording import short_bytes, short_count, visible
@@ -19,6 +20,7 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the recipe.")] = Path("recipe.yaml"),
     name: Annotated[str | None, typer.Option(help="The dataset's name. Default: from --output, or a path.")] = None,
     tokenizer: Annotated[str, typer.Option(help="The tokenizer to name in the recipe.")] = "gpt2",
+    format: Annotated[str, typer.Option("--format", help="The files' format, if their names do not show it.")] = "auto",
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
@@ -30,7 +32,7 @@ def init(
         raise UsageError(f"{output} exists already: delete it, or choose another with --output")
     if not output.absolute().parent.is_dir():
         raise UsageError(f"there is no folder {output.parent} to write {output.name} in")
-    text, ignored = scaffold(paths, output, name, tokenizer, Store.open(store))
+    text, ignored = scaffold(paths, output, name, tokenizer, format, Store.open(store))
     with output.open("x", encoding="utf-8") as file:
         file.write(text)
     if as_json:
@@ -80,6 +82,21 @@ def plan(
     if planned["up_to_date"]:
         return say(f"Nothing to do: {planned['latest']} is up to date.")
     return say(f"A build would start at {planned['first_step_to_run'] or 'publish'}.")
+
+
+def recipe(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
+    """Print the recipe that made a version, with its hub revisions pinned."""
+    import yaml
+
+    from tokenloom.storage.store import Store
+    from tokenloom.storage.versions import resolve_ref
+
+    version = resolve_ref(Store.open(store), ref)
+    pinned = lineage.recipe(version.ref, store=store)
+    if as_json:
+        return print_json(pinned)
+    say(f"# This made {version.ref}. To make it again: tokenloom build FILE --expect {version.fingerprint}")
+    return print(yaml.safe_dump(pinned, sort_keys=False, default_flow_style=None, width=120), end="")  # it escapes
 
 
 def recipes(

@@ -31,7 +31,7 @@ def explain(
         str | None, typer.Argument(metavar="REF", help="The version. A mixture's --state needs none.")
     ] = None,
     token: Annotated[int | None, typer.Option(help="A token's position in the split, from 0.")] = None,
-    split: Annotated[str, typer.Option(help="train or validation, or a part such as train/SOURCE.")] = "train",
+    split: Annotated[str, typer.Option(help="train, validation or test, or a part such as train/SOURCE.")] = "train",
     step: Annotated[int | None, typer.Option(help="A training step, from 0.")] = None,
     state: Annotated[
         Path | None, typer.Option(help="A loader's saved state, as JSON, instead of its settings.")
@@ -95,7 +95,7 @@ def explain(
 
 def peek(
     ref: Ref,
-    split: Annotated[str, typer.Option(help="train or validation.")] = "train",
+    split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
     source: Annotated[str | None, typer.Option(help="Only this source's documents.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many documents.")] = 3,
     store: StoreOption = None,

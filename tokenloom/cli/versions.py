@@ -9,8 +9,9 @@ import typer
 from tokenloom import exports, lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_facts, print_json, print_table, say
+from tokenloom.cli.stopping import stoppable
 from tokenloom.errors import UsageError
-from tokenloom.wording import one_line, short_bytes
+from tokenloom.wording import counted, one_line, short_bytes
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Card
@@ -150,12 +151,37 @@ def tag(
     return say(f"{tagged.partition('@')[0]}@{name} is now {tagged}")
 
 
+def untag(
+    ref: Annotated[str, typer.Argument(metavar="NAME@TAG")], store: StoreOption = None, as_json: Json = False
+) -> None:
+    """Take a tag off. Its version stays."""
+    version = lineage.untag(ref, store=store)
+    return print_json({"ref": version, "tag": ref.partition("@")[2]}) if as_json else say(f"Took {ref} off {version}")
+
+
 def rm(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
-    """Remove a version. Its number is never used again."""
+    """Remove a version, and its tags. Its number is never used again."""
     removed = lineage.remove(ref, store=store)
     return (
         print_json({"ref": removed}) if as_json else say(f"Removed {removed}. To free its space: tokenloom gc --delete")
     )
+
+
+def copy(
+    ref: Ref,
+    to_store: Annotated[str, typer.Argument(metavar="TO_STORE", help="A folder or URL.")],
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Publish a version in another store, with its lineage, and verify it."""
+    with stoppable("Stopped. Run the same command to go on."):
+        copied = lineage.copy(ref, to_store, store=store)
+    if as_json:
+        return print_json(copied)
+    sent = f"{counted(copied['files'], 'file')}, {short_bytes(copied['bytes'])}"
+    verb = "is now" if copied["published"] else "was already"
+    say(f"{copied['source_ref']} {verb} {copied['ref']} in {copied['store']}")
+    return say(f"Sent {sent}, and verified it.")
 
 
 def gc(

@@ -53,13 +53,17 @@ class Writer(NamedTuple):
     holds_masks: bool = False
 
 
+def _short(split: Span) -> str:
+    return "val" if split.name == "validation" else split.name
+
+
 def _check_nanogpt(data: Contents) -> None:
     check_vocabulary(data, "nanogpt", 2**16)
 
 
 def _write_nanogpt(data: Contents, split: Span, out: Destination) -> None:
     """nanoGPT: train.bin and val.bin, uint16 with no header."""
-    with out.open("train.bin" if split is data.train else "val.bin") as file:
+    with out.open(f"{_short(split)}.bin") as file:
         copy_ids(split, file, "uint16")
 
 
@@ -75,7 +79,7 @@ def _check_llmc(data: Contents) -> None:
 
 def _write_llmc(data: Contents, split: Span, out: Destination) -> None:
     """llm.c: a header, then the ids."""
-    stem = "train" if split is data.train else "val"
+    stem = _short(split)
     count = -(-split.num_tokens // LLMC_FILE_TOKENS)
     for number in range(count):
         # Equal parts, because llm.c refuses a file that is shorter than a batch.

@@ -4,6 +4,7 @@ import os
 from typing import TypedDict
 
 from tokenloom.errors import UsageError, one_of
+from tokenloom.exports.auto_tokenizer import write_tokenizer
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
 from tokenloom.storage.dataset import contents_of, load
@@ -25,6 +26,7 @@ class Exported(TypedDict):
     vocab_size: int
     eos_id: int | None
     splits: dict[str, ExportedSplit]
+    tokenizer: str  # the folder that AutoTokenizer loads
 
 
 def export(
@@ -51,7 +53,8 @@ def export(
         chosen.check(contents)
     splits: dict[str, ExportedSplit] = {}
     with Destination(os.fspath(out)) as destination:
-        for split in (contents.validation, contents.train):  # so whoever finds the training split finds everything
+        tokenizer = write_tokenizer(contents, destination)
+        for split in reversed(contents.splits.values()):  # so whoever finds the training split finds everything
             before = len(destination.names)
             if split.num_tokens:
                 chosen.write(contents, split, destination)
@@ -68,4 +71,5 @@ def export(
         "vocab_size": data.vocab_size,
         "eos_id": data.eos_id,
         "splits": splits,
+        "tokenizer": tokenizer,
     }

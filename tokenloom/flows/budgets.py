@@ -3,20 +3,26 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tokenloom.curation.rules import RULE_SETS, rules_of
-from tokenloom.errors import SourceError
+from tokenloom.errors import RecipeError, SourceError
 from tokenloom.flows.extent import ExtentReader, expected_tokens
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
 from tokenloom.recipe.model import Recipe
-from tokenloom.steps import take
+from tokenloom.sources.documents import lacks_field
+from tokenloom.sources.reading import Reading
+from tokenloom.steps import cap, take
 from tokenloom.steps.copies import Exclusion
-from tokenloom.steps.select import Extent, Selection
+from tokenloom.steps.holdout import HeldOut
+from tokenloom.steps.select import Extent, KeptPiece, Selection
+from tokenloom.steps.step import Job
 from tokenloom.storage.artifacts import File
 from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 
 _SOURCES_AT_ONCE = 4
+_Placed = tuple[Extent, int, KeptPiece]
 _SETS = [f"quality: {name}" for name in RULE_SETS]
 
 
@@ -29,7 +35,7 @@ def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Select
     for held_out in (True, False):  # validation-only sources first: their documents are dropped from the others
         sources = [source for source in recipe.sources if source.validation_only == held_out]
         works = [partial(reader.fill, Selection(source, budgets[source.name])) for source in sources]
-        in_turn = recipe.dedupe or recipe.near_dedupe  # which keep the first copy
+        in_turn = recipe.dedupe or recipe.near_dedupe or recipe.holdout.by  # which keep the first copy
         at_once = 1 if in_turn else min(run.workers.count, _SOURCES_AT_ONCE)
         by_name |= zip([source.name for source in sources], run.together(works, at_once), strict=True)
     groups = [by_name[source.name] for source in recipe.sources]
@@ -38,6 +44,8 @@ def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Select
         reason = f"the sources gave {total:,} tokens, fewer than {below:,}"
         groups.append(reader.fill(Selection(recipe.reserve(top_up.source), top_up.to - total, "top_up", reason)))
     selections = [each for group in groups for each in group]
+    if recipe.holdout.by and run.exact:
+        _check_holdout_field(run, recipe.holdout.by, selections)
     empty = not any(each.tokens for each in selections)
     errors = [error for each in selections for error in each.errors]
     if reader.increment:
@@ -85,6 +93,8 @@ class _SourceReader:
                 self._read(selection, located)
         if source.take == "random":
             _take_at_random(self._run, selection, self._recipe.sample_seed)
+        if self._recipe.holdout.max_tokens and self._run.exact:
+            _cap_validation(self._run, selection, self._recipe.holdout.max_tokens)
         _warn_of_harsh_rules(self._run, selection)
         got = selection.tokens
         if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
@@ -128,16 +138,44 @@ def _take_at_random(run: Runner, selection: Selection, seed: int) -> None:
     name, budget = selection.source.name, selection.budget
     if not (budget and run.exact and sum(extent.tokens for extent in selection.extents) > budget):
         return
-    pieces = [(extent, at, kept) for extent in selection.extents for at, kept in enumerate(extent.pieces)]
+    pieces = _pieces_of(selection)
     taken = run.make(take.job([kept.holdout for _, _, kept in pieces], budget, seed), name, name)
     jobs = [kept.job.rekeyed(limit=take.limit_for(taken, number)) for number, (_, _, kept) in enumerate(pieces)]
-    again = run.make_all([replace(job, inputs=[*job.inputs, taken]) for job in jobs], name, name)
-    for (extent, at, kept), held_out in zip(pieces, again, strict=True):
-        extent.pieces[at] = kept._replace(holdout=held_out)
+    again = _hold_out_again(run, name, pieces, [replace(job, inputs=[*job.inputs, taken]) for job in jobs])
     last = taken.meta["last_piece"]
     pieces[last][0].over = taken.meta["over"]
     before = sum(each.meta["train"]["documents"] for each in again[:last])
     selection.cut = before + taken.meta["last_number"], taken.meta["last_length"]
+
+
+def _cap_validation(run: Runner, selection: Selection, most: int) -> None:
+    pieces = _pieces_of(selection)
+    jobs = dict(cap.jobs([(kept.job, kept.holdout) for _, _, kept in pieces], most))
+    _hold_out_again(run, selection.source.name, [pieces[number] for number in jobs], list(jobs.values()))
+
+
+def _pieces_of(selection: Selection) -> list[_Placed]:
+    return [(extent, at, kept) for extent in selection.extents for at, kept in enumerate(extent.pieces)]
+
+
+def _hold_out_again(run: Runner, name: str, pieces: list[_Placed], jobs: list[Job[Any, Any]]) -> list[HeldOut]:
+    again = run.make_all(jobs, name, name)
+    for (extent, at, kept), job, held_out in zip(pieces, jobs, again, strict=True):
+        extent.pieces[at] = kept._replace(holdout=held_out, job=job)
+    return again
+
+
+def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> None:
+    """A source may lack the field, as books lack a site. If all do, it is misspelt."""
+    read = [each for each in selections if not each.source.validation_only and _pieces_of(each)]
+    lacking = [
+        each for each in read if not any(by in kept.tokens.meta.get("seen", []) for _, _, kept in _pieces_of(each))
+    ]
+    if lacking and len(lacking) == len(read):
+        source, files = lacking[0].source, _pieces_of(lacking[0])[0][2].piece.files
+        raise RecipeError(lacks_field(Reading.of_keys(dict(source)), by, files, "holdout.by"))
+    for each in lacking:
+        run.notice(f'source "{each.source.name}" has no field "{by}" for holdout.by, so its texts decide their sides')
 
 
 def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:

@@ -1,5 +1,6 @@
 """The Prefect flows. Those that build differ only in the form that the UI shows for them."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -9,13 +10,14 @@ from prefect.artifacts import create_table_artifact
 from tokenloom import lineage
 from tokenloom.errors import DamagedError, TokenloomError
 from tokenloom.flows.launch import Launch
-from tokenloom.flows.places import existing_store, refuse_temporary_sources
+from tokenloom.flows.places import refuse_temporary_sources
 from tokenloom.flows.reporting import artifact_key, report_build, run_in_flow
 from tokenloom.flows.scoring import score_models, table
 from tokenloom.flows.served import served_flow
-from tokenloom.recipe.files import read_recipe
+from tokenloom.recipe.files import parse_recipe, read_recipe
 from tokenloom.recipe.model import Recipe
 from tokenloom.storage.answers import Verdict
+from tokenloom.storage.store import Store
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tasks.prefect import as_task
 from tokenloom.tasks.workers import Settings
@@ -36,15 +38,28 @@ def _run_name() -> str:
         return f"build {Path(recipe).stem}" if isinstance(recipe, str | Path) else "build"
 
 
+def _pasted(recipe: str) -> dict[str, Any]:
+    return parse_recipe(recipe.encode(errors="replace"), "the recipe")
+
+
+def _pasted_run_name() -> str:
+    from prefect.runtime import flow_run
+
+    with suppress(TokenloomError):
+        return f"build {read_recipe(_pasted(flow_run.parameters['recipe'])).name}"
+    return "build"
+
+
 @served_flow(name="tokenloom-build", flow_run_name=_run_name)
 def build(
-    recipe: str | Recipe | Path,
+    recipe: str | Recipe | Path | dict[str, Any],
     store: str | Path | None = None,
     *,
     workers: int | None = None,
     overrides: list[str] | None = None,
     scale: float = 1,
     dask: str | None = None,
+    expect: str | None = None,
 ) -> dict[str, Any]:
     """Build a recipe, and publish the result as its next version if it is new.
 
@@ -55,10 +70,13 @@ def build(
         overrides: Changes to the recipe, each as key=value, such as sources.web.tokens=5M.
         scale: Multiplies the recipe's budgets, skips and thresholds.
         dask: The address of a Dask scheduler, whose workers then tokenize and pack.
+        expect: A fingerprint. The result is published only if it is that one.
     """
     checked = read_recipe(recipe, overrides or (), scale)
     refuse_temporary_sources(checked)
-    return run_in_flow(Launch.of_build(checked, Settings(store, workers, dask)), partial(report_build, store=store))
+    return run_in_flow(
+        Launch.of_build(checked, Settings(store, workers, dask), expect), partial(report_build, store=store)
+    )
 
 
 @served_flow(name="tokenloom-build-built-in", flow_run_name=_run_name)
@@ -87,6 +105,17 @@ def build_from_form(recipe: Recipe, *, store: str | None = None) -> dict[str, An
     return build.fn(recipe, store)
 
 
+@served_flow(name="tokenloom-build-from-yaml", flow_run_name=_pasted_run_name)
+def build_from_yaml(recipe: str, *, store: str | None = None) -> dict[str, Any]:
+    """Build a recipe that is pasted as YAML.
+
+    Args:
+        recipe: The text of a recipe file. Paths are read on the worker, so make them absolute or set folder.
+        store: The store's folder or URL. Empty means the worker's TOKENLOOM_STORE.
+    """
+    return build.fn(_pasted(recipe), store)
+
+
 @served_flow(name="tokenloom-evaluate", flow_run_name="evaluate {ref}")
 def evaluate(
     ref: str,
@@ -95,6 +124,7 @@ def evaluate(
     *,
     seq_len: int | None = None,
     batch_size: int = 4,
+    split: Literal["validation", "test"] = "validation",
     store: str | Path | None = None,
 ) -> dict[str, Any]:
     """Score Hugging Face models on a version's holdout, overall and for each source.
@@ -105,10 +135,13 @@ def evaluate(
         teacher: A second model, to score too and to measure the student's KL divergence from.
         seq_len: Tokens of context. Empty means 1024, or less if a model takes less.
         batch_size: Sequences in each call of a model.
+        split: Which held-out split to score.
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
     """
-    existing_store(store)
-    work = partial(score_models, ref=ref, student=student, teacher=teacher, seq_len=seq_len, batch_size=batch_size)
+    Store.existing(store)
+    work = partial(
+        score_models, ref=ref, student=student, teacher=teacher, seq_len=seq_len, batch_size=batch_size, split=split
+    )
     key = artifact_key(ref.partition("@")[0], "evaluation")
     return run_in_flow(
         Launch(work, Settings(store)),
@@ -130,7 +163,7 @@ def verify(refs: list[str] | None = None, *, store: str | Path | None = None) ->
             raise DamagedError(f"{verdict['ref']}: {'; '.join(verdict['problems'][:5])}")
         return verdict
 
-    opened = existing_store(store)
+    opened = Store.existing(store)
     sound, faults = [], []
     for ref in refs or [version.ref for version in kept_versions(opened)]:
         try:
@@ -152,7 +185,8 @@ def gc(*, delete: bool = False, keep_last: int | None = None, store: str | Path 
         keep_last: Also remove all but each name's last versions. Tagged ones stay.
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
     """
-    existing_store(store)
+    Store.existing(store)
     found = as_task("gc", "gc", lambda: lineage.gc(keep_last=keep_last, delete=delete, store=store))
-    amount = f"{short_bytes(found['bytes'])} and {len(found['versions'])} version(s)"
-    return {**found, "message": f"{'freed' if delete else 'would free'} {amount}"}
+    message = f"{'freed' if delete else 'would free'} {short_bytes(found['bytes'])}"
+    versions = ", ".join(found["versions"]) or "no version"
+    return {**found, "message": f"{message}, and {'removed' if delete else 'would remove'} {versions}"}

@@ -17,17 +17,18 @@ from tokenloom.flows.origins import Origins
 from tokenloom.flows.pieces import PieceReader, ReadPiece
 from tokenloom.flows.read_ahead import Cut, ReadAhead
 from tokenloom.flows.resolve import Located, Resolved
-from tokenloom.hashing import first_validation_bucket
+from tokenloom.hashing import Sides
 from tokenloom.recipe.model import Recipe
 from tokenloom.sources.documents import lacks_field
 from tokenloom.sources.pieces import Piece
-from tokenloom.steps import copies, holdout, near
+from tokenloom.steps import copies, holdout, near, sides
 from tokenloom.steps.copies import Exclusion
 from tokenloom.steps.holdout import HeldOut
 from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.steps.step import Job
 from tokenloom.steps.tokenize import TOKENS_PER_BYTE
 from tokenloom.storage.barred import held_in
+from tokenloom.storage.layout import SPLITS
 from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing.encoder import Spec
@@ -50,13 +51,13 @@ class ExtentReader:
         exclusions: list[Exclusion],
         earlier: list[Extent],
     ) -> None:
-        """`earlier` are those whose near-copies go."""
+        """`earlier` are those whose near-copies go, and whose texts have their sides."""
         self._run, self._resolved, self._located, self._exclusions = run, resolved, located, exclusions
         source, self._dedupe = located.source, recipe.dedupe
-        self._earlier = earlier if recipe.near_dedupe else None
+        self._earlier, self._near = earlier, bool(recipe.near_dedupe)
         self._spec, unknown = Spec.of(resolved.pins.tokenizer.meta), resolved.unknown
         self._rule = holdout.Rule(
-            0 if source.validation_only else first_validation_bucket(recipe.holdout.fraction),
+            Sides.of(1) if source.validation_only else Sides.of(recipe.holdout.fraction, recipe.holdout.test_fraction),
             holdout.Unknown(id=unknown.id, dtype=self._spec.dtype) if unknown else None,
         )
         self._extent = Extent(located.config, located.listing.pin, budget)
@@ -66,7 +67,7 @@ class ExtentReader:
         self._read_tokens = self._read_bytes = 0
         self._any_made = False
         self._reader = PieceReader(run, recipe, resolved, located, self._origins)
-        self._unseen, self._read_rows = dict.fromkeys(located.reading.optional_fields), 0
+        self._unseen, self._read_rows = dict.fromkeys(located.reading.named_fields), 0
 
     def read(self) -> Extent:
         ahead = ReadAhead(self._run, self._located, self._reader.start, self._room, in_order=bool(self._reader.join))
@@ -145,20 +146,20 @@ class ExtentReader:
         """Add those that the budget needs to the extent, and give their training tokens."""
         store, barred = self._run.store, self._resolved.barred
         while True:
-            sides = self._hold_out(pieces)
+            held = self._hold_out(pieces)
             stale = [
-                n for n, (_, each) in enumerate(sides) if held_in(store, pieces[n].tokens, barred, each.meta["rows"])
+                n for n, (_, each) in enumerate(held) if held_in(store, pieces[n].tokens, barred, each.meta["rows"])
             ]
             if not stale:
                 break
             for number in stale:
                 pieces[number] = pieces[number].without_barred()
-        for piece, (job, held_out) in zip(pieces, sides, strict=False):
+        for piece, (job, held_out) in zip(pieces, held, strict=False):
             places = self._origins.places(piece.cut.piece)
             own = None if self._reader.join else places
             kept = KeptPiece(piece.cut.piece, own, piece.text, piece.tokens, held_out, piece.screened, job)
             self._origins.add(kept, places)
-        tokens = sum(each.meta["train"]["tokens"] for _, each in sides)
+        tokens = sum(each.meta["train"]["tokens"] for _, each in held)
         self._missing, self._unsettled = self._missing - tokens, 0
         return tokens
 
@@ -168,30 +169,35 @@ class ExtentReader:
             return []
         make = partial(self._run.make_all, title=self._located.title, source=self._located.source.name)
         searches = [copies.Search(each) for each in make(self._searches(pieces))]
-        sides: list[tuple[Job[Any, Any], HeldOut]] = []
+        held: list[tuple[Job[Any, Any], HeldOut]] = []
         missing = self._missing
-        while missing > 0 and (rest := pieces[len(sides) :]):
+        while missing > 0 and (rest := pieces[len(held) :]):
             # Those that cannot meet the budget go at once, and keep their keys under any other.
             whole = sum(total < missing for total in accumulate(piece.passed.meta["tokens"] for piece in rest))
-            budget, numbered = None if whole else int(missing), enumerate(rest[: whole or 1], len(sides))
+            budget, numbered = None if whole else int(missing), enumerate(rest[: whole or 1], len(held))
             jobs = [holdout.job(each.tokens, each.screened, self._rule, budget, searches, n) for n, each in numbered]
             made = make(jobs)
             missing -= sum(each.meta["train"]["tokens"] for each in made)
-            sides += zip(jobs, made, strict=True)
-        return sides
+            held += zip(jobs, made, strict=True)
+        return held
 
     def _searches(self, pieces: list[ReadPiece]) -> list[Job[Any, copies.Result]]:
         own = Exclusion(Reason.DUPLICATE, self._extent.rows_files if self._dedupe else [])
-        exact = copies.jobs([piece.passed for piece in pieces], [*self._exclusions, own], dedupe=self._dedupe)
-        if self._earlier is None:
-            return [*exact]
-        earlier = [
-            near.Earlier(kept.screened, kept.holdout.meta["rows"], kept.holdout.params.get("limit"))
-            for extent in [*self._earlier, self._extent]
-            for kept in extent.pieces
-            if kept.screened
+        jobs: list[Job[Any, copies.Result]] = [
+            *copies.jobs([piece.passed for piece in pieces], [*self._exclusions, own], dedupe=self._dedupe)
         ]
-        return [*exact, *near.jobs([piece.screened for piece in pieces if piece.screened], earlier)]
+        settled = [kept for extent in [*self._earlier, self._extent] for kept in extent.pieces]
+        if self._near:
+            earlier = [
+                near.Earlier(kept.screened, kept.holdout.meta["rows"], kept.holdout.params.get("limit"))
+                for kept in settled
+                if kept.screened
+            ]
+            jobs += near.jobs([piece.screened for piece in pieces if piece.screened], earlier)
+        if self._located.reading.holdout_by and not self._dedupe:
+            rows = [(side, holdout.rows_of(kept.holdout, name)) for kept in settled for side, name in enumerate(SPLITS)]
+            jobs += sides.jobs([(piece.tokens, piece.passed) for piece in pieces], self._rule.sides, rows)
+        return jobs
 
     def _unknown_warnings(self) -> list[str]:
         if not (unknown := self._resolved.unknown):

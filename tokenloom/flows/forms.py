@@ -41,7 +41,8 @@ class _Reworded:
                 if "$ref" in choice and choice["$ref"] not in seen:
                     seen.add(choice["$ref"])
                     fields = handler.resolve_ref_schema(choice).get("properties", {})
-                    fields |= {key: reword(inner) for key, inner in fields.items()}
+                    # A server may store the keys in any order.
+                    fields |= {key: reword(fields[key]) | {"position": at} for at, key in enumerate(fields)}
             model = handler.resolve_ref_schema(field) if "$ref" in field else {}
             short = _SHORT_FORMS.get(model.get("title", ""))
             tabs = [{"$ref": field["$ref"]}, *_tabs([{"type": short}])] if short else _tabs(choices)

@@ -7,7 +7,7 @@ resolve -> cut -> download -> join -> tokenize -> screen -> copies, near -> hold
 from collections.abc import Sequence
 from typing import Any
 
-from tokenloom.errors import DamagedError, OutdatedError
+from tokenloom.errors import DamagedError, OutdatedError, TokenloomError
 from tokenloom.flows.budgets import fill_budgets
 from tokenloom.flows.resolve import Resolved, resolve
 from tokenloom.recipe.model import Recipe
@@ -38,14 +38,23 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     masked = run.make_all(mask.jobs(selections, packing))
     kept = run.make_all(list(fields.jobs(selections)))
     sources = list(zip(selections, selected, strict=True))
-    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept))
+    return run.make(
+        fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, resolved.fresh.foreign)
+    )
 
 
-def _build(run: Runner, recipe: Recipe) -> dict[str, Any]:
+def _build(run: Runner, recipe: Recipe, expect: str) -> dict[str, Any]:
     resolved, selections = choose(run, recipe)
     if not any(selection.tokens for selection in selections):  # which is an error for any recipe but an increment
+        if expect:
+            raise TokenloomError(f"{recipe.name} has no fresh documents, so not the expected fingerprint {expect}")
         return {"ref": None, "published": False, "message": f"{recipe.name} has no fresh documents: nothing to publish"}
     dataset = assemble(run, recipe, resolved, selections)
+    if not (found := dataset.meta["fingerprint"]).startswith(expect):
+        raise TokenloomError(
+            f"the fingerprint is {found}, not the expected {expect}, so nothing was published: "
+            "build it under another name, and tokenloom diff shows what has changed"
+        )
     refuse_retraining(run.store, recipe.name, resolved.fresh, dataset)
     return _publish(run, recipe, resolved, dataset)
 
@@ -66,17 +75,20 @@ def _publish(run: Runner, recipe: Recipe, resolved: Resolved, dataset: DatasetAr
 
     task: Task[dict[str, Any]] = Task("publish", f"publish {recipe.name}", give_version, after=[dataset.id])
     result = run.run(task)
-    if recipe.holdout.fraction and not result["splits"]["validation"]["documents"]:
-        run.notice("the validation split is empty: no document fell in the holdout (raise holdout.fraction)")
+    for split, key in (("validation", "fraction"), ("test", "test_fraction")):
+        if getattr(recipe.holdout, key) and not result["splits"][split]["documents"]:
+            capped = split == "validation" and any("over_cap" in each["dropped"] for each in result["sources"])
+            why = "fits (raise holdout.max_tokens)" if capped else f"fell in the holdout (raise holdout.{key})"
+            run.notice(f"the {split} split is empty: no document {why}")
     return result
 
 
-def build_dataset(run: Runner, recipe: Recipe) -> dict[str, Any]:
+def build_dataset(run: Runner, recipe: Recipe, expect: str = "") -> dict[str, Any]:
     """Walk the graph. If the store changes under it, walk it again: all that is still whole is found cached."""
     faults: list[str] = []
     while True:
         try:
-            result = run.retrying(lambda: _build(run, recipe))
+            result = run.retrying(lambda: _build(run, recipe, expect))
         except (DamagedError, OutdatedError) as error:
             faults.append(str(error))
             if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and faults.count(str(error)) > 3):

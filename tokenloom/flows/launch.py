@@ -1,14 +1,15 @@
 """Starts a run beside the calling thread, which stays free to take signals and show progress."""
 
-import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from tokenloom.errors import UsageError
 from tokenloom.flows.graph import build_dataset
-from tokenloom.recipe.files import read_recipe
+from tokenloom.recipe.files import GivenRecipe, read_recipe
 from tokenloom.recipe.model import Recipe, everything_read
 from tokenloom.storage.store import StoreUrl
 from tokenloom.tasks.progress import Progress
@@ -26,10 +27,13 @@ class Launch:
     progress: Progress = field(default_factory=Progress)
 
     @classmethod
-    def of_build(cls, recipe: Recipe, settings: Settings) -> "Launch":
+    def of_build(cls, recipe: Recipe, settings: Settings, expect: str | None = None) -> "Launch":
+        if expect is not None and not re.fullmatch("[0-9a-f]{8,64}", expect := expect.strip().lower()):
+            raise UsageError(f"expect takes a fingerprint, or its first 8 or more digits, not {expect!r}")
         paths = [path for source in everything_read(recipe) for path in source.path]
         return cls(
-            partial(build_dataset, recipe=recipe), replace(settings, in_process=any("memory://" in p for p in paths))
+            partial(build_dataset, recipe=recipe, expect=expect or ""),
+            replace(settings, in_process=any("memory://" in p for p in paths)),
         )
 
     def run(self, runner: type[Runner] = Runner, meanwhile: Callable[[], object] = lambda: None) -> Report:
@@ -45,13 +49,14 @@ class Launch:
 
 
 def build_without_server(
-    recipe: Recipe | str | os.PathLike[str],
+    recipe: GivenRecipe,
     store: StoreUrl = None,
     *,
     workers: int | None = None,
     overrides: Sequence[str] | None = None,
     scale: float = 1,
     dask: str | None = None,
+    expect: str | None = None,
 ) -> Report:
     """`build`, recorded nowhere but in the store."""
-    return Launch.of_build(read_recipe(recipe, overrides or (), scale), Settings(store, workers, dask)).run()
+    return Launch.of_build(read_recipe(recipe, overrides or (), scale), Settings(store, workers, dask), expect).run()

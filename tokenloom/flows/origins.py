@@ -66,6 +66,7 @@ class Origins:
             if number == len(self._extent.origins):
                 name = f"{file.label}::{cut.member}" if cut.member else file.label
                 origin = {"source": self._source.name, "file": name, **file.pin(), "lined": cut.lined, "slices": []}
+                origin |= {"below": piece.path(cut)} if self._located.reading.uses_path else {}
                 self._extent.origins.append(cast(Origin, origin))
             stored = [documents.id] if documents else []
             self._extent.origins[number]["slices"].append(

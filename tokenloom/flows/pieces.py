@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 from tokenloom.flows.origins import Origins
@@ -18,8 +19,11 @@ from tokenloom.steps.step import Job
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.barred import held_in, holders_among
+from tokenloom.storage.files import Files
 from tokenloom.tasks.runner import Runner
 from tokenloom.waiting import settle
+
+_ALL_SAMPLED = 16  # of a source's pieces, in a plan; and then one in as many
 
 
 @dataclass
@@ -43,12 +47,14 @@ class PieceReader:
         self._sample, self._screening = (source.sample, recipe.sample_seed), resolved.screenings.get(source.name)
         start = None if all_text(source, located.listing.files) else source.document_start
         self.join = join.Rule(join_rows=source.join_rows, document_start=start) if source.join_rows or start else None
-        if self.join and source.keep_fields:
+        if self.join and located.reading.carries_fields:
             self.join["fields"] = True
         template = resolved.pins.template
         self._chat = tokenize.Chat(template, source.train_on) if template and located.reading.is_chat else None
         self.last_join: Future[Stored] | None = None
         self._artifacts: dict[str, Artifact] = {}
+        bytewise = resolved.pins.tokenizer.meta["engine"] == "bytes"
+        self._ratio, self._guessed = source.sample * (1 if bytewise else tokenize.TOKENS_PER_BYTE), count()
 
     def start(self, cut: Cut) -> Callable[[], ReadPiece]:
         """A join needs the one before it, so this is called in the pieces' order where there are joins."""
@@ -83,9 +89,25 @@ class PieceReader:
         text = joined.result() if joined else downloaded()
         documents = piece.stored_in(text).sampled(*self._sample)
         documents = documents.of_conversations() if self._chat else documents
-        tokens = make(tokenize.job(documents, self._resolved.pins.tokenizer, barred, self._chat))
+        encoded = documents.grouped() if self._located.reading.holdout_by else documents
+        tokens = make(tokenize.job(encoded, self._resolved.pins.tokenizer, barred, self._chat, self._guess(cut, piece)))
+        if not self._run.made(tokens) and piece.size:
+            self._ratio = tokens.meta["tokens"] / piece.size
         screened = self._screen(cut, documents, tokens)
         return ReadPiece(cut, text, tokens, screened, partial(self._read, cut, places, before, heed_bars=True))
+
+    def _guess(self, cut: Cut, piece: Input) -> Callable[[Files], int]:
+        """A plan's estimate of its tokens: from a sample of it if it is local, or else from the pieces before it."""
+        tokenizer, reading = self._resolved.pins.tokenizer, self._located.reading
+
+        def guess(files: Files) -> int:
+            local = piece.size and not any(file.remote for file in cut.piece.files)
+            if local and ((number := next(self._guessed)) < _ALL_SAMPLED or not number % _ALL_SAMPLED):
+                tokens = tokenize.sampled_tokens(files, cut.load(), reading, tokenizer, self._chat)
+                self._ratio = tokens * self._sample[0] / piece.size
+            return round(piece.size * self._ratio)
+
+        return guess
 
     def _screen(self, cut: Cut, documents: Input, tokens: Tokenized) -> Screened | None:
         if not self._screening:

@@ -6,19 +6,9 @@ from pathlib import Path
 
 from prefect.context import FlowRunContext
 
-from tokenloom.errors import RecipeError, StoreError, UsageError
+from tokenloom.errors import RecipeError, UsageError
 from tokenloom.recipe.model import Recipe, everything_read
-from tokenloom.storage.store import MARKER, Store, StoreUrl, store_url
-
-
-def existing_store(store: StoreUrl) -> Store:
-    """For flows that only look after or read a store: a mistyped one would pass as empty."""
-    opened = Store.open(store)
-    if not opened.files.entry(MARKER):
-        raise StoreError(
-            f"{opened.files.describe()} is not a Tokenloom store: check its spelling, or build into it first"
-        )
-    return opened
+from tokenloom.storage.store import StoreUrl, store_url
 
 
 def refuse_temporary_store(store: StoreUrl) -> None:

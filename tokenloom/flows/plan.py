@@ -19,8 +19,8 @@ from tokenloom.tasks.progress import Progress
 from tokenloom.tasks.workers import Settings
 from tokenloom.wording import counted
 
-_NOT_READING = {"path", "tokens", "weight", "on_short", "max_repeats", "on_bad_row", "max_bad_share", "on_error",
-                "fallback", "fallback_below", "validation_only", "config", "revision", "data_files",
+_NOT_READING = {"path", "exclude", "tokens", "weight", "on_short", "max_repeats", "on_bad_row", "max_bad_share",
+                "on_error", "fallback", "fallback_below", "validation_only", "config", "revision", "data_files",
                 "quality", "signals", "signals_version", "take"}  # fmt: skip
 
 
@@ -136,6 +136,8 @@ class _Changes:
             return [f"{', '.join(options)} changed" if old else "the source is new"]
         if new.get("sample", 1) < 1 and self._old.get("sample_seed") != self._new.get("sample_seed"):
             return ["sample_seed changed"]
+        if self._old.get("holdout", {}).get("by") != self._new.get("holdout", {}).get("by"):
+            return ["holdout.by changed"]
         reasons = []
         for cut in piece.wanted:
             file = piece.files[cut.file]

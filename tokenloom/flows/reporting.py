@@ -18,8 +18,7 @@ from tokenloom.errors import TokenloomError
 from tokenloom.flows.command import Watcher, watcher
 from tokenloom.flows.launch import Launch, Report
 from tokenloom.hashing import json_digest
-from tokenloom.lineage.card_forms import card_markdown
-from tokenloom.lineage.notations import mermaid
+from tokenloom.lineage.card_forms import card_markdown, lineage_markdown
 from tokenloom.storage.store import StoreUrl, store_url
 from tokenloom.tasks.prefect import PrefectRunner
 from tokenloom.tasks.progress import Progress
@@ -83,9 +82,8 @@ def report_build(result: Report, store: StoreUrl) -> None:
     )
     try:
         # No sample documents: forget could not reach their text in Prefect's database.
-        card, graph = card_markdown(lineage.card(ref, samples=0, store=url)), mermaid(lineage.upstream(ref, store=url))
-        graph = graph.replace("flowchart LR", "flowchart TD", 1)  # the UI shrinks a wide one into a narrow column
-        create_markdown_artifact(card, artifact_key(name, "card"), f"Data card of {ref}")
-        create_markdown_artifact(f"```mermaid\n{graph}\n```", artifact_key(name, "lineage"), f"Lineage of {ref}")
+        card, graph = lineage.card(ref, samples=0, store=url), lineage.upstream(ref, store=url)
+        create_markdown_artifact(card_markdown(card), artifact_key(name, "card"), f"Data card of {ref}")
+        create_markdown_artifact(lineage_markdown(graph), artifact_key(name, "lineage"), f"Lineage of {ref}")
     except (TokenloomError, httpx.HTTPError) as error:
         get_run_logger().warning("%s is published, but its card could not be shown: %s", ref, error)

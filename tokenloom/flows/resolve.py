@@ -1,6 +1,6 @@
 """The first step: pins all that can move, so that a mistake in the last source shows before the first is read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tokenloom.errors import BadRowError, SourceError, TokenizerError
@@ -51,11 +51,12 @@ class Resolved:
 def resolve(run: Runner, recipe: Recipe) -> Resolved:
     located = run.together([partial(locate, run, recipe, source) for source in recipe.sources], at_once=4)
     sources = {source.name: configs for source, configs in zip(recipe.sources, located, strict=True)}
-    benchmarks = {each.name: read_benchmark(run, recipe, each) for each in recipe.decontaminate}
+    read = {each.name: read_benchmark(run, recipe, each) for each in recipe.decontaminate}
+    benchmarks = {name: benchmark for name, (benchmark, _) in read.items()}
     screenings = {each.name: screening_of(recipe, each, benchmarks) for each in [*recipe.sources, *recipe.reserves]}
-    fresh = resolve_fresh(run.store, recipe)
+    fresh = resolve_fresh(run.store, recipe, run.make)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
-        run.notice(f"fresh_from: {ref} matches no version in this store, so it leaves nothing out")
+        run.notice(f"fresh_from: {ref} matches no version in its store, so it leaves nothing out")
     options = recipe.tokenizer.model_dump()
     definition = with_end(options, tokenizers.resolve(recipe.tokenizer.name, recipe.folder or ""))
     chats = [bool(each.messages_field or each.prompt_field) for each in [*recipe.sources, *recipe.reserves]]
@@ -72,6 +73,7 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         fresh.refs,
         benchmarks,
         _pin_template(run, recipe, definition) if any(chats) else None,
+        {name: revision for name, (_, revision) in read.items()},
     )
     return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition), screenings)
 
@@ -87,7 +89,7 @@ def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
     folder = recipe.folder or ""
-    reading = Reading.of(source, folder)
+    reading = replace(Reading.of(source, folder), holdout_by=None if source.validation_only else recipe.holdout.by)
     configs = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
 
     def find(config: str | None) -> Listing:

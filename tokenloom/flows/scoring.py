@@ -1,6 +1,6 @@
 """The evaluation: pin the version and the models -> score the holdout."""
 
-from tokenloom.errors import at_least
+from tokenloom.errors import at_least, one_of
 from tokenloom.steps import evaluate
 from tokenloom.storage.dataset import load
 from tokenloom.storage.store import Record
@@ -8,9 +8,10 @@ from tokenloom.tasks.runner import Runner
 
 
 def score_models(
-    run: Runner, ref: str, student: str, teacher: str | None, seq_len: int | None, batch_size: int
+    run: Runner, ref: str, student: str, teacher: str | None, seq_len: int | None, batch_size: int, split: str
 ) -> Record:
     at_least(1, seq_len=1 if seq_len is None else seq_len, batch_size=batch_size)
+    one_of(("validation", "test"), split=split)
     data = load(ref, run.store.files.url)
     names = {"student": student} | ({"teacher": teacher} if teacher else {})
     models = run.call(
@@ -20,9 +21,9 @@ def score_models(
     def advance(tokens: int) -> None:
         run.check_stop()
         run.progress.encoded(tokens)
-        run.progress.reading(data.ref, run.progress.tokens, data.validation.num_tokens)
+        run.progress.reading(data.ref, run.progress.tokens, getattr(data, split).num_tokens)
 
-    report = run.make(evaluate.job(data, models, seq_len, batch_size, advance), data.ref, after=["models"])
+    report = run.make(evaluate.job(data, split, models, seq_len, batch_size, advance), data.ref, after=["models"])
     loss = report.meta["overall"]["student"]["loss"]
     return {
         **report.meta,

@@ -23,7 +23,8 @@ class Screening:
     rule: screen.Rule
 
 
-def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> Benchmarked:
+def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benchmarked, str]:
+    """And its commit, if it is on the hub."""
     source, folder, title = wanted.as_source(), recipe.folder or "", f"benchmark {wanted.name}"
     configs: list[str | None] = [*source.config] or [None]
     try:
@@ -44,7 +45,7 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> Benchmarke
         raise SourceError(f"{short}, so nothing can be checked: is text_field right?")
     if unchecked:
         run.notice(f"{short}, and are unchecked")
-    return read
+    return read, listings[0].pin.get("revision", "")
 
 
 def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked]) -> Screening | None:

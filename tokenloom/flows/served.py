@@ -33,12 +33,18 @@ _expected: ContextVar[dict[str, int] | None] = ContextVar("expected", default=No
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Under a worker, Prefect would repeat an error that the run has already reported, as unexpected."""
+    """Prefect would repeat an error that a state has reported, as unexpected, and give a user's mistake a traceback."""
     error = record.exc_info[1] if record.exc_info else None
-    return not (isinstance(error, TokenloomError) and str(record.msg).startswith("Engine execution exited"))
+    expected = isinstance(error, TokenloomError | ParameterTypeError)
+    repeated = str(record.msg).startswith(("Engine execution exited", "Task run failed with"))
+    if record.exc_info and (expected or error is None):
+        record.exc_info = None
+        return not repeated
+    return True
 
 
-logging.getLogger("prefect.flow_runs").addFilter(_is_news)
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_is_news)
 
 
 class _ServedFlow(prefect.Flow[P, R]):

@@ -9,7 +9,10 @@ from .finding import forget as forget
 from .graph import downstream as downstream
 from .graph import upstream as upstream
 from .peeking import peek as peek
+from .pinning import recipe as recipe
+from .upkeep import copy as copy
 from .upkeep import gc as gc
 from .upkeep import remove as remove
 from .upkeep import tag as tag
+from .upkeep import untag as untag
 from .upkeep import verify as verify

@@ -194,6 +194,7 @@ class Share(TypedDict):
     tokens: int
     share: float
     bytes_per_token: float | None
+    lengths: Lengths
 
 
 class Sample(Document):

@@ -6,9 +6,13 @@ from importlib.resources import files
 
 from tokenloom.lineage import drawings
 from tokenloom.lineage.answers import Card, Graph, Sample, Signal, Summary
+from tokenloom.lineage.notations import sources_mermaid
+from tokenloom.lineage.outline import outline
 from tokenloom.wording import counted, one_line, short_count, visible
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
+_INPUTS = ("file", "version")
+_LISTED_FILES = 100
 _BARS = "\u00b7\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)|@(?=\S*\.)")
 
@@ -72,8 +76,12 @@ def _thresholds(signal: Signal) -> str:
 
 
 def lengths_table(card: Card) -> Table:
-    quantiles = card["lengths"]["quantiles"]
-    return [*quantiles, "mean"], [[*(f"{value:,}" for value in quantiles.values()), f"{card['lengths']['mean']:,.1f}"]]
+    sources = [(each["name"], each["lengths"]) for each in card["mixture"] if each["tokens"]]
+    rows = [
+        [name, *(f"{value:,}" for value in lengths["quantiles"].values()), f"{lengths['mean']:,.1f}"]
+        for name, lengths in [*sources, *[("all", card["lengths"])] * (len(sources) > 1)]
+    ]
+    return ["source", *card["lengths"]["quantiles"], "mean"], rows
 
 
 def facts(card: Card) -> list[tuple[str, str]]:
@@ -94,6 +102,8 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
         ("tokenizer", f"{tokenizer['name']}{revision} ({tokenizer['vocab_size']:,} ids, {summary['dtype']})"),
         ("fingerprint", summary["fingerprint"]),
     ]
+    if test := summary["splits"].get("test"):
+        found.append(("test split", f"{counted(test['tokens'], 'token')} in {counted(test['documents'], 'document')}"))
     for source in summary["sources"]:
         if "trained_tokens" in source and (tokens := source["tokens"]):
             share = (
@@ -142,6 +152,27 @@ def card_markdown(card: Card) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def lineage_markdown(graph: Graph) -> str:
+    """For Prefect's narrow column: a chart with one line for each source, and then their steps and files by name."""
+    boxes = outline(graph)
+    blocks = [f"```mermaid\n{sources_mermaid(boxes)}\n```"]
+    for source in [*dict.fromkeys(box.source for box in boxes if box.source), None]:
+        own = [box for box in reversed(boxes) if box.source == source]
+        steps = [[box.kind, f"{len(box.nodes):,}", ", ".join(box.details)] for box in own if box.kind not in _INPUTS]
+        names = [node["id"] for box in own if box.kind in _INPUTS for node in box.nodes if node["id"] != graph["ref"]]
+        listed = [f"- {_code(name)}" for name in names[:_LISTED_FILES]]
+        if len(names) > _LISTED_FILES:
+            listed.append(
+                f"- and {len(names) - _LISTED_FILES:,} more, which `tokenloom lineage {graph['ref']} --json` lists"
+            )
+        blocks += [
+            f"## {_escaped(source or 'All sources')}",
+            "\n".join(listed),
+            _table((["step", "jobs", "result"], steps)),
+        ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
 def _table(table: Table) -> str:
     header, rows = table
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
@@ -185,6 +216,7 @@ def card_page(card: Card, graph: Graph) -> str:
             "lineage": drawings.graph_chart(graph),
         },
         signals=[(each, _thresholds(each), drawings.signal_chart(each)) for each in card["signals"]],
+        boxes=sorted(outline(graph), key=lambda box: (not box.source, box.source or "", -box.number)),
         samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
         recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
     )

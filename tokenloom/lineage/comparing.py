@@ -12,7 +12,7 @@ from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
 from tokenloom.recipe.model import Recipe
 from tokenloom.storage.contents import Contents, Span, open_ref
 from tokenloom.storage.hashset import HashSet
-from tokenloom.storage.layout import SPLITS
+from tokenloom.storage.layout import MASKS, SPLITS
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tracing.places import source_numbers
 
@@ -31,12 +31,12 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
     opened = Store.open(store)
     old, new = (open_ref(opened, ref) for ref in (a, b))
     tallies: dict[tuple[str, str], _Tally] = {}
-    leaks = []
+    leaks, splits = [], [split for split in SPLITS if split in old.splits | new.splits]
     for side, (one, other) in zip("ab", ((old, new), (new, old)), strict=True):
-        for split in SPLITS:  # one set of hashes in memory at a time
-            theirs = HashSet(part["hash"] for part in other.splits[split].indexes(("hash",)))
-            tallies[side, split] = _tally(one, one.splits[split], theirs)
-            if split == "train" and len(held := _held(one.validation, theirs)):
+        for split in splits:  # one set of hashes in memory at a time
+            theirs = HashSet(part["hash"] for part in getattr(other, split).indexes(("hash",)))
+            tallies[side, split] = _tally(one, getattr(one, split), theirs)
+            if split == "train" and len(held := _held(one, theirs)):
                 hashes = [f"{value:016x}" for value in held[:_LISTED_LEAKS].tolist()]
                 leaks.append(Leak(trained_in=other.ref, held_out_in=one.ref, documents=len(held), hashes=hashes))
     nothing = Amount(documents=0, tokens=0)
@@ -48,7 +48,7 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
             removed=tallies["a", split].alone.get(name, nothing),
             shared=tallies["b", split].shared.get(name, nothing),
         )
-        for split in SPLITS
+        for split in splits
         for name in dict.fromkeys([*old.sources, *new.sources])
     ]
     old_recipe, new_recipe = _recipes(old, new)
@@ -60,7 +60,9 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
-        trained=list(_changes(_trained(old), _trained(new))) if old.artifact.features or new.artifact.features else [],
+        trained=list(_changes(_trained(old), _trained(new)))
+        if MASKS in old.artifact.features + new.artifact.features
+        else [],
         dropped=list(_changes(_dropped(old), _dropped(new))),
     )
 
@@ -89,8 +91,9 @@ def _tally(dataset: Contents, split: Span, theirs: HashSet) -> _Tally:
     return _Tally(dict(zip(names, amounts[::2], strict=True)), dict(zip(names, amounts[1::2], strict=True)))
 
 
-def _held(split: Span, theirs: HashSet) -> NDArray[np.uint64]:
-    found = [part["hash"][theirs.holds(part["hash"])] for part in split.indexes(("hash",))]
+def _held(dataset: Contents, theirs: HashSet) -> NDArray[np.uint64]:
+    parts = (part["hash"] for split in (dataset.validation, dataset.test) for part in split.indexes(("hash",)))
+    found = [hashes[theirs.holds(hashes)] for hashes in parts]
     return np.unique(np.concatenate([np.empty(0, np.uint64), *found]))
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from tokenloom.errors import at_least
 from tokenloom.lineage.answers import Card, Duplicates, Lengths, Share
 from tokenloom.lineage.funnel import funnel, signals
+from tokenloom.randomness import ranks
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import SPLITS, SourceSummary
+from tokenloom.storage.layout import SourceSummary
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import summary
 from tokenloom.tracing.places import source_numbers
@@ -18,21 +19,22 @@ from tokenloom.tracing.texts import documents_in
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
 _SAMPLE_CHARACTERS = 400
 
-_Earliest = dict[tuple[int, int], int]  # the token at which an origin's row starts
+_Drawn = dict[int, int]  # the token at which a document starts, by its rank in the draw
 
 
 def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
-    """What a version holds. The samples are each source's first training documents, which are the cheapest to read."""
+    """What a version holds. The samples are drawn by hash from all of each source, so they are the same every time."""
     at_least(0, samples=samples)
     dataset = open_ref(Store.open(store), ref)
     described = summary(dataset.store.files, dataset.version, dataset.artifact)
     sources = described["sources"]
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
-    lengths, distinct, starts = _scan(dataset, samples)
+    by_source, distinct, starts = _scan(dataset, samples)
+    lengths = sum(by_source, Counter[int]())
     found = [documents[0] for documents in documents_in(dataset.train, [(start, start + 1) for start in starts])]
     return Card(
         **described,
-        mixture=_mixture(sources),
+        mixture=_mixture(sources, by_source),
         dropped=dict(dropped.most_common()),
         funnel=funnel(sources, described["recipe"]),
         signals=signals(dataset),
@@ -45,29 +47,28 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
     )
 
 
-def _scan(dataset: Contents, samples: int) -> tuple[Counter[int], int, list[int]]:
-    """How many documents have each length, how many texts differ, and where the samples start."""
+def _scan(dataset: Contents, samples: int) -> tuple[list[Counter[int]], int, list[int]]:
+    """How many of each source's documents have each length, how many texts differ, and where the samples start."""
     train = dataset.train
     source_of = source_numbers(dataset)
     barred = np.array(sorted(barred_hashes(dataset.store)), np.uint64)
-    hashes, filled, lengths = np.empty(train.num_documents, np.uint64), 0, Counter[int]()
-    earliest: dict[int, _Earliest] = {}
-    for index in train.indexes(("hash", "length", "origin", "row")):
+    hashes, filled = np.empty(train.num_documents, np.uint64), 0
+    lengths, drawn = [Counter[int]() for _ in dataset.sources], [_Drawn() for _ in dataset.sources]
+    for index in train.indexes(("hash", "length", "origin")):
         hashes[filled : filled + len(index["hash"])] = index["hash"]
         filled += len(index["hash"])
-        values, counts = np.unique(index["length"], return_counts=True)
-        lengths.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-        owners, allowed = source_of[index["origin"]], ~np.isin(index["hash"], barred)
-        for source in np.flatnonzero(np.bincount(owners)).tolist() if samples else ():
-            own = np.flatnonzero((owners == source) & allowed)
-            first = own[np.lexsort((index["row"][own], index["origin"][own]))[:samples]]
-            rows = {(int(index["origin"][at]), int(index["row"][at])): int(index["start"][at]) for at in first}
-            earliest[source] = dict(sorted((rows | earliest.get(source, {})).items())[:samples])
+        owners = source_of[index["origin"]]
+        for source in np.flatnonzero(np.bincount(owners)).tolist():
+            own = np.flatnonzero(owners == source)
+            values, counts = np.unique(index["length"][own], return_counts=True)
+            lengths[source].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+            own = own[~np.isin(index["hash"][own], barred)] if samples else own[:0]
+            found, firsts = np.unique(ranks(index["hash"][own], "card", 0), return_index=True)
+            new = dict(zip(found[:samples].tolist(), index["start"][own[firsts[:samples]]].tolist(), strict=True))
+            drawn[source] = dict(sorted((new | drawn[source]).items())[:samples])
     hashes.sort()
     distinct = int(np.count_nonzero(hashes[1:] != hashes[:-1])) + bool(filled)
-    dealt = sorted(
-        (turn, source, start) for source, rows in earliest.items() for turn, start in enumerate(rows.values())
-    )
+    dealt = sorted((turn, source, start) for source, own in enumerate(drawn) for turn, start in enumerate(own.values()))
     return lengths, distinct, [start for *_, start in sorted(dealt[:samples], key=lambda entry: entry[1])]
 
 
@@ -89,7 +90,7 @@ def _lengths(counts: Counter[int]) -> Lengths:
     )
 
 
-def _mixture(sources: list[SourceSummary]) -> list[Share]:
+def _mixture(sources: list[SourceSummary], lengths: list[Counter[int]]) -> list[Share]:
     # A reserve's budget is what another source left unmet, which nobody asked of it.
     asked = [source["budget"] if source["used_as"] == "source" else None for source in sources]
     open_ended = any(s["used_as"] == "source" and s["budget"] is None and s["tokens"] for s in sources)
@@ -102,13 +103,14 @@ def _mixture(sources: list[SourceSummary]) -> list[Share]:
             tokens=source["tokens"],
             share=source["tokens"] / max(1, reached),
             bytes_per_token=_bytes_per_token([source]),
+            lengths=_lengths(own),
         )
-        for source, tokens in zip(sources, asked, strict=True)
+        for source, tokens, own in zip(sources, asked, lengths, strict=True)
     ]
 
 
 def _bytes_per_token(sources: list[SourceSummary]) -> float | None:
     """Over the whole documents that were kept, each once, with their begin and end ids."""
-    read = [part["read"][split] for source in sources for part in source["parts"] for split in SPLITS]
+    read = [side for source in sources for part in source["parts"] for side in part["read"].values()]
     texts = [each for each in read if each["bytes"]]
     return sum(each["bytes"] for each in texts) / sum(each["tokens"] for each in texts) if texts else None

@@ -9,7 +9,6 @@ from tokenloom.lineage.answers import Graph, Lengths, Share, Signal
 from tokenloom.lineage.outline import Box, outline
 from tokenloom.wording import counted, short_count
 
-_WIDTH = 880
 _BOX_WIDTH, _BOX_HEIGHT, _GAP = 200, 56, 24
 
 
@@ -21,35 +20,35 @@ class Shape(NamedTuple):
 
 
 def mixture_chart(shares: list[Share]) -> Shape:
-    """For each source, the tokens asked for above the tokens reached."""
-    most = max(1, *(max(share["tokens"], share["asked_tokens"] or 0) for share in shares))
-    shapes = []
-    for number, share in enumerate(shares):
-        top = number * 46
-        shapes.append(_text(150, top + 22, _fitted(share["name"], 20), "end"))
-        for y, kind, tokens in ((top + 2, "asked", share["asked_tokens"]), (top + 19, "reached", share["tokens"])):
+    """For each source, the tokens asked for above the tokens reached. Like the next, it is as wide as the page."""
+    most, shapes, top = max(1, *(max(share["tokens"], share["asked_tokens"] or 0) for share in shares)), [], 0
+    for share in shares:
+        shapes.append(_text(0, top + 14, _fitted(share["name"], 40), "start"))
+        missing, top = (share["asked_tokens"] or 0) - share["tokens"], top + 20
+        for kind, tokens in (("asked", share["asked_tokens"]), ("reached", share["tokens"])):
             if tokens is not None:
-                width = (_WIDTH - 340) * tokens / most
-                shapes.append(_bar(160, y, width, 15, kind, f"{share['name']}: {counted(tokens, 'token')} {kind}"))
-                missing = (share["asked_tokens"] or 0) - tokens
-                label = f"{short_count(tokens)} {kind}" + (f", {short_count(missing)} short" if missing > 0 else "")
-                shapes.append(_text(166 + width, y + 12, label, "start", "short" if missing > 0 else "faint"))
-    return _svg("Tokens asked for and reached, by source", _WIDTH, 46 * len(shares), shapes)
+                short = kind == "reached" and missing > 0
+                title, width = f"{share['name']}: {counted(tokens, 'token')} {kind}", 55 * tokens / most
+                label = f"{short_count(tokens)} {kind}" + f", {short_count(max(0, missing))} short" * short
+                shapes.append(_bar(0, top, _share(width), 15, kind, title))
+                shapes.append(_text(_share(width + 1), top + 12, label, "start", "short" if short else "faint"))
+                top += 17
+        top += 6
+    return _fluid_svg("Tokens asked for and reached, by source", top, shapes)
 
 
 def lengths_chart(lengths: Lengths) -> Shape:
-    bins = lengths["histogram"]
-    most, step = max((each["documents"] for each in bins), default=1), min(110, (_WIDTH - 60) / max(1, len(bins)))
-    left, shapes = (_WIDTH - step * len(bins)) / 2, []
+    bins, shapes = lengths["histogram"], []
+    most = max((each["documents"] for each in bins), default=1)
     for number, each in enumerate(bins):
-        x, height = left + number * step, 140 * each["documents"] / most
+        top, width = 19 * number, 55 * each["documents"] / most
         title = f"{each['from']:,} to {each['to']:,} tokens: {counted(each['documents'], 'document')}"
-        shapes.append(_bar(x + 1, 160 - height, step - 2, height, "reached", title))
-        shapes.append(_text(x + step / 2, 155 - height, short_count(each["documents"]), "middle"))
-        shapes.append(_text(x, 177, _edge_label(each["from"]), "middle", "faint"))
-    shapes += [_text(_WIDTH - left, 177, _edge_label(each["to"] + 1), "middle", "faint") for each in bins[-1:]]
-    shapes.append(_text(_WIDTH / 2, 197, "tokens in a document", "middle", "faint"))
-    return _svg("Training documents by length", _WIDTH, 204, shapes)
+        shapes.append(
+            _text(_share(30), top + 13, f"{_edge_label(each['from'])} to {_edge_label(each['to'])}", "end", "faint")
+        )
+        shapes.append(_bar(_share(31), top + 1, _share(width), 16, "reached", title))
+        shapes.append(_text(_share(32 + width), top + 13, short_count(each["documents"]), "start"))
+    return _fluid_svg("Training documents by length", 19 * len(bins), shapes)
 
 
 def signal_chart(signal: Signal) -> Shape:
@@ -121,15 +120,27 @@ def _fitted(text: str, most: int) -> str:
     return text if len(text) <= most else "…" + text[1 - most :]
 
 
-def _bar(x: float, y: float, width: float, height: float, kind: str, title: str) -> Shape:
-    place = {"x": round(x, 1), "y": round(y, 1), "width": round(width, 1), "height": round(height, 1)}
+def _share(percent: float) -> str:
+    return f"{percent:.2f}%"
+
+
+def _rounded(**places: float | str) -> dict[str, float | str]:
+    return {name: value if isinstance(value, str) else round(value, 1) for name, value in places.items()}
+
+
+def _bar(x: float | str, y: float, width: float | str, height: float, kind: str, title: str) -> Shape:
+    place = _rounded(x=x, y=y, width=width, height=height)
     return Shape("rect", {"class": kind, **place, "rx": 2}, children=[Shape("title", {}, title)])
 
 
-def _text(x: float, y: float, text: str, anchor: str, kind: str = "") -> Shape:
-    return Shape("text", {"class": kind, "x": round(x, 1), "y": round(y, 1), "text-anchor": anchor}, text)
+def _text(x: float | str, y: float, text: str, anchor: str, kind: str = "") -> Shape:
+    return Shape("text", {"class": kind, **_rounded(x=x, y=y), "text-anchor": anchor}, text)
+
+
+def _fluid_svg(label: str, height: float, shapes: list[Shape]) -> Shape:
+    return Shape("svg", {"role": "img", "aria-label": label, "width": "100%", "height": height}, children=shapes)
 
 
 def _svg(label: str, width: float, height: float, shapes: list[Shape]) -> Shape:
-    size = {"viewBox": f"0 0 {width} {height}", "width": width, "style": f"min-width:{width * 0.7:.0f}px"}
+    size = {"viewBox": f"0 0 {width} {height}", "width": width, "style": f"min-width:{width * 0.8:.0f}px"}
     return Shape("svg", {"role": "img", "aria-label": label, **size}, children=shapes)

@@ -5,28 +5,29 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tokenloom.errors import DamagedError, RefError, UsageError, at_least, suggestion
+from tokenloom.errors import DamagedError, UsageError, at_least, suggestion
 from tokenloom.lineage.answers import Dropped, DroppedRow, Match
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Manifests, read_file
 from tokenloom.storage.barred import barred_hashes
-from tokenloom.storage.contents import Contents, open_ref, open_version
-from tokenloom.storage.layout import DROPPED, FIELDS, IDS, ITEMS, PIECES, ROWS
+from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.layout import DROPPED, FIELDS, IDS, ITEMS, PIECES, ROWS, Origin
 from tokenloom.storage.reasons import FIRST_LABEL, Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, Places, placed
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
-from tokenloom.storage.versions import resolve_ref
+from tokenloom.storage.trained import trained_before
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.texts import source_texts
 
-_COPIES = ("duplicate", "validation_copy", "near_duplicate")
+_COPIES = ("duplicate", "validation_copy", "near_duplicate", "other_side")
 _PASSED = [Reason.DUPLICATE, Reason.VALIDATION_COPY, Reason.NEAR_DUPLICATE, Reason.NOT_FRESH, Reason.NOT_TAKEN]
 
 
@@ -102,7 +103,8 @@ class Drops:
         for _, reason, value in drops:
             place = value["origin"], value["row"]
             digits = f"{value['hash']:016x}" if value["hash"] else None
-            row = DroppedRow(ref=self._dataset.ref, **_place(self._dataset, *place), hash=digits, reason=reason)  # type: ignore[typeddict-item]
+            where = _place(self._dataset.origins[value["origin"]], value["row"])
+            row = cast(DroppedRow, {"ref": self._dataset.ref, **where, "hash": digits, "reason": reason})
             if texts:
                 row["text"] = found.get(place)
             if place in fields:
@@ -171,18 +173,20 @@ class Drops:
                 passed = np.isin((rows := self.rows(piece))["fate"], _PASSED)
                 parts.append((rows["origin"][passed], rows["row"][passed], rows["hash"][passed]))
             for origin, row, value in sorted(hit for part in parts for hit in _among(wanted, *part)):
-                found.setdefault(value, Match(**_place(self._dataset, origin, row), hash=f"{value:016x}"))
+                found.setdefault(value, Match(**_place(self._dataset.origins[origin], row), hash=f"{value:016x}"))
         return found
 
     def _trained(self, hashes: set[int]) -> dict[int, Match]:
         found: dict[int, Match] = {}
         store, wanted = self._dataset.store, np.array(sorted(hashes), np.uint64)
-        for ref in self._dataset.artifact.params["fresh_from"]:
-            with suppress(RefError):
-                earlier = open_version(store, resolve_ref(store, ref, removed_too=True))
-                for index in earlier.train.indexes(("origin", "row", "hash")) if len(found) < len(hashes) else ():
-                    for origin, row, value in _among(wanted, index["origin"], index["row"], index["hash"]):
-                        found.setdefault(value, Match(**_place(earlier, origin, row), hash=f"{value:016x}", ref=ref))
+        for earlier in trained_before(store, self._dataset.artifact) if hashes else ():
+            origins = orjson.loads(read_file(self._files, earlier.origins))
+            for file in takewhile(lambda _: len(found) < len(hashes), earlier.indexes):
+                index = tables.read_columns(self._files, file, ["origin", "row", "hash"])
+                for origin, row, value in _among(wanted, index["origin"], index["row"], index["hash"]):
+                    found.setdefault(
+                        value, Match(**_place(origins[origin], row), hash=f"{value:016x}", ref=earlier.ref)
+                    )
         return found
 
 
@@ -196,8 +200,7 @@ def _among(wanted: NDArray[np.uint64], *columns: NDArray[Any]) -> Iterator[tuple
     return zip(*(column[hits].tolist() for column in columns), strict=True)
 
 
-def _place(dataset: Contents, number: int, row: int) -> Match:
-    origin = dataset.origins[number]
+def _place(origin: Origin, row: int) -> Match:
     return Match(source=origin["source"], file=origin["file"], row=row, line=row + 1 if origin["lined"] else None)
 
 

@@ -20,7 +20,7 @@ from tokenloom.storage.tables import open_table
 
 _ORDER = ["skipped", "repeated_header", "bad_row", "where", "missing", "null", "filtered", "blank", "barred",
           "not_sampled", "quality", "contaminated", "not_fresh", "validation_copy", "duplicate",
-          "near_duplicate"]  # fmt: skip
+          "near_duplicate", "other_side", "not_taken", "over_cap"]  # fmt: skip
 _PIECES = 32
 _BINS = 20
 

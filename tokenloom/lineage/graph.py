@@ -14,10 +14,11 @@ from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
 from tokenloom.storage.layout import Origin, read_origins
 from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.trained import STEP_NAME, foreign_inputs
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
 
 # Parameters that other nodes show better, or that are only digests.
-_BULKY = ("slices", "places", "origins", "sources", "recipe", "benchmarks", "limits", "earlier", "files", "by")
+_BULKY = ("slices", "places", "origins", "sources", "recipe", "benchmarks", "limits", "earlier", "files", "by", "paths")
 _POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
 
@@ -59,12 +60,22 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             digests = [digest for _, digest, *_ in artifact.params.get("slices", [])]
             files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
             files += benchmarks[artifact_id]["files"] if artifact_id in benchmarks else []
+            files += [artifact.params["ref"]] if artifact.step == STEP_NAME else []
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *files]))
             node["params"] = _params(artifact, dataset)
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
             node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
         nodes.append(node)
     items = {file for each in benchmarks.values() for file in each["files"]} - {origin["file"] for origin in origins}
+    for each in foreign_inputs(opened, dataset):
+        nodes.append(
+            _node(
+                each.params["ref"],
+                "version",
+                [],
+                {"used_as": "fresh_from", "fingerprint": each.params["fingerprint"], "removed": False},
+            )
+        )
     nodes += [_node(file, "file", [], {}) for file in sorted(items)]
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
 

@@ -7,9 +7,9 @@ from uuid import NAMESPACE_URL, uuid5
 
 from tokenloom import __version__
 from tokenloom.lineage.answers import Dependents, Graph, Node
-from tokenloom.lineage.outline import outline
+from tokenloom.lineage.outline import Box, outline
 from tokenloom.storage.store import Record
-from tokenloom.wording import one_line
+from tokenloom.wording import counted, one_line
 
 # A label may hold HTML, Markdown, icons and formulas, so all but plain words goes as entity codes.
 _MARKUP = re.compile(r"[^\w ,./@×-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|@(?=\S*\.)|(?<=direction) ")
@@ -24,6 +24,17 @@ def mermaid(graph: Graph) -> str:
     boxes = outline(graph)
     lines = [_node(box.number, box.kind, [box.title, *box.details]) for box in boxes]
     return _chart(lines + [f"n{earlier.number} --> n{box.number}" for box in boxes for earlier in box.inputs])
+
+
+def sources_mermaid(boxes: list[Box]) -> str:
+    """As wide with fifty sources as with one, so that a page need not shrink it."""
+    lines = [_node(0, "version", [boxes[0].title])]
+    for number, source in enumerate(dict.fromkeys(box.source for box in boxes if box.source), 1):
+        own = {box.kind: box for box in boxes if box.source == source}
+        read = counted(len(own["file"].nodes) if "file" in own else 0, "file")
+        given = "".join(own["select"].details) if "select" in own else ""
+        lines += [_node(number, "file", [source or "", read]), f'n{number} -->|"{_escaped(given) or " "}"| n0']
+    return _chart(lines)
 
 
 def dependents_mermaid(dependents: Dependents) -> str:
@@ -75,7 +86,9 @@ def run_events(graph: Graph, store: str) -> list[Record]:
 
 
 def _dataset(node: Node, store: str) -> Record:
-    location = f"{store.rstrip('/')}/{node['id']}" if node["kind"] == "version" else node["id"]
+    location = (
+        f"{store.rstrip('/')}/{node['id']}" if node["kind"] == "version" and "/" not in node["id"] else node["id"]
+    )
     namespace, name = "file", location
     if "://" in location and not location.startswith("/"):
         parts = urlsplit(location)

@@ -38,7 +38,7 @@ class Box:
             return [params["used_as"]]
         revisions = {f"revision {n['params']['revision'][:12]}" for n in self.nodes if n["params"].get("revision")}
         if self.kind == "file":
-            return [_pattern([node["id"] for node in self.nodes]), *sorted(revisions)]
+            return [*_ends([node["id"] for node in self.nodes]), *sorted(revisions)]
         if self.kind == "tokenizer":
             return [params["name"], *revisions] if params else []
         key = next((key for key in ("train_tokens", "tokens", "rows") if key in counts), None)
@@ -70,10 +70,9 @@ def outline(graph: Graph) -> list[Box]:
     return list(boxes.values())
 
 
-def _pattern(names: list[str]) -> str:
-    first, last = min(names), max(names)
-    shared = next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
-    return first if first == last else first[:shared] + "*"
+def _ends(names: list[str]) -> list[str]:
+    """The first and the last. A glob for them all would match files that were never read."""
+    return sorted(names) if len(names) < 3 else [min(names), f"to {max(names)}"]
 
 
 def _beyond(box: Box) -> set[Box]:

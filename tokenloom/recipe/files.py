@@ -19,6 +19,7 @@ from tokenloom.redaction import redact
 from tokenloom.sources.encoding import decode_file
 
 Model = TypeVar("Model", bound=BaseModel)
+GivenRecipe = Recipe | dict[str, Any] | str | os.PathLike[str]
 
 _BUILT_IN = Path(__file__).parent / "built_in"
 _PLAINER = {
@@ -26,7 +27,8 @@ _PLAINER = {
     "Input should be a valid string": "should be one text, not empty or a list (put no, on or {braces} in quotes)",
     "Input should be a valid dictionary or instance of Source": "should have keys, as in {name: web, path: data/web}",
 }
-_LISTS = ("fresh_from", "path", "config", "data_files", "quality", "keep_fields")
+_LISTS = ("fresh_from", "path", "exclude", "config", "data_files", "quality", "keep_fields")
+_SHORT_FORMS = {"tokenizer": "name", "holdout": "fraction"}
 _DATA_SUFFIXES = {suffix for known in FORMATS.values() for suffix in known.suffixes.split()} - {".json"}
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.RECIPE_NESTING}"
@@ -36,11 +38,13 @@ def built_in_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
 
 
-def read_recipe(recipe: Recipe | str | os.PathLike[str], overrides: Sequence[str] = (), scale: float = 1) -> Recipe:
-    """A checked recipe with an absolute `folder`, from a model, a file or a built-in name."""
+def read_recipe(recipe: GivenRecipe, overrides: Sequence[str] = (), scale: float = 1) -> Recipe:
+    """A checked recipe with an absolute `folder`, from a model, a dict, a file or a built-in name."""
     folder = Path.cwd()
     if isinstance(recipe, Recipe):
         label, fields = recipe.name, recipe.model_dump(exclude_unset=True)
+    elif isinstance(recipe, dict):
+        label, fields = "the recipe", _unshared(recipe)
     else:
         label, path = redact(os.fspath(recipe)), Path(recipe).expanduser()
         if path.is_file():
@@ -61,7 +65,7 @@ def read_recipe(recipe: Recipe | str | os.PathLike[str], overrides: Sequence[str
     keys = [override.partition("=")[0] for override in overrides]
     for key, override in zip(keys, overrides, strict=True):
         if key.rpartition(".")[2] in _LISTS and keys.count(key) > 1:  # the last would win, where all seem to count
-            raise RecipeError(f"--set {key} is given twice; for several values, write --set '{key}=[a, b]'")
+            raise RecipeError(f"the override {key} is given twice; for several values, write '{key}=[a, b]'")
         _override(fields, override)
     checked = _validate(Recipe, fields, label)
     if scale != 1:
@@ -81,10 +85,12 @@ def _fields(path: Path, label: str) -> dict[str, Any]:
 def _override(fields: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
-        raise RecipeError(f"--set {redact(override)} should be key=value, such as seed=1 or sources.web.tokens=5M")
+        raise RecipeError(
+            f"the override {redact(override)} should be key=value, such as seed=1 or sources.web.tokens=5M"
+        )
     *parents, last = key.split(".")
     if parents and parents[0] not in Recipe.model_fields and last in Source.model_fields:
-        raise RecipeError(f"--set {key}: a source's key is written as sources.NAME.{last}")
+        raise RecipeError(f"the override {key}: a source's key is written as sources.NAME.{last}")
     place: Any = fields
     for part in parents:
         if isinstance(place, list):
@@ -94,27 +100,28 @@ def _override(fields: dict[str, Any], override: str) -> None:
                 raise RecipeError(f'--set {key}: there is no "{part}", only {", ".join(named)}')
             place = (entries | named)[part]
             continue
-        if part == "tokenizer" and isinstance(place.get(part), str):
-            place[part] = {"name": place[part]}
+        if part in _SHORT_FORMS and isinstance(place.get(part), str | int | float):
+            place[part] = {_SHORT_FORMS[part]: place[part]}
         elif not isinstance(place.get(part), dict | list):
             place[part] = {}
         place = place[part]
     if not isinstance(place, dict):
-        raise RecipeError(f"--set {key} names an entry of a list; add one of its keys, as in {key}.tokens")
+        raise RecipeError(f"the override {key} names an entry of a list; add one of its keys, as in {key}.tokens")
     structured = last not in ("template", "document_start") and re.match(r"""[\[{"']|(null|true|false|)$""", text)
     if last == "where" and text not in ("", "null"):  # SQL has quotes of its own
         structured = None
     try:
         place[last] = _parse_yaml(text) if structured else text
     except (yaml.YAMLError, ValueError, RecursionError):
-        raise RecipeError(f"--set {key}: the value is not valid YAML") from None
+        raise RecipeError(f"the override {key}: the value is not valid YAML") from None
 
 
 def _scaled(fields: dict[str, Any], scale: float) -> dict[str, Any]:
     if not 0 < scale < float("inf"):
-        raise RecipeError(f"--scale must be above 0, not {scale}")
-    for place in [fields, fields.get("top_up") or {}, *fields["sources"], *fields.get("reserves", [])]:
-        for key in ("tokens", "skip_docs", "fallback_below", "to", "below"):
+        raise RecipeError(f"scale must be above 0, not {scale}")
+    inner = [fields.get("top_up") or {}, fields.get("holdout", {}), *fields["sources"], *fields.get("reserves", [])]
+    for place in [fields, *inner]:
+        for key in ("tokens", "skip_docs", "fallback_below", "to", "below", "max_tokens"):
             if place.get(key):
                 place[key] = max(round(place[key] * scale), 0 if key == "skip_docs" else 1)
     return fields
@@ -175,13 +182,19 @@ for _tag in ("int", "float", "timestamp"):
 
 def _parse_file(path: Path, label: str) -> dict[str, Any]:
     try:
-        if path.stat().st_size > limits.RECIPE_BYTES:
+        with path.open("rb") as file:
+            data = file.read(limits.RECIPE_BYTES + 1)
+    except OSError as error:
+        raise RecipeError(f"{label} cannot be read as a recipe: {error}") from None
+    return parse_recipe(data, label, as_json=path.suffix.lower() == ".json")
+
+
+def parse_recipe(data: bytes, label: str, *, as_json: bool = False) -> dict[str, Any]:
+    try:
+        if len(data) > limits.RECIPE_BYTES:
             raise ValueError(f"it is over the limit of {limits.RECIPE_BYTES >> 20} MiB; is it a data file?")
-        text = decode_file(path.read_bytes())
-        if path.suffix.lower() == ".json":
-            fields = json.loads(text, object_pairs_hook=_unique_keys)
-        else:
-            fields = _parse_yaml(text)
+        text = decode_file(data)
+        fields = json.loads(text, object_pairs_hook=_unique_keys) if as_json else _parse_yaml(text)
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml scans ahead, and so meets its own limit first
             raise RecipeError(f"{label} {_TOO_DEEP}") from None
@@ -193,7 +206,7 @@ def _parse_file(path: Path, label: str) -> dict[str, Any]:
         ) from None
     except RecursionError:
         raise RecipeError(f"{label} {_TOO_DEEP}") from None
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (ValueError, yaml.YAMLError) as error:
         raise RecipeError(f"{label} cannot be read as a recipe: {error}") from None
     if not isinstance(fields, dict):
         raise RecipeError(f"{label} should be a mapping with name, tokenizer and sources")

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from tokenloom.errors import suggestion
-from tokenloom.hashing import BUCKETS
+from tokenloom.hashing import PLACES, Sides
 from tokenloom.recipe.source import Benchmark
 from tokenloom.recipe.source import Source as Source
 from tokenloom.recipe.values import Count, Model, Name, Share, Texts, Tokens, refuse
@@ -53,22 +53,32 @@ class Tokenizer(Model):
 
 
 class Holdout(Model):
-    """Which documents are kept for validation."""
+    """Which documents are kept from training."""
 
     fraction: Share = 0.01
-    """The share of documents held out, by their hash, in steps of 0.001. 0 turns the holdout off."""
+    """The share of documents held out for validation, by their hash. 0 turns the holdout off."""
+    test_fraction: Share = 0
+    """The share held out as a test split. It moves no validation document."""
+    by: str | None = Field(default=None, min_length=1)
+    """A field, such as a site or a prompt, whose rows all go to one side. Where it is null, the text decides."""
+    max_tokens: Tokens | None = None
+    """The most validation tokens for each source. Its later held-out documents are dropped, and not trained on."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_fraction(cls, value: Any) -> Any:
         return {"fraction": value} if isinstance(value, int | float | str) else value
 
-    @field_validator("fraction")
-    @classmethod
-    def _whole_buckets(cls, value: float) -> float:
-        if abs(value * BUCKETS - round(value * BUCKETS)) > 1e-6 or value == 1:
-            raise ValueError(f"{value} should be a multiple of 0.001 below 1: it picks whole buckets of {BUCKETS}")
-        return value
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sides = Sides.of(self.fraction, self.test_fraction)
+        refuse({
+            "fraction and test_fraction should add up to below 1": sides.test_below >= sides.validation_from,
+            f"a fraction should be 0 or at least {1 / PLACES:.9f}":
+                any(0 < each < 1 / PLACES for each in (self.fraction, self.test_fraction)),
+            "by needs a fraction or a test_fraction": self.by and not (self.fraction or self.test_fraction),
+        })  # fmt: skip
+        return self
 
 
 class NearDedupe(Model):
@@ -113,7 +123,7 @@ class Recipe(Model):
     restart_short_sources: bool = False
     """With round_robin, start a finished source again until the longest ends."""
     holdout: Holdout = Holdout()
-    """Which documents are kept for validation."""
+    """Which documents are kept from training."""
     shard_tokens: Tokens = 100_000_000
     """How many tokens each shard holds."""
     dedupe: bool = False
@@ -125,7 +135,7 @@ class Recipe(Model):
     sample_seed: Count = 0
     """Decides which documents sample and take: random choose."""
     fresh_from: Texts = []
-    """Leave out every document that these versions trained on. name@* is every version of name."""
+    """Leave out what these versions trained on. name@* is all of a name; STORE/name@v3 lies elsewhere."""
     reserves: list[Source] = []
     """Sources that are read only when a fallback or the top-up names them."""
     top_up: TopUp | None = Field(default=None, title="Top Up")
@@ -191,7 +201,8 @@ def everything_read(recipe: Recipe) -> list[Source]:
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _TEXT = {"type": "string"}
 _SHORT_FORMS: dict[str, Any] = {
-    **dict.fromkeys(["path", "config", "data_files", "fresh_from", "tokenizer", "quality", "keep_fields"], _TEXT),
+    **dict.fromkeys(["path", "exclude", "config", "data_files", "fresh_from", "quality", "keep_fields"], _TEXT),
+    "tokenizer": _TEXT,
     **dict.fromkeys(["eos", "bos"], {"type": ["integer", "boolean", "null"]}),  # noqa: RUF024
     **dict.fromkeys(["name", "revision", "transform_version", "signals_version"], {"type": "number"}),  # noqa: RUF024
     "near_dedupe": {"type": "number", "minimum": 0.2, "maximum": 1},

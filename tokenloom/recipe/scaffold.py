@@ -1,39 +1,36 @@
 """Looks at files and writes a first recipe for them."""
 
-import itertools
+import glob
 import json
 import os
 import re
-from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tokenloom.errors import BadRowError, SourceError, UnavailableError
+from tokenloom.errors import SourceError, UnavailableError, one_of
+from tokenloom.recipe.formats import FORMATS
+from tokenloom.recipe.guessing import Options, options_for
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
-from tokenloom.sources.conversations import is_conversation
-from tokenloom.sources.encoding import NOT_UTF8
-from tokenloom.sources.fields import records_in
-from tokenloom.sources.formats.delimited import ESCAPE_HINT
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
-from tokenloom.sources.pieces import cut_files, reading_errors
-from tokenloom.sources.reading import Reading
-from tokenloom.sources.slices import BadRow, Row
-from tokenloom.storage.reasons import Reason
+from tokenloom.sources.patterns import Excluded
 from tokenloom.storage.store import Store
-
-Options = dict[str, tuple[Any, str]]  # a source's keys, each with its value and the reason for it
 
 _FILES_OPENED = 200
 _FILES_LISTED = 3
-_ROWS_READ = 2000
-_LONG_TEXT_BYTES = 1 << 20
-_PAIR = {"prompt_field": "the rows are pairs", "completion_field": "only this is trained on"}
+_MOST_FOLDERS = 50
+_CODE = {"c", "cc", "cpp", "cs", "css", "cu", "dart", "ex", "go", "h", "hpp", "hs", "java", "js", "jsx", "kt",
+         "lua", "ml", "php", "pl", "py", "pyi", "r", "rb", "rs", "scala", "sh", "sql", "swift", "ts", "tsx", "vue",
+         "zig"}  # fmt: skip
+_NOTES = {"md", "rst"}  # which go with code
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
+_NOT_ONES_OWN = ["node_modules", "site-packages", "venv", "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
+_FOREIGN = Excluded(_NOT_ONES_OWN)
 _TOP = """\
 # Build it with `tokenloom build {file}`; `tokenloom plan {file}` says what that would do.
 name: {name}
@@ -46,30 +43,124 @@ sources:
 """
 
 
-def scaffold(paths: list[str], output: Path, name: str | None, tokenizer: str, store: Store) -> tuple[str, list[str]]:
-    """The recipe's text, and a sentence on each file that it passes over."""
-    folder = output.absolute().parent
-    sources: dict[str, tuple[list[str], Options]] = {}
-    ignored: list[str] = []
-    seen: set[str] = set()
-    for path in paths:
-        listing = list_files(Source(name="new", path=[path]), None, os.getcwd(), store)
-        new = [file for file in listing.files if file.url not in seen]  # paths may overlap
-        seen.update(file.url for file in new)
-        groups, unusable = _groups(new[:1] if path.startswith("hf://") else new)
-        if new and not groups:
-            raise SourceError(f"{redact(path)} holds no documents: {unusable[0]}")
-        ignored = unusable + ignored + [f"{file} is not named as data" for file in listing.ignored]
+class _Drafter:
+    def __init__(self, file_format: str, store: Store) -> None:
+        self._format, self._store, self._seen = file_format, store, set[str]()
+        self.sources: dict[str, tuple[list[str], Options]] = {}
+        self.passed_over: list[str] = []
+
+    def add(self, path: str) -> None:
+        """A source for each subfolder, and within one for each group of files that need the same options."""
+        everything = self._listed(path, "text")
+        folders = {file.below.partition("/")[0] for file in everything if "/" in file.below}
+        is_folder = not (glob.has_magic(path) or path.startswith("hf://")) or os.path.isdir(path)
+        kinds = {re.sub(r"\d+|=.*", "", name) for name in folders}  # shards and partitions are one source
+        if not (is_folder and len(kinds) > 1 and len(folders) <= _MOST_FOLDERS) or _is_project(path):
+            return self._add_source(path, everything, {})
+        has_train = any("train" in formats.splits_named(name) for name in folders)
+        for name in sorted(folders):
+            inner, held_out = f"{path.rstrip('/')}/{name}", has_train and formats.splits_named(name) - {"train"}
+            role: Options = {"validation_only": (True, "its name says that it is not for training")} if held_out else {}
+            try:
+                self._add_source(inner, self._listed(inner, "text"), role)
+            except UnavailableError:
+                raise
+            except SourceError as error:
+                self.passed_over.append(str(error))
+        if any("/" not in file.below and formats.is_data(file.name, self._format) for file in everything):
+            self._add_data(path, {}, loose=True)
+        if not self.sources:
+            raise SourceError(f"{redact(path)} holds no documents: {self.passed_over[0]}")
+        return None
+
+    def _listed(self, path: str, file_format: str) -> list[InputFile]:
+        if path.startswith("hf://"):
+            return []
+        return list_files(Source(name="new", path=[path], format=file_format), None, os.getcwd(), self._store).files
+
+    def _add_source(self, path: str, everything: list[InputFile], role: Options) -> None:
+        own = [file for file in everything if file.below not in _FOREIGN]
+        code = [file for file in own if _suffix(file) in _CODE]
+        data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in _NOTES]
+        sizes = [sum(file.size or 0 for file in files) for files in (code, data)]
+        outweighs = len(code) > len(data) and 20 * sizes[0] >= sizes[1]  # as a data set's few scripts do not
+        if code and self._format in ("auto", "text") and (outweighs or _is_project(path)):
+            self._add_code(path, everything, role)
+        else:
+            self._add_data(path, role)
+
+    def _add_code(self, path: str, everything: list[InputFile], role: Options) -> None:
+        """Its JSON and CSV files are settings and fixtures, so none is read as rows."""
+        suffixes = sorted({_suffix(file) for file in everything if file.below not in _FOREIGN} & (_CODE | _NOTES))
+        if len(everything) == 1 or (glob.has_magic(path) and not os.path.isdir(path)):
+            place, files = path, everything
+        else:
+            ending = suffixes[0] if len(suffixes) == 1 else "{" + ",".join(suffixes) + "}"
+            files = self._listed(place := f"{path.rstrip('/')}/**/*.{ending}", "text")
+        options: Options = {
+            "format": ("text", 'each file is a document; template: "{__path__}\\n{text}" adds its name')
+        }
+        if needed := [
+            each for each in _NOT_ONES_OWN if any(map(Excluded([each]).__contains__, (f.below for f in files)))
+        ]:
+            options["exclude"] = needed, "others' code, or generated"
+        options["on_bad_row"] = "skip", "binary files and other encodings; builds report them"
+        taken = {file.url for file in files}
+        self.passed_over += [
+            f"{file.label} is not code" for file in everything if file.url not in taken and file.below not in _FOREIGN
+        ]
+        if taken - self._seen:
+            self._seen |= taken
+            self._name(_name(path), [place], options | role)
+
+    def _add_data(self, path: str, role: Options, *, loose: bool = False) -> None:
+        try:
+            listing = list_files(Source(name="new", path=[path], format=self._format), None, os.getcwd(), self._store)
+        except SourceError as error:
+            raise type(error)(str(error).replace("set format", "give --format")) from None
+        new = [
+            f for f in listing.files if f.url not in self._seen and not (loose and "/" in f.below)
+        ]  # paths may overlap
+        self._seen.update(file.url for file in new)
+        groups, unusable = _groups(new[:1] if path.startswith("hf://") else new, self._format)
+        unnamed = [f"{file} is not named as data" for file in listing.ignored]
+        if new and not groups and not loose:
+            raise SourceError(
+                f"{redact(path)} holds no documents: {unusable[0].replace('set format', 'give --format')}"
+            )
+        self.passed_over = list(dict.fromkeys(unusable + self.passed_over + unnamed))
         for files, options in groups:
             whole = len(files) == len(listing.files) or path.startswith("hf://")
-            places = [path] if whole else _places(files, store)
             stem = _name(path) if whole else _name(f"{_name(path)}-{_trait(files)}", whole=True)
-            label = next(n for n in (stem, *(f"{stem}-{i}" for i in range(2, len(sources) + 3))) if n not in sources)
-            sources[label] = [_relative(place, folder) for place in places], options
+            self._name(stem, [path] if whole else _places(files, self._store), options | role)
+
+    def _name(self, stem: str, places: list[str], options: Options) -> None:
+        names = (stem, *(f"{stem}-{number}" for number in range(2, len(self.sources) + 3)))
+        self.sources[next(name for name in names if name not in self.sources)] = places, options
+
+
+def _suffix(file: InputFile) -> str:
+    return os.path.splitext(file.name)[1][1:]
+
+
+def _is_project(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(os.path.expanduser(path), name)) for name in _PROJECT_FILES)
+
+
+def scaffold(
+    paths: list[str], output: Path, name: str | None, tokenizer: str, file_format: str, store: Store
+) -> tuple[str, list[str]]:
+    """The recipe's text, and a sentence on each file that it passes over."""
+    one_of(["auto", *FORMATS], format=file_format)
+    folder, drafter = output.absolute().parent, _Drafter(file_format, store)
+    for path in paths:
+        drafter.add(path)
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
     name = name or _name(paths[0] if output.stem == "recipe" else str(output))
     text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer))
-    return text + "".join(_source_text(label, *source) for label, source in sources.items()), ignored
+    for label, (places, options) in drafter.sources.items():
+        text += _source_text(label, [_relative(place, folder) for place in places], options)
+    return text, drafter.passed_over
 
 
 def _trait(files: list[InputFile]) -> str:
@@ -107,7 +198,7 @@ def _source_text(name: str, paths: list[str], options: Options) -> str:
     return f"  - name: {_quoted(name)}\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _groups(files: list[InputFile]) -> tuple[list[tuple[list[InputFile], Options]], list[str]]:
+def _groups(files: list[InputFile], file_format: str) -> tuple[list[tuple[list[InputFile], Options]], list[str]]:
     """Files that need the same options, and what is wrong with those that give no documents.
 
     Of very many files, or of remote ones, the first usable one of each format stands for all.
@@ -118,7 +209,7 @@ def _groups(files: list[InputFile]) -> tuple[list[tuple[list[InputFile], Options
     for file in files:
         key = formats.format_by_name(file.name) if file.remote or len(files) > _FILES_OPENED else file
         try:
-            options = sampled[key] = sampled[key] if key in sampled else _options(file)
+            options = sampled[key] = sampled[key] if key in sampled else options_for(file, file_format)
         except UnavailableError:
             raise
         except SourceError as error:
@@ -126,82 +217,6 @@ def _groups(files: list[InputFile]) -> tuple[list[tuple[list[InputFile], Options
             continue
         groups.setdefault(str({k: value for k, (value, _) in options.items()}), ([], options))[0].append(file)
     return list(groups.values()), unusable
-
-
-def _options(file: InputFile) -> Options:
-    options: Options = {}
-    if formats.format_by_name(file.name) == "text" and (file.size or 0) > _LONG_TEXT_BYTES:
-        options["split_on"] = "blank_line", "the file is long; file or line are the other choices"
-    try:
-        rows = _rows(file, options)
-    except BadRowError as error:
-        if ESCAPE_HINT not in str(error):
-            raise
-        rows = [BadRow(str(error))]
-    if any(isinstance(row, BadRow) and ESCAPE_HINT in row.reason for row in rows):
-        options["escape"] = "\\", "a backslash stands before its inner quotes, as Spark writes them"
-        rows = _rows(file, options)
-    wrapper = rows[0] if len(rows) == 1 and formats.format_by_name(file.name) == "json" else None
-    if (
-        isinstance(wrapper, dict)
-        and "text" not in wrapper
-        and not _conversation_keys([wrapper])
-        and (records := records_in(wrapper))
-    ):
-        options["records_field"] = records, "the file is one object, and this list holds its rows"
-        rows = _rows(file, options)
-    if any(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows):
-        options["encoding"] = "cp1252", "a guess, since it is not UTF-8: check the sample documents that show prints"
-        rows = _rows(file, options)
-    bad = [row for row in rows if isinstance(row, BadRow)]
-    if chat := _conversation_keys([row for row in rows if isinstance(row, dict)]):
-        why = "the rows are conversations: the tokenizer needs a chat template; check it with tokenloom peek"
-        return options | {key: (name, why if key == "messages_field" else _PAIR[key]) for key, name in chat.items()}
-    texts, ids, holders = Counter[str](), Counter[str](), Counter[str]()
-    for row in rows:
-        _measure(row if isinstance(row, dict) else {}, "", texts, ids, holders)
-    texts = +texts
-    best = "text" if "text" in texts or not texts else texts.most_common(1)[0][0]
-    if faults := len(rows) - holders[best] if texts else len(bad):
-        options["on_bad_row"] = "skip", f"{faults} of the first {len(rows)} rows give no text; builds report them"
-    if best != "text":
-        why = f"it holds the most text of {json.dumps(list(texts)[:8])}" if len(texts) > 1 else "no other holds text"
-        options["text_field"] = best, why
-    elif not texts and ids:
-        options["ids_field"] = ids.most_common(1)[0][0], "the rows are token ids: name the tokenizer that made them"
-    elif not rows or file.size == 0:
-        raise SourceError(f"{file.label} is empty")
-    elif not texts:
-        raise SourceError(f"{file.label} has no field that holds text" + (f": a row {bad[0].reason}" if bad else ""))
-    return options
-
-
-def _conversation_keys(rows: list[dict[str, Any]]) -> dict[str, str]:
-    """Where most rows hold a conversation, or a prompt and its completion and no text of their own."""
-    found = Counter(name for row in rows for name, value in row.items() if is_conversation(value))
-    names = [name for name, count in found.most_common() if 2 * count > len(rows)]
-    pair = rows and all(key.removesuffix("_field") in rows[0] for key in _PAIR)
-    if pair and not {"messages", "conversations"} & set(names) and ("prompt" in names or "text" not in rows[0]):
-        return {key: key.removesuffix("_field") for key in _PAIR}
-    return {"messages_field": "messages" if "messages" in names else names[0]} if names else {}
-
-
-def _rows(file: InputFile, options: Options) -> list[Row]:
-    reading = Reading(text_field="", **{key: value for key, (value, _) in options.items()})
-    with closing(cut_files([file], reading, 0)) as pieces, reading_errors(file):
-        found = (row for cut in next(pieces, []) if cut.digest for _, row in formats.read(cut, file, reading))
-        return [row for row in itertools.islice(found, _ROWS_READ) if not isinstance(row, Reason)]
-
-
-def _measure(row: dict[str, Any], prefix: str, texts: Counter[str], ids: Counter[str], holders: Counter[str]) -> None:
-    for key, value in row.items():
-        if isinstance(value, str) and key != "__key__":
-            texts[f"{prefix}{key}"] += len(value.strip())
-            holders[f"{prefix}{key}"] += 1
-        elif isinstance(value, list) and value and type(value[0]) is int:
-            ids[f"{prefix}{key}"] += len(set(value))
-        elif isinstance(value, dict) and prefix.count(".") < 3:
-            _measure(value, f"{prefix}{key}.", texts, ids, holders)
 
 
 def _name(path: str, *, whole: bool = False) -> str:
@@ -218,7 +233,9 @@ def _relative(path: str, folder: Path) -> str:
     return os.path.abspath(os.path.expanduser(path)) if relative.startswith("../..") else relative
 
 
-def _quoted(value: str) -> str:
+def _quoted(value: Any) -> str:
     """Plain where YAML would read it back as it is. JSON's strings are YAML too."""
+    if not isinstance(value, str):
+        return json.dumps(value)
     plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and yaml.safe_load(value) == value
     return value if plain else json.dumps(value, ensure_ascii=not value.isprintable())

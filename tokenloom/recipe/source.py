@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -37,6 +38,12 @@ class Source(Model):
     """The exact number of training tokens to take, such as 110M. Empty takes all."""
     weight: float | None = Field(default=None, gt=0)
     """This source's share of the recipe's tokens, instead of a budget of its own."""
+    text_field: str = Field(default="text", min_length=1)
+    """The field that holds the text. Dots reach into nested fields, as in meta.body."""
+    format: Format = "auto"
+    """The files' format. auto goes by each file's name."""
+    exclude: Texts = []
+    """Files to leave out, as in a .gitignore file, such as node_modules or *.min.js."""
     skip_docs: Count = 0
     """How many rows to pass over first, blank ones included."""
     where: str | None = Field(default=None, min_length=1)
@@ -77,8 +84,6 @@ class Source(Model):
     """The hub data set's branch, tag or commit. A full commit id lets a repeat work offline."""
     data_files: Texts = []
     """Globs inside the hub repository, instead of a config."""
-    format: Format = "auto"
-    """The files' format. auto goes by each file's name."""
     encoding: str = "utf-8"
     """The encoding of text formats, such as cp1252. A byte order mark overrides it."""
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
@@ -95,10 +100,8 @@ class Source(Model):
     """A regular expression for lines or rows that start a document. Those that follow are joined to it."""
     join_rows: int | None = Field(default=None, ge=1)
     """Join this many rows that are not blank, with newlines, into each document."""
-    text_field: str = Field(default="text", min_length=1)
-    """The field that holds the text. Dots reach into nested fields, as in meta.body."""
     template: str | None = None
-    """The text, made of several fields, such as {title}: {body}."""
+    """The text, made of several fields, such as {title}: {body}. {__path__} is the path of the row's file."""
     transform: str | None = Field(default=None, pattern=_FUNCTION)
     """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
     transform_version: str = ""
@@ -119,6 +122,20 @@ class Source(Model):
     """The type of the ids in a headerless .bin file."""
     split_at_id: int | None = Field(default=None, ge=0, lt=2**32)
     """The id that ends each document in a .bin, .npy or .pt token file."""
+
+    @field_validator("transform", "signals", mode="before")
+    @classmethod
+    def _named_function(cls, value: Any) -> Any:
+        """Workers import it by name, and its module's source is in the cache key."""
+        module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+        if callable(value) and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
+            return f"{module}:{name}"
+        if callable(value) or str(value).startswith("__main__:"):
+            raise ValueError(
+                "workers cannot import a lambda, or a function of the running script or of a notebook: move it to a "
+                "module such as cleaning.py beside the recipe, and give the imported function, or cleaning:NAME"
+            )
+        return value
 
     @field_validator("encoding")
     @classmethod
@@ -172,6 +189,7 @@ class Source(Model):
             "signals_version needs signals": self.signals_version and not self.signals,
             "sample: 0 would keep nothing": not self.sample,
             "has an empty entry in quality or keep_fields": not all(map(str.strip, self.quality + self.keep_fields)),
+            "has an empty entry in exclude": not all(map(str.strip, self.exclude)),
             "max_bad_share needs on_bad_row: skip": self.max_bad_share is not None and self.on_bad_row != "skip",
             "cannot join rows of ids": any(joins) and (self.ids_field or self.split_at_id is not None),
             "on_short: repeat needs max_repeats, the most times that a document may appear":
@@ -192,8 +210,8 @@ class Source(Model):
         return self
 
 
-_READING = ("path", "text_field", "template", "config", "revision", "data_files", "skip_docs", "where", "format",
-            "encoding", "delimiter", "quoting", "escape", "records_field", "split_on", "transform",
+_READING = ("path", "exclude", "text_field", "template", "config", "revision", "data_files", "skip_docs", "where",
+            "format", "encoding", "delimiter", "quoting", "escape", "records_field", "split_on", "transform",
             "transform_version")  # fmt: skip
 
 

@@ -15,10 +15,10 @@ from tokenloom.errors import SourceError, suggestion
 from tokenloom.hashing import Named, document_hash, hash_bytes, hash_each, without_surrogates
 from tokenloom.randomness import ranks
 from tokenloom.sources import formats
-from tokenloom.sources.fields import Content, extractor, field_names, has_field, kept_json, records_in
+from tokenloom.sources.fields import Content, carried, extractor, field_names, has_field, records_in
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.pieces import Piece, cut_files, reading_errors
-from tokenloom.sources.reading import Reading
+from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Row, Rows, Slice
 from tokenloom.storage.reasons import Reason
 
@@ -56,7 +56,7 @@ class Documents:
     sizes: list[int] = field(default_factory=list)  # in bytes
     problems: list[Problem] = field(default_factory=list)
     size: int = 0
-    fields: dict[int, bytes] = field(default_factory=dict)  # by position, what keep_fields keeps, as JSON
+    fields: dict[int, bytes] = field(default_factory=dict)  # by position, what is `carried` of the row
     seen: set[str] = field(default_factory=set)  # those of the reading's optional fields that some row had
 
     def add(
@@ -176,8 +176,12 @@ def _verdicts(reading: Reading, run: list[tuple[int, Row]], slice_: Slice, file:
     return dict(zip(rows, verdicts(reading.where, list(rows.values()), slice_, file), strict=True))
 
 
-def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False) -> Iterator[Documents]:
-    """The rows that skip_docs leaves, in batches. Their origins count the piece's wanted slices."""
+def with_path(rows: Rows, reading: Reading, path: str) -> Rows:
+    return ((n, row | {PATH: path} if isinstance(row, dict) else row) for n, row in rows) if reading.uses_path else rows
+
+
+def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False, every: int = 1) -> Iterator[Documents]:
+    """The rows that skip_docs leaves, or one of `every` so many, in batches. Origins count the wanted slices."""
     extract = extractor(reading)
     text_field = (
         None if reading.transform or reading.template or reading.ids_field or reading.is_chat else reading.text_field
@@ -189,6 +193,9 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
         first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
+            rows = with_path(
+                rows if every == 1 else itertools.islice(rows, 0, None, every), reading, piece.path(slice_)
+            )
             while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
                 verdicts = _verdicts(reading, run, slice_, file)
                 batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}
@@ -198,7 +205,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
                         continue
                 for number, row in run:
                     verdict = verdicts.get(number, True)
-                    kept = kept_json(row, reading.keep_fields) if reading.keep_fields and type(row) is dict else b""
+                    kept = carried(row, reading) if reading.carries_fields and type(row) is dict else b""
                     if verdict is True:
                         content = extract(row) if isinstance(row, dict) else row
                     else:
@@ -220,10 +227,10 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False)
     yield batch
 
 
-def lacks_field(reading: Reading, name: str, files: list[InputFile]) -> str:
+def lacks_field(reading: Reading, name: str, files: list[InputFile], key: str = "") -> str:
     """Words for an optional field that no row has."""
-    key = "where" if name in reading.where_fields else "keep_fields"
-    names = fields_of(files[0], reading)
+    key = key or ("where" if name in reading.where_fields else "keep_fields")
+    names = [*fields_of(files[0], reading), PATH] if files else []
     hint = next((f' (did you mean "{each}"?)' for each in names if each.lower() == name.lower()), "")
     hint = hint or suggestion(name, names) or " (text stands in single quotes)" * (f'"{name}"' in (reading.where or ""))
     return f'{key} names "{name}", and no row has such a field{hint}; the fields are: {", ".join(names) or "none"}'

@@ -14,6 +14,8 @@ _MARKS = [
     (codecs.BOM_UTF8, "utf-8-sig"),
 ]
 NOT_UTF8 = "is not UTF-8 (set encoding, such as cp1252, if it was saved in another)"
+BINARY = "is a binary file, not text (leave such files out with exclude)"
+_CONTROLS = re.compile("[\x00-\x06\x0e-\x1a]")  # not those that terminals and printers use
 ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of a byte that is not UTF-8
 
 
@@ -25,6 +27,20 @@ def encoding_of(head: bytes, declared: str) -> str:
             if high_bytes.count(0) * 2 > len(high_bytes) and head[:64].count(0) <= len(high_bytes):
                 raise UnicodeError(f"it looks like UTF-16 with no byte order mark (set encoding: {name})")
     return marked or declared
+
+
+def is_binary(head: bytes, declared: str) -> bool:
+    """Text may hold a stray control character, so it takes many, or one beside bytes that are not of the encoding."""
+    try:
+        encodings = [encoding_of(head, declared)]
+    except UnicodeError:
+        encodings = ["utf-16-le", "utf-16-be"]
+    for encoding in encodings:
+        text = codecs.getincrementaldecoder(encoding)("replace").decode(head).rstrip("\x1a")  # DOS ends a file so
+        controls = len(_CONTROLS.findall(text))
+        if controls < max(8, len(text) // 50) and not (controls and "\ufffd" in text and b"\xef\xbf\xbd" not in head):
+            return False
+    return True
 
 
 def decode_file(data: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import UsageError
-from tokenloom.hashing import without_surrogates
+from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import load_function
 from tokenloom.storage.reasons import Reason
 
+GROUP_BYTES = 8
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
 
 
@@ -100,9 +101,30 @@ def has_field(row: dict[str, Any], name: str) -> bool:
     return isinstance(field_of(row, name.rpartition(".")[0]), dict | list)
 
 
-def kept_json(row: dict[str, Any], names: Sequence[str]) -> bytes:
-    values = {name: value for name in names if not isinstance(value := field_of(row, name), Reason)}
-    return json.dumps(_plain(values), separators=(",", ":")).encode()
+def carried(row: dict[str, Any], reading: Reading) -> bytes:
+    """Under `holdout.by` the hash of that field, and then what `keep_fields` keeps, as JSON."""
+    group = _group(field_of(row, reading.holdout_by)) if reading.holdout_by else b""
+    if not reading.keep_fields:
+        return group
+    values = {name: value for name in reading.keep_fields if not isinstance(value := field_of(row, name), Reason)}
+    return group + json.dumps(_plain(values), separators=(",", ":")).encode()
+
+
+def _group(value: Any) -> bytes:
+    """Equal for one value in any format: 7, 7.0 and "7" are one, and an empty cell is a null."""
+    value = None if isinstance(value, Reason) else _comparable(_plain(value))
+    if value in (None, ""):
+        return bytes(GROUP_BYTES)
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
+    return hash_bytes(text.encode())
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, dict):  # a table gives each key to all its rows
+        return {key: _comparable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(_comparable, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _plain(value: object) -> object:

@@ -14,6 +14,7 @@ from tokenloom.errors import SourceError
 from tokenloom.recipe.source import HUB_PATH, Source
 from tokenloom.redaction import redact
 from tokenloom.sources.hub_api import Commit, HubFile, Repository
+from tokenloom.sources.patterns import alternatives
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.store import Record, Store
 
@@ -32,6 +33,7 @@ def list_hub_files(source: Source, config: str | None, store: Store) -> tuple[li
     name, inline_revision, inside = match.groups()
     patterns = [f"{inside}/{pattern}" if inside else pattern for pattern in source.data_files]
     patterns = patterns or ([inside, f"{inside}/**"] if inside else [])
+    patterns = [each for pattern in patterns for each in alternatives(pattern)]
     if patterns and (config or source.split != "train"):
         raise SourceError(f"{redact(source.path[0])}: its files are named, so remove config and split")
     with _repositories_lock:

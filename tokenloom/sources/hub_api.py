@@ -208,7 +208,7 @@ class Commit:
             return raw.readall()
 
     def file(self, name: str, size: int, digest: str) -> HubFile:
-        return HubFile(self._url(name), size, digest, path=f"{self.label}/{name}", revision=self.id)
+        return HubFile(self._url(name), size, digest, path=f"{self.label}/{name}", revision=self.id, below=name)
 
     def _url(self, name: str) -> str:
         return f"{self.repository.endpoint}/datasets/{self.repository.name}/resolve/{self.id}/{quote(name)}"

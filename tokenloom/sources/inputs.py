@@ -4,7 +4,7 @@ import io
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -29,6 +29,7 @@ class InputFile:
     url: str  # may hold a credential: store and show `label`
     size: int | None
     stamp: str | None  # None if nothing tells when the file changes
+    below: str = field(default="", kw_only=True)  # its path below its source's root
 
     remote = False
     read_ahead = 1 << 16

@@ -6,7 +6,7 @@ import os
 import re
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
+from tokenloom.sources.patterns import Excluded, alternatives
 from tokenloom.storage.remote import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 
@@ -27,12 +28,12 @@ class Listing:
     files: list[InputFile]
     pin: Record = field(default_factory=dict)  # what the location resolved to, such as a hub commit
     ignored: list[str] = field(default_factory=list)
-    relative: dict[str, str] = field(default_factory=dict)  # each file's path below the folder that the source names
+    idle: list[str] = field(default_factory=list)  # words for the patterns that matched nothing
 
     def warnings(self) -> list[str]:
-        found = [passed_over(len(self.ignored), self.ignored)] if self.ignored else []
+        found = self.idle + ([passed_over(len(self.ignored), self.ignored)] if self.ignored else [])
         first: dict[str, str] = {}
-        for path in self.relative.values():
+        for path in () if self.pin else (file.below for file in self.files):
             first |= dict.fromkeys(splits_named(path) - first.keys(), path)
         if "train" in first and (other := next((path for path in first.values() if path != first["train"]), None)):
             found.append(f"it reads both {first['train']} and {other}: if these are splits, name one's files in path")
@@ -41,30 +42,57 @@ class Listing:
 
 def list_files(source: Source, config: str | None, folder: str, store: Store) -> Listing:
     """The source's files, each once, sorted by the components of their paths."""
+    excluded = Excluded(source.exclude)
     if source.path[0].startswith("hf://"):
         from tokenloom.sources.hub import list_hub_files
 
-        files, pin, ignored = list_hub_files(source, config, store)
-        return Listing(sorted(files, key=lambda file: file.label.split("/")), pin, ignored)
-    listing = Listing([])
-    for path in source.path:
-        try:
-            found, root = _at(path, source, folder, listing.ignored)
-        except TokenloomError:
-            raise
-        except Exception as error:  # each file system has errors of its own
-            raise SourceError(redact(f"cannot list {path} ({error or type(error).__name__})")) from None
-        if not found:
-            why = f": {len(listing.ignored)} there are no data by their names (set format)" if listing.ignored else ""
-            within = "" if "://" in path or os.path.isabs(path) else f" in {folder}"
-            raise SourceError(f"{redact(path)} matches no file{within}{why}")
-        listing.files += found
-        for file in found:
-            below = file.url.removeprefix(root).partition("::")[0]
-            listing.relative.setdefault(file.url, (file.name if isinstance(file, WebFile) else below).lstrip("/"))
-    listing.files = sorted({file.url: file for file in listing.files}.values(), key=lambda file: file.url.split("/"))
-    _check_split(source, listing)
+        found, pin, ignored = list_hub_files(source, config, store)
+        listing = Listing([file for file in found if file.below not in excluded], pin, ignored)
+        listing.files.sort(key=lambda file: file.label.split("/"))
+    else:
+        listing, files = Listing([]), dict[str, InputFile]()
+        for path in source.path:
+            try:
+                files = {file.url: file for file in _files_at(path, source, folder, excluded, listing)} | files
+            except TokenloomError:
+                raise
+            except Exception as error:  # each file system has errors of its own
+                raise SourceError(redact(f"cannot list {path} ({error or type(error).__name__})")) from None
+        listing.files = sorted(files.values(), key=lambda file: file.url.split("/"))
+        _check_split(source, listing)
+    if not listing.files:
+        raise SourceError(f"exclude leaves none of the files of {redact(source.path[0])}")
+    listing.idle += [f"exclude: {pattern} matches no file" for pattern in excluded.idle]
     return listing
+
+
+def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listing: Listing) -> list[InputFile]:
+    """A name is tried as it is before its braces are expanded."""
+    ignored: list[str] = []
+    found, root = _at(path, source, folder, ignored)
+    if not found and len(paths := alternatives(path)) > 1:
+        places = {each: _at(each, source, folder, ignored) for each in paths}
+        found = [file for files, _ in places.values() for file in files]
+        empty = [each for each, (files, _) in places.items() if not files] if found else []
+        if missing := [each for each in empty if not glob.has_magic(each)]:
+            raise SourceError(f"{redact(missing[0])} matches no file")
+        listing.idle += [f"{redact(each)} matches no file" for each in empty]
+        root = "/".join(os.path.commonprefix([root.split("/"), *(own.split("/") for _, own in places.values())]))  # noqa: RUF071
+
+    def below(url: str) -> str:
+        return url.removeprefix(root).partition("::")[0].lstrip("/")
+
+    listing.ignored += [redact(each) for each in ignored if below(each) not in excluded]
+    if not found:
+        why = f": {len(ignored)} there are no data by their names (set format)" if ignored else ""
+        within = "" if "://" in path or os.path.isabs(path) else f" in {folder}"
+        raise SourceError(f"{redact(path)} matches no file{within}{why}")
+    named = ((file, file.name if isinstance(file, WebFile) else below(file.url)) for file in found)
+    return [
+        replace(file if file.remote else local_file(file.url), below=name)
+        for file, name in named
+        if name not in excluded
+    ]
 
 
 def _check_split(source: Source, listing: Listing) -> None:
@@ -72,7 +100,7 @@ def _check_split(source: Source, listing: Listing) -> None:
     wanted = splits_named(source.split)
     for file in listing.files if "split" in source.model_fields_set else ():
         unnamed = source.split != "train" and source.split not in "/".join(file.url.split("/")[-2:])
-        named = splits_named(listing.relative[file.url])
+        named = splits_named(file.below)
         if unnamed or (named and wanted and not named & wanted):
             raise SourceError(
                 f'split "{source.split}" chooses nothing among plain files such as {file.label}: '
@@ -81,7 +109,7 @@ def _check_split(source: Source, listing: Listing) -> None:
 
 
 def _at(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[list[InputFile], str]:
-    """The files, and the URL of the deepest folder that the path names."""
+    """The files, and the URL of the deepest folder that the path names. Local ones are yet to be pinned."""
     scheme, _, rest = path.partition("://")
     if scheme.lower() in ("http", "https") and rest:
         return [_web_file(path)], path.partition("?")[0].rpartition("/")[0]
@@ -109,11 +137,13 @@ def _local(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[
     if not os.path.exists(full) and "\\" in path:  # as Windows writes paths
         return _local(path.replace("\\", "/"), source, folder, ignored)
     if os.path.isfile(full):  # a name is tried as it is before it is taken as a glob
-        return [local_file(full)], os.path.dirname(full)
+        return [InputFile(full, None, None)], os.path.dirname(full)
     if os.path.exists(full) and not os.path.isdir(full):
         raise SourceError(f"{full} is not a regular file: save its content to one")
     if os.path.isdir(full):
-        return [local_file(found) for found in _data_in(full, list(_walk(full)), source, ignored, _read_local)], full
+        return [
+            InputFile(found, None, None) for found in _data_in(full, list(_walk(full)), source, ignored, _read_local)
+        ], full
     base, pattern = _literal_base(full)
     parts = pattern.split("/")
     for depth in range(len(parts) + (parts[-1] == "**")):  # glob passes over a folder that it cannot list
@@ -127,7 +157,7 @@ def _local(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[
         elif "**" not in pattern and (not is_clutter(f"{match}/") or os.path.basename(match) == parts[-1]):
             paths += _data_in(found, list(_walk(found)), source, ignored, _read_local)
     _check_delta(glob.glob(f"{glob.escape(base)}/{_DELTA_LOG}/*"), paths, _read_local)
-    return [local_file(found) for found in paths], base
+    return [InputFile(found, None, None) for found in paths], base
 
 
 def _literal_base(path: str) -> tuple[str, str]:
@@ -156,7 +186,7 @@ def _read_local(path: str) -> bytes:
 
 
 def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFile], str]:
-    system, path = file_system(url)
+    (system, path), known = file_system(url), len(ignored)
     # The URL's head may hold a host and credentials, and its tail a chained file system.
     own, chain, outer = url.partition("::")
     head = own.rstrip("/").removesuffix(path.strip("/"))
@@ -176,6 +206,7 @@ def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFil
         paths = [name for name in files if _matched(name, path, source, ignored)]
         if any(name.endswith(".parquet") for name in paths):
             _check_delta(files_below(system, f"{root}/{_DELTA_LOG}"), paths, system.cat_file)
+    ignored[known:] = [head + name.lstrip("/") for name in ignored[known:]]
     found: list[InputFile] = [
         FsspecFile(head + name.lstrip("/") + chain + outer, infos[name]["size"], fsspec_stamp(infos[name]))
         for name in paths
@@ -199,7 +230,7 @@ def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> boo
 
 def _is_data(path: str, source: Source, ignored: list[str]) -> bool:
     if not is_data(path, source.format) and not _is_unnamed_tar(path):
-        ignored.append(redact(path))
+        ignored.append(path)
         return False
     return True
 

@@ -62,6 +62,9 @@ class Piece:
             self.files, [replace(each, data=data) for each, data in zip(self.slices, self.spool.read(), strict=True)]
         )
 
+    def path(self, slice_: Slice) -> str:
+        return self.files[slice_.file].below + (f"::{slice_.member}" if slice_.member else "")
+
     def key(self) -> list[Any]:
         return [[each.kind, each.digest, each.skip, each.first_row == 0] for each in self.wanted]
 

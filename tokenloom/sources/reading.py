@@ -11,6 +11,8 @@ from tokenloom.sources.user_code import code_digest
 if TYPE_CHECKING:  # workers and queries do without pydantic
     from tokenloom.recipe.model import Source
 
+PATH = "__path__"  # the field that every row has: its file's path below the source's root
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -36,6 +38,7 @@ class Reading:
     where: str | None = None
     where_fields: tuple[str, ...] = ()
     keep_fields: tuple[str, ...] = ()
+    holdout_by: str | None = None
     transform_digest: str = ""
     folder: str = ""  # where a transform is looked for; in no key
 
@@ -76,14 +79,22 @@ class Reading:
         return [(literal, name) for literal, name, _, _ in parts]
 
     def needed_fields(self) -> list[str] | None:
-        """The fields that make a document, or None if any may be wanted."""
+        """The file's own fields that make a document, or None if any may be wanted."""
+        names = self._text_fields()
+        return [name for name in names if name != PATH] or None
+
+    def _text_fields(self) -> list[str]:
         if self.transform or not self.text_field:
-            return None
+            return []
         if self.template:
             return [name for _, name in self.template_parts() if name]
         if self.prompt_field and self.completion_field:
             return [self.prompt_field, self.completion_field]
         return [self.messages_field or self.ids_field or self.text_field]
+
+    @property
+    def uses_path(self) -> bool:
+        return PATH in (*self._text_fields(), *self.optional_fields)
 
     @property
     def is_chat(self) -> bool:
@@ -97,7 +108,17 @@ class Reading:
     @property
     def optional_fields(self) -> tuple[str, ...]:
         """Those that are read too, and are null where a row or a file lacks them."""
+        return self.named_fields + ((self.holdout_by,) if self.holdout_by else ())
+
+    @property
+    def named_fields(self) -> tuple[str, ...]:
+        """Those of them that the source itself names, so that some row must have each."""
         return self.where_fields + self.keep_fields
+
+    @property
+    def carries_fields(self) -> bool:
+        """Whether more of a row than its text reaches later steps."""
+        return bool(self.keep_fields or self.holdout_by)
 
     @property
     def uses_numbers(self) -> bool:

@@ -45,6 +45,7 @@ class _Given(NamedTuple):
 def job(files: list[InputFile], reading: Reading, skip: int, ngram: int) -> Job[Params, Result]:
     """A file with no stamp is read by every build. Pieces are measured again only if its n-grams have changed."""
     known = [[file.label, file.identity if file.stamp is not None else uuid.uuid4().hex] for file in files]
+    known += [[file.below for file in files]] * reading.uses_path
     params = Params(files=json_digest(known), reading=reading.key(), skip=skip, ngram=ngram, unicode=UNICODE)
     remote = any(file.remote for file in files)
     return STEP.job(

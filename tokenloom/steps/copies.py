@@ -79,32 +79,38 @@ def jobs(
     without = [
         (reason.name.lower(), json_digest([file.sha256 for file in files])) for reason, files in given.exclusions
     ]
-    count = 1 + sum(piece.meta["documents"] for piece in pieces) // PARTITION_DOCUMENTS
     return [
-        STEP.job(Params(without=without, dedupe=dedupe, partition=(number, count)), pieces, lambda: given, "run")
-        for number in range(count)
+        STEP.job(Params(without=without, dedupe=dedupe, partition=partition), pieces, lambda: given, "run")
+        for partition in partitions(pieces)
     ]
 
 
+def partitions(pieces: Sequence[Tokenized | Screened]) -> list[tuple[int, int]]:
+    count = 1 + sum(piece.meta["documents"] for piece in pieces) // PARTITION_DOCUMENTS
+    return [(number, count) for number in range(count)]
+
+
+def within(partition: tuple[int, int], hashes: Hashes) -> NDArray[np.bool_]:
+    inside: NDArray[np.bool_] = ((hashes >> np.uint64(32)) * np.uint64(partition[1])) >> np.uint64(32) == partition[0]
+    return inside
+
+
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    files, (number, count) = draft.store.files, params["partition"]
-
-    def within(hashes: Hashes) -> NDArray[np.bool_]:
-        inside: NDArray[np.bool_] = ((hashes >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32) == number
-        return inside
-
+    files, partition = draft.store.files, params["partition"]
     found, positions = [], []
     for file in given.indexes:
         index = (
             read_columns(files, file, ["hash", "fate"]) if file else dict.fromkeys(["hash", "fate"], np.empty(0, "u8"))
         )
-        positions.append(np.flatnonzero((index["fate"] == Reason.KEPT) & within(index["hash"])).astype(np.uint32))
+        positions.append(
+            np.flatnonzero((index["fate"] == Reason.KEPT) & within(partition, index["hash"])).astype(np.uint32)
+        )
         found.append(index["hash"][positions[-1]])
     distinct, firsts, which = np.unique(np.concatenate(found), return_index=True, return_inverse=True)
     excluded = np.zeros(len(distinct), np.uint8)
     for reason, held_in in reversed(given.exclusions if len(distinct) else []):
         for hashes in _hashes(files, held_in):
-            excluded[matches(distinct, hashes[within(hashes)])] = reason
+            excluded[matches(distinct, hashes[within(partition, hashes)])] = reason
     reasons = excluded[which]
     if params["dedupe"]:
         reasons[(reasons == Reason.KEPT) & (firsts[which] != np.arange(len(which)))] = Reason.DUPLICATE

@@ -31,6 +31,8 @@ class PieceParams(TypedDict, total=False):
     rules: int
     sample: tuple[float, int]  # the share, and the seed
     conversations: bool
+    grouped: bool  # under holdout.by
+    paths: list[str]  # of its slices, if its rows use them
 
 
 class ProblemCounts(TypedDict):
@@ -64,6 +66,8 @@ class Input:
         params = PieceParams(slices=piece.key(), reading=reading.key())
         if _once_misread(piece, reading):
             params["rules"] = RULES
+        if reading.uses_path:
+            params["paths"] = [piece.path(each) for each in piece.wanted]
         return cls(params, [], lambda: (load(), reading), piece.size) if piece.files else cls({}, [], lambda: None, 0)
 
     def sampled(self, share: float, seed: int) -> "Input":
@@ -71,6 +75,9 @@ class Input:
 
     def of_conversations(self) -> "Input":
         return replace(self, params=self.params | {"conversations": True})
+
+    def grouped(self) -> "Input":
+        return replace(self, params=self.params | {"grouped": True})
 
     def stored_in(self, artifact: Stored | None) -> "Input":
         return Input({}, [artifact], lambda: artifact, self.size) if artifact else self

@@ -20,7 +20,9 @@ def job(piece: Input, barred: list[int], *, to_join: bool) -> Job[Params, RowCou
 
 def _work(draft: Draft, params: Params, given: tuple[Loaded, list[int]]) -> RowCounts:
     batches = read_batches(draft.store.files, *given, keep_surrogates=True)
-    return write_documents(draft, DOCUMENTS, batches, fields="keep_fields" in params["reading"])
+    return write_documents(
+        draft, DOCUMENTS, batches, fields=bool({"keep_fields", "holdout_by"} & params["reading"].keys())
+    )
 
 
 STEP = Step("download", 1, _work, size="piece")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from tokenloom.errors import UsageError
 from tokenloom.hashing import json_digest
@@ -35,6 +35,7 @@ class Params(TypedDict):
     seq_len: int | None
     batch_size: int
     libraries: dict[str, str]
+    split: NotRequired[str]  # unless it is validation
 
 
 class Result(TypedDict):
@@ -67,23 +68,30 @@ def pin_model(name: str) -> Model:
 
 
 def job(
-    data: Dataset, models: dict[str, Model], seq_len: int | None, batch_size: int, advance: Callable[[int], None]
+    data: Dataset,
+    split: str,
+    models: dict[str, Model],
+    seq_len: int | None,
+    batch_size: int,
+    advance: Callable[[int], None],
 ) -> Job[Params, Result]:
     try:
         libraries = {name: version(name) for name in ("torch", "transformers")}
     except PackageNotFoundError:
         raise UsageError("evaluate needs tokenloom's transformers extra") from None
-    if all(data.validation.source(name).num_tokens < 2 for name in data.sources):
-        raise UsageError(f"{data.ref} has no validation tokens to score: build it with a holdout")
+    if all(getattr(data, split).source(name).num_tokens < 2 for name in data.sources):
+        raise UsageError(f"{data.ref} has no {split} tokens to score: build it with a holdout")
     pins = {role: {"name": model.name, "revision": model.revision} for role, model in models.items()}
     params = Params(models=pins, seq_len=seq_len, batch_size=batch_size, libraries=libraries)
+    if split != "validation":
+        params["split"] = split
     return STEP.job(params, [contents_of(data).artifact], lambda: (data, models, advance))
 
 
 def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Result:
     from tokenloom.distill.evaluation import score, windows
 
-    data, pinned, advance = given
+    (data, pinned, advance), side = given, params.get("split", "validation")
     models = {role: _load(model, data) for role, model in pinned.items()}
     longest = min(getattr(model.config, "max_position_embeddings", None) or 2**31 for model in models.values())
     if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
@@ -91,10 +99,10 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
     sources, splits = [], []
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:
-        if (split := data.validation.source(source["name"])).num_tokens > 1:
+        if (split := getattr(data, side).source(source["name"])).num_tokens > 1:
             ids, masks = (windows(split, seq_len, params["batch_size"], masks=masks) for masks in (False, True))
             sums = score(models, zip(ids, masks, strict=True), data.vocab_size, advance)
-            sums["bytes"] = sum(part["read"]["validation"]["bytes"] for part in source["parts"])
+            sums["bytes"] = sum(part["read"][side]["bytes"] for part in source["parts"])
             if not (mask := split.mask()).all():
                 sums["bytes"] = len(
                     stored_encoder(contents_of(data)).engine.decode(split.tokens()[mask].tolist()).encode()

@@ -10,7 +10,7 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.fields import places_of
-from tokenloom.storage.layout import FIELDS, INDEX, ROWS
+from tokenloom.storage.layout import FIELDS, INDEX, ROWS, SPLITS
 from tokenloom.storage.rows import DOCUMENT, Places, placed
 
 
@@ -30,6 +30,7 @@ class _Given(NamedTuple):
     tokenized: File  # its index
     fields: File
     rows: File
+    kept: int  # of those rows: the rest are over a cap
 
 
 def jobs(selections: Sequence[Selection]) -> Iterator[Job[Params, Result]]:
@@ -37,7 +38,12 @@ def jobs(selections: Sequence[Selection]) -> Iterator[Job[Params, Result]]:
     for extent in (extent for selection in selections for extent in selection.extents):
         for kept in extent.pieces:
             if FIELDS in kept.tokens.files and ROWS in kept.holdout.files:
-                given = _Given(kept.tokens.files[INDEX], kept.tokens.files[FIELDS], kept.holdout.files[ROWS])
+                given = _Given(
+                    kept.tokens.files[INDEX],
+                    kept.tokens.files[FIELDS],
+                    kept.holdout.files[ROWS],
+                    sum(kept.holdout.meta[split]["documents"] for split in SPLITS),
+                )
                 params = Params(places=kept.places, first_origin=first_origin)
                 yield STEP.job(params, [kept.tokens, kept.holdout], lambda given=given: given)  # type: ignore[misc]
         first_origin += len(extent.origins)
@@ -46,7 +52,10 @@ def jobs(selections: Sequence[Selection]) -> Iterator[Job[Params, Result]]:
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
     files = draft.store.files
     index, table = tables.read_columns(files, given.tokenized), tables.open_table(files, given.fields).read()
-    rows, positions = np.frombuffer(read_file(files, given.rows), DOCUMENT), tables.to_numpy(table["position"])
+    rows, positions = (
+        np.frombuffer(read_file(files, given.rows), DOCUMENT, given.kept),
+        tables.to_numpy(table["position"]),
+    )
     origin, row = index["origin"][positions], index["row"][positions]
     own = np.flatnonzero(np.isin(places_of(origin, row), places_of(rows["origin"], rows["row"])))
     places = places_of(*placed(origin[own], row[own], params["places"], params["first_origin"]))

@@ -52,6 +52,7 @@ class Pins:
     fresh_from: list[str]
     benchmarks: dict[str, Benchmarked]
     template: PinnedTemplate | None
+    benchmark_revisions: dict[str, str]  # of those on the hub
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def job(
 ) -> Job[DatasetParams, DatasetResult]:
     """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
     tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
+    splits = layout.SPLITS if recipe.holdout.test_fraction else layout.SPLITS[:2]
     origins = [origin for extent in extents for origin in extent.origins]
     params = DatasetParams(
         tokenizer_revision=pins.tokenizer_revision,
@@ -85,7 +87,7 @@ def job(
         recipe=redact_all(recipe.model_dump(mode="json", exclude_defaults=True)),
         library=library_line(tokenizer.meta["engine"]),
         origins=json_digest(origins),
-        sources=[_summary(*source) for source in sources],
+        sources=[_summary(*source, splits) for source in sources],
     )
     if pins.benchmarks:
         params["benchmarks"] = [
@@ -99,6 +101,9 @@ def job(
             )
             for name, each in pins.benchmarks.items()
         ]
+        for summary in params["benchmarks"]:
+            if revision := pins.benchmark_revisions.get(summary["name"]):
+                summary["revision"] = revision
     kept = [each for each in kept if each.meta["first_place"] >= 0]
     names = dict.fromkeys(name for selection, _ in sources for name in selection.source.keep_fields)
     fields = FieldsRecord(names=list(names), firsts=[each.meta["first_place"] for each in kept])
@@ -113,11 +118,11 @@ def job(
             sum(m.meta["trained"][n] for m in masked if m.params["shard"].startswith(split))
             for n in range(len(sources))
         ]
-        for split in (layout.SPLITS if masked else ())
+        for split in (splits if masked else ())
     }
     shards = {
         split: [shard for each in mixed if each.params["split"] == split for shard in each.meta["shards"]]
-        for split in layout.SPLITS
+        for split in splits
     }
     bad_rows = [row for extent in extents for row in extent.bad_rows]
     provenance = [*names, *(each.files[layout.FIELDS].sha256 for each in kept), *(each.digest for each in beside)]
@@ -129,13 +134,13 @@ def job(
     return STEP.job(params, [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *beside], lambda: given)
 
 
-def _summary(selection: Selection, selected: Selected) -> SourceSummary:
+def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitName]) -> SourceSummary:
     extents = [
         {"config": extent.config, "tokens": extent.tokens, "holdout": selected.id, **extent.pin}
-        | {"read": {split: extent.counts(split) for split in layout.SPLITS}}
+        | {"read": {split: extent.counts(split) for split in splits}}
         for extent in selection.extents
     ]
-    return SourceSummary(
+    summary = SourceSummary(
         name=selection.source.name,
         tokens=selected.meta["train"]["tokens"],
         documents=selected.meta["train"]["documents"],
@@ -148,6 +153,7 @@ def _summary(selection: Selection, selected: Selected) -> SourceSummary:
         parts=cast(list[ExtentSummary], extents),
         selection=selected.id,
     )
+    return summary | {"test": selected.meta["test"]} if layout.TEST in splits else summary
 
 
 def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
@@ -191,6 +197,8 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         result["tokenizer"]["chat_template"] = given.files[layout.TEMPLATE].sha256
         counted = zip(params["sources"], given.trained["train"], strict=True)
         result["sources"] = [source | {"trained_tokens": tokens} for source, tokens in counted]
+    if layout.TEST in splits:
+        draft.features.append(layout.TEST)
     if given.fields["names"]:
         result["fields"] = given.fields
     return result

@@ -10,17 +10,20 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from tokenloom.hashing import BUCKETS
+from tokenloom.hashing import PLACES, Sides
 from tokenloom.steps import copies, take
 from tokenloom.steps.screen import Screened
+from tokenloom.steps.sides import sides_in
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SideCounts
+from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, SideCounts, SplitName
 from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
 from tokenloom.storage.tables import Columns, read_columns, write_table
+
+_STORED: tuple[SplitName, ...] = ("train", "test", "validation")
 
 
 class Unknown(TypedDict):
@@ -30,10 +33,11 @@ class Unknown(TypedDict):
 
 class Params(TypedDict):
     budget: int | None  # the training tokens that are still missing, if this piece may have as many
-    first_validation_bucket: int
+    sides: tuple[int, int]
     piece: int | None  # its number among the pieces that `copies` searched
     unknown: Unknown | None  # the token to count
     limit: NotRequired[take.Limit]
+    room: NotRequired[int]  # for validation tokens, under a cap
 
 
 class Result(TypedDict):
@@ -41,6 +45,7 @@ class Result(TypedDict):
     last_origin: int  # of those rows
     train: SideCounts  # the last document uncut
     validation: SideCounts
+    test: SideCounts
     dropped: dict[str, int]
     tokens: int  # of all those rows, dropped ones too
     documents: int
@@ -59,7 +64,7 @@ class _Given(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    first_validation_bucket: int
+    sides: Sides
     unknown: Unknown | None
 
 
@@ -74,7 +79,7 @@ def job(
     """`number` is the piece's place in the `searches` for copies."""
     params = Params(
         budget=budget,
-        first_validation_bucket=rule.first_validation_bucket,
+        sides=(rule.sides.test_below, rule.sides.validation_from),
         piece=number if searches else None,
         unknown=rule.unknown,
     )
@@ -86,23 +91,40 @@ def job(
     )
 
 
-def _work(draft: Draft, params: Params, given: _Given) -> Result:
+def rows_of(held_out: HeldOut, split: SplitName) -> RowRange:
+    """A side's part of its file: train, test and then validation, which ends with those that are over a cap."""
+    file, train, test = held_out.files.get(ROWS), held_out.meta["train"], held_out.meta["test"]
+    edges = [
+        0,
+        train["documents"],
+        train["documents"] + test["documents"],
+        file.size // DOCUMENT.itemsize if file else 0,
+    ]
+    at = _STORED.index(split)
+    return RowRange(file.path if file else "", edges[at], edges[at + 1])
+
+
+def work(draft: Draft, params: Params, given: _Given) -> Result:
     files = draft.store.files
     index = read_columns(files, given.files[INDEX])
     index["offset"] = np.cumsum(index["length"], dtype=np.int64) - index["length"]
     index |= _verdicts(files, index, params, given)
-    index["held"] = is_held_out(index, params["first_validation_bucket"])
+    index["side"] = sides_in(index, Sides(*params["sides"]))
     if (budget := params["budget"]) is not None:
-        totals = np.cumsum(index["length"] * ((index["fate"] == Reason.KEPT) & ~index["held"]), dtype=np.int64)
+        totals = np.cumsum(index["length"] * ((index["fate"] == Reason.KEPT) & (index["side"] == 0)), dtype=np.int64)
         extent = int(totals.searchsorted(budget)) + 1
         index = {name: column[:extent] for name, column in index.items()}
-    reasons, held = index["fate"], index["held"]
+    reasons = index["fate"]
+    sides = {name: np.flatnonzero((reasons == Reason.KEPT) & (index["side"] == SPLITS.index(name))) for name in _STORED}
+    kept = np.concatenate(list(sides.values()))
+    if "room" in params:
+        fitting = np.cumsum(index["length"][sides["validation"]], dtype=np.int64).searchsorted(params["room"], "right")
+        sides["validation"], over = np.split(sides["validation"], [fitting])
+        reasons[over] = Reason.OVER_CAP
     if len(dropped := np.flatnonzero(reasons)):
         with draft.open(DROPPED) as writer:
             names = ("origin", "row", "hash", "fate", "match", "offset", "length")
             write_table(writer, {"position": dropped} | {name: index[name][dropped] for name in names})
-    train, validation = (np.flatnonzero((reasons == Reason.KEPT) & side) for side in (~held, held))
-    kept = np.concatenate([train, validation])
     write_rows(draft, ROWS, DOCUMENT, {name: column[kept] for name, column in index.items() if name in DOCUMENT.fields})
     tokens, unknown = int(index["length"].sum(dtype=np.int64)), 0
     if (token := params["unknown"]) and tokens:
@@ -112,8 +134,9 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     return Result(
         rows=len(reasons),
         last_origin=int(index["origin"].max(initial=0)),
-        train=_counts(index["length"][train], index["bytes"][train]),
-        validation=_counts(index["length"][validation], index["bytes"][validation]),
+        train=_counts(index, sides["train"]),
+        validation=_counts(index, sides["validation"]),
+        test=_counts(index, sides["test"]),
         dropped={reason_name(number, labels): count for number, count in enumerate(counts) if number and count},
         tokens=tokens,
         documents=int(np.count_nonzero(index["length"])),
@@ -137,19 +160,13 @@ def _verdicts(files: Files, index: Columns, params: Params, given: _Given) -> Co
     return {"fate": reasons, "match": matches}
 
 
-def is_held_out(index: Columns, first_validation_bucket: int) -> "np.ndarray":
-    held: np.ndarray = index["hash"] % np.uint64(BUCKETS) >= first_validation_bucket
-    return held
-
-
-def _counts(lengths: "np.ndarray", sizes: "np.ndarray") -> SideCounts:
-    return SideCounts(
-        tokens=int(lengths.sum(dtype=np.int64)), documents=len(lengths), bytes=int(sizes.sum(dtype=np.int64))
-    )
+def _counts(index: Columns, rows: "np.ndarray") -> SideCounts:
+    tokens, size = (int(index[name][rows].sum(dtype=np.int64)) for name in ("length", "bytes"))
+    return SideCounts(tokens=tokens, documents=len(rows), bytes=size)
 
 
 def _estimate(tokens: int, params: Params) -> Result:
-    share = params["first_validation_bucket"] / BUCKETS
+    share = (params["sides"][1] - params["sides"][0]) / PLACES
     if (budget := params["budget"]) is not None and tokens * share > budget:
         tokens = int(budget / share) + 1
     train = SideCounts(tokens=int(tokens * share), documents=1, bytes=0)
@@ -159,6 +176,7 @@ def _estimate(tokens: int, params: Params) -> Result:
         last_origin=0,
         train=train,
         validation=validation,
+        test=SideCounts(tokens=0, documents=0, bytes=0),
         dropped={},
         tokens=tokens,
         documents=1,
@@ -167,4 +185,4 @@ def _estimate(tokens: int, params: Params) -> Result:
     )
 
 
-STEP = Step("holdout", 4, _work, size="small")
+STEP = Step("holdout", 5, work, size="small")

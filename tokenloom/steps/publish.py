@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tokenloom.errors import DamagedError, OutdatedError
 from tokenloom.storage.artifacts import Artifact, lookup
-from tokenloom.storage.barred import barred_hashes
-from tokenloom.storage.layout import SPLITS, split_files
+from tokenloom.storage.barred import barred_hashes, dataset_holds
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, now
-from tokenloom.storage.tables import read_columns
 from tokenloom.storage.versions import Version, add_version, history_of, read_versions, remove_version
 
 
@@ -29,7 +25,7 @@ def publish(
 
     def unbarred(version: Version) -> Version:
         """`forget` bars and then looks for versions. So it has seen this run's, or its bar shows now."""
-        if version.run == lease.id and _holds(store, dataset, sorted(set(barred_hashes(store)) - set(barred))):
+        if version.run == lease.id and dataset_holds(store, dataset, sorted(set(barred_hashes(store)) - set(barred))):
             remove_version(store, version, withdrawn=True)
             raise OutdatedError(f"a document was barred meanwhile, so {version.ref} is withdrawn")
         return version
@@ -70,9 +66,3 @@ def publish(
             )
         if add_version(store, version, atomic=atomic):
             return unbarred(version), dataset, True
-
-
-def _holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:
-    indexes = [file for split in SPLITS for file in split_files(dataset, split, ".parquet")] if documents else []
-    wanted = np.array(documents, np.uint64)
-    return any(np.isin(read_columns(store.files, file, ["hash"])["hash"], wanted).any() for file in indexes)

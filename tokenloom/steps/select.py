@@ -120,6 +120,7 @@ class Params(TypedDict):
 class Result(TypedDict):
     train: Counts
     validation: Counts
+    test: Counts
     last_length: int  # of the last training document, after any cut
 
 
@@ -127,9 +128,10 @@ Selected = Artifact[Params, Result]
 
 
 class _PieceRows(TypedDict):
-    rows: str  # the path of its holdout's rows: the training documents, and then the others
+    rows: str  # the path of its holdout's rows
     train: int
     validation: int
+    test: int
     ids: str
     places: Places
     first_origin: int  # of its extent
@@ -151,13 +153,14 @@ def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
         for kept in extent.pieces:
             every.append((kept.places, origins))
             if rows := kept.holdout.files.get(ROWS):
-                train, validation = (kept.holdout.meta[split]["documents"] for split in SPLITS)
+                train, validation, test = (kept.holdout.meta[split]["documents"] for split in SPLITS)
                 ids = kept.tokens.files[IDS].path
                 pieces.append(
                     _PieceRows(
                         rows=rows.path,
                         train=train,
                         validation=validation,
+                        test=test,
                         ids=ids,
                         places=kept.places,
                         first_origin=origins,
@@ -175,20 +178,21 @@ def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
 def _work(draft: Draft, params: Params, given: tuple[list[_PieceRows], list[tuple[Places, int]]]) -> Result:
     files, (pieces, every) = draft.store.files, given
     train = order.measure(_to_budget(_repeated(files, pieces), params))
-    validation = order.measure(_lengths(files, pieces, "validation"))
-    marks = {"train": train.marks.tolist(), "validation": validation.marks.tolist()}
+    validation, test = (order.measure(_lengths(files, pieces, split)) for split in SPLITS[1:])
+    marks = {split: sizes.marks.tolist() for split, sizes in zip(SPLITS, (train, validation, test), strict=True)}
     draft.write(PIECES, orjson.dumps({"pieces": pieces, "marks": marks, "places": every}))
     with draft.open(_BLOCKS) as writer:
         write_table(writer, {"first": train.block_firsts, "start": train.block_starts})
     return Result(
         train=Counts(tokens=train.tokens, documents=train.documents),
         validation=Counts(tokens=validation.tokens, documents=validation.documents),
+        test=Counts(tokens=test.tokens, documents=test.documents),
         last_length=train.last_length,
     )
 
 
 def _rows_of(piece: _PieceRows, split: SplitName, start: int, end: int) -> RowRange:
-    first = 0 if split == "train" else piece["train"]
+    first = {"train": 0, "test": piece["train"], "validation": piece["train"] + piece["test"]}[split]
     return RowRange(piece["rows"], first + start, first + end)
 
 
@@ -275,4 +279,4 @@ class SelectedSplit:
         return {"origin": origin.astype(np.uint32), "row": row, "piece": piece, "whole": rows["length"]} | stored
 
 
-STEP = Step("select", 2, _work)
+STEP = Step("select", 3, _work)

@@ -13,6 +13,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, cast
 
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import Artifact, Draft, loaded_libraries
+from tokenloom.storage.files import Files
 from tokenloom.storage.store import Store, now
 
 P = TypeVar("P", bound=Mapping[str, Any])
@@ -34,13 +35,17 @@ class Step(Generic[P, G, R]):
     size: Literal["large", "piece", "small", "local"] = "large"
 
     def job(
-        self, params: P, inputs: Sequence[Artifact], given: Callable[[], G], estimate: R | Literal["run"] | None = None
+        self,
+        params: P,
+        inputs: Sequence[Artifact],
+        given: Callable[[], G],
+        estimate: R | Callable[[Files], R] | Literal["run"] | None = None,
     ) -> "Job[P, R]":
         """`params` and `inputs` make the key, so they must hold all that affects the output.
 
         `given` is only the way to reach the inputs, and is called on a miss alone. Its result is pickled.
-        `estimate` is the result that `plan` goes on with, or "run" if the work is so cheap that it should just do it,
-        in a temporary folder. With neither, `plan` stops here.
+        `estimate` is the result that `plan` goes on with, or a function that gives it, or "run" if the work is so cheap
+        that it should just do it, in a temporary folder. With none, `plan` stops here.
         """
         return Job(self, params, inputs, given, estimate)
 
@@ -53,7 +58,7 @@ class Job(Generic[P, R]):
     params: P
     inputs: Sequence[Artifact]
     given: Callable[[], Any]
-    estimate: R | Literal["run"] | None
+    estimate: R | Callable[[Files], R] | Literal["run"] | None
 
     @cached_property
     def id(self) -> str:

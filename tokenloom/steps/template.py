@@ -25,7 +25,7 @@ PinnedTemplate = Artifact[Params, Result]
 
 
 def job(templates: "Templates") -> Job[Params, Result]:
-    return STEP.job(Params(digest=json_digest(templates)), [], lambda: templates, Result())
+    return STEP.job(Params(digest=json_digest(templates)), [], lambda: templates, "run")
 
 
 def _work(draft: Draft, params: Params, templates: "Templates") -> Result:

@@ -1,6 +1,6 @@
 """A piece's token ids, and an index row for each of its rows. Bad rows are recorded here and raised later."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, cast
 
 import numpy as np
@@ -11,7 +11,10 @@ from xxhash import xxh3_64_intdigest
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.sources.conversations import parts_of
-from tokenloom.sources.documents import Documents, Problem
+from tokenloom.sources.documents import Documents, Problem, read_piece
+from tokenloom.sources.fields import GROUP_BYTES
+from tokenloom.sources.pieces import Piece
+from tokenloom.sources.reading import Reading
 from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_sample, row_counts
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.template import PinnedTemplate
@@ -30,7 +33,8 @@ if TYPE_CHECKING:  # plain text needs no Jinja
 
 Ids = bytes | memoryview  # a document's, as they are stored
 
-TOKENS_PER_BYTE = 0.25  # of English web text; for estimates alone
+TOKENS_PER_BYTE = 0.25  # of English web text; for estimates that have no sample
+_SAMPLE_BYTES = 1 << 19
 
 
 class Params(PieceParams):
@@ -56,16 +60,35 @@ _encoders: dict[str, Encoder] = {}
 _chat_encoders: dict[str, "ChatEncoder"] = {}
 
 
-def job(piece: Input, tokenizer: Pinned, barred: list[int], chat: Chat | None = None) -> Job[Params, Result]:
+def job(
+    piece: Input, tokenizer: Pinned, barred: list[int], chat: Chat | None, guess: Callable[[Files], int]
+) -> Job[Params, Result]:
+    def estimate(files: Files) -> Result:
+        return Result(rows=1, documents=1, tokens=guess(files), problems=0)
+
     engine = tokenizer.meta["engine"]
-    estimate = Result(
-        rows=1, documents=1, tokens=round(piece.size * (1 if engine == "bytes" else TOKENS_PER_BYTE)), problems=0
-    )
     params = cast(Params, {**piece.params, "library": library_line(engine)})
     if chat:
         params["train_on"] = chat.train_on
     inputs: list[Artifact] = [tokenizer, *piece.inputs, *([chat.template] if chat else [])]
     return STEP.job(params, inputs, lambda: (piece.load(), tokenizer, barred, chat), estimate)
+
+
+def sampled_tokens(files: Files, piece: Piece, reading: Reading, tokenizer: Pinned, chat: Chat | None) -> float:
+    """About how many a piece has: its documents' bytes, at the rate of a sample of them."""
+    stride, size, tokens = max(1, piece.size // _SAMPLE_BYTES), 0.0, 0.0
+    every = stride if reading.transform else 1  # which may be slow, so it sees only the sample
+    rows, sample = 0, Documents()
+    for batch in read_piece(piece.with_data(), reading, every=every):
+        for at in range(-rows % (stride // every), len(batch.rows), stride // every):
+            if batch.reasons[at] == Reason.KEPT:
+                sample.add(0, at, batch.contents[at])
+        rows, size = rows + len(batch.rows), size + sum(batch.sizes)
+    if sample.rows and chat:
+        tokens = len(_encode_conversations(sample, _chat_encoder(files, tokenizer, chat.template), chat.train_on)[0])
+    elif sample.rows:
+        tokens = len(_encode(sample, _encoder(files, tokenizer))[0])
+    return every * size * (tokens / sum(sample.sizes) if sample.rows else TOKENS_PER_BYTE)
 
 
 def by_faulty_tiktoken(piece: Artifact) -> bool:
@@ -115,6 +138,8 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
             else:
                 ids, lengths = _encode(batch, encoder)
             index = _index(batch, ids, lengths)
+            if "grouped" in params:
+                index["group"] = _take_groups(batch)
             writer.write(ids.data)
             fields |= {rows + position: value for position, value in batch.fields.items()}
             rows += len(batch.rows)
@@ -132,6 +157,12 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
     counts = {"documents": int(np.count_nonzero(index["length"])), "tokens": int(index["length"].sum(dtype=np.int64))}
     counts |= {"first_mask_row": first_mask_row} if chat else {}
     return cast(Result, {**counts, **row_counts(draft, rows, problems, seen)})
+
+
+def _take_groups(batch: Documents) -> NDArray[np.uint64]:
+    groups = b"".join(batch.fields.get(at, bytes(GROUP_BYTES))[:GROUP_BYTES] for at in range(len(batch.rows)))
+    batch.fields = {at: rest for at, value in batch.fields.items() if (rest := value[GROUP_BYTES:])}
+    return np.frombuffer(groups, "<u8")
 
 
 def _append_mask(writer: Writer, mask: NDArray[np.bool_]) -> int:

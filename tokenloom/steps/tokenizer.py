@@ -40,8 +40,7 @@ def job(options: "Tokenizer", definition: Definition) -> Job[Params, TokenizerSp
     def given() -> tuple[dict[str, str], Definition]:
         return options.model_dump(), replace(definition, read=partial(bytes, definition.read()), beside=None, find=None)
 
-    estimate = TokenizerSpec(engine=engine, digest=digest, vocab_size=0, begin=[], end=[], special_text=special)
-    return STEP.job(params, [], given, estimate)
+    return STEP.job(params, [], given, "run")
 
 
 def _work(draft: Draft, params: Params, given: tuple[dict[str, str], Definition]) -> TokenizerSpec:

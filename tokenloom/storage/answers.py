@@ -44,6 +44,16 @@ class Collected(TypedDict):
     kept_bytes: int
 
 
+class Copied(TypedDict):
+    ref: str  # in the other store
+    source_ref: str
+    store: str
+    fingerprint: str
+    published: bool  # false if it was there already
+    files: int  # that were sent this time
+    bytes: int
+
+
 class Pulled(TypedDict):
     """With `--release`, it has only `ref` and `released`."""
 

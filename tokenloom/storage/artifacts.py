@@ -205,21 +205,30 @@ class Draft:
         with self.open(name) as writer:
             writer.write(data)
 
+    def copy(self, name: str, files: Files, file: File) -> None:
+        """From another store, checked against its hash."""
+        with self.open(name) as writer:
+            for chunk in read_chunks(files, file):
+                writer.write(chunk)
+
     def abandon(self) -> None:
         for scratch in self.waiting:
             with suppress(OSError):
                 scratch.unlink()
 
-    def commit(self, artifact: Artifact) -> Artifact:
-        """Make the artifact visible. If another run has just made it too, that one stands."""
+    def place_files(self) -> None:
         try:
             for scratch, path in self.waiting.items():
                 self.store.files.adopt(scratch, path)
         except FileNotFoundError:
-            raise DamagedError(f"a new file of {artifact.id} vanished before it was committed") from None
+            raise DamagedError("a new file vanished before it was committed") from None
         except StoreError:
             self.abandon()
             raise
+
+    def commit(self, artifact: Artifact) -> Artifact:
+        """Make the artifact visible. If another run has just made it too, that one stands."""
+        self.place_files()
         self.store.damaged -= self.written
         if not self.store.add(manifest_path(artifact.id), artifact.record()):
             if standing := lookup(self.store, artifact.id):

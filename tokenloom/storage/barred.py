@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids
-from tokenloom.storage.layout import BANDS, DOCUMENTS, FIELDS, IDS, INDEX, MEASURES, UNFINISHED
+from tokenloom.storage.layout import BANDS, DOCUMENTS, FIELDS, IDS, INDEX, MEASURES, UNFINISHED, split_files, splits_of
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store, now
 from tokenloom.storage.tables import read_columns
@@ -33,6 +33,14 @@ def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | 
         return []
     hashes, reasons = (column[:rows] for column in read_columns(store.files, table, ["hash", "fate"]).values())
     return np.intersect1d(hashes[reasons == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
+
+
+def dataset_holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:
+    indexes = [file for split in splits_of(dataset) for file in split_files(dataset, split, ".parquet")]
+    wanted = np.array(documents, np.uint64)
+    return bool(documents) and any(
+        np.isin(read_columns(store.files, file, ["hash"])["hash"], wanted).any() for file in indexes
+    )
 
 
 def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:

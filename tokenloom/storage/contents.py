@@ -6,7 +6,7 @@ Users see them through `Dataset` and `Split`.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import orjson
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tokenloom.errors import UsageError, one_of, suggestion
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import File
-from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, Origin, split_files, split_masks
+from tokenloom.storage.layout import ORIGINS, Counts, DatasetArtifact, Origin, split_files, split_masks, splits_of
 from tokenloom.storage.node import Node
 from tokenloom.storage.shards import Numbers, Shard, Shards, flags, ranges
 from tokenloom.storage.store import Store
@@ -36,8 +36,11 @@ class Contents:
         self.ref = version.ref
         self.tokenizer = artifact.meta["tokenizer"]
         self.sources: list[str] = [source["name"] for source in artifact.meta["sources"]]
-        self.splits: dict[str, Span] = {name: self._split(name) for name in SPLITS}
-        self.train, self.validation = self.splits.values()
+        self.splits: dict[str, Span] = {name: self._split(name) for name in splits_of(artifact)}
+        self.train, self.validation = self.splits["train"], self.splits["validation"]
+        self.test = self.splits.get("test") or Span.whole(
+            "test", Shards(node, [], version.dtype), json_digest([]), self
+        )
 
     @cached_property
     def origins(self) -> list[Origin]:
@@ -47,7 +50,7 @@ class Contents:
     def part(self, name: str) -> "Span":
         """A split, or a source's part of one, such as train/web."""
         whole, _, source = name.partition("/")
-        one_of(SPLITS, split=whole)
+        one_of(self.splits, split=whole)
         return self.splits[whole].source(source) if source else self.splits[whole]
 
     def _split(self, name: str) -> "Span":
@@ -138,7 +141,10 @@ class Span:
         if name not in (names := contents.sources):
             raise UsageError(f'there is no source "{name}"{suggestion(name, names)}; they are {", ".join(names)}')
         sources = contents.artifact.meta["sources"][: names.index(name) + 1]
-        *before, own = (source["validation"] if self.name == "validation" else source for source in sources)
+        nothing = Counts(tokens=0, documents=0)
+        *before, own = (
+            cast(Counts, each if self.name == "train" else each.get(self.name, nothing)) for each in sources
+        )
         counts, part = (own["tokens"], own["documents"]), f"{self.name}/{name}"
         if self.name == "train" and len(names) > 1 and contents.artifact.params["recipe"].get("order") != "concat":
             return Scattered(

@@ -9,13 +9,13 @@ import os
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tokenloom.errors import SourceError, StoreError, TokenloomError, UsageError, at_least
 from tokenloom.hashing import json_digest
@@ -23,11 +23,12 @@ from tokenloom.storage.artifacts import File
 from tokenloom.storage.cache import Digests, cache_folder
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.eval_batches import EvalBatches
-from tokenloom.storage.layout import DatasetArtifact
+from tokenloom.storage.layout import TOKENIZER, DatasetArtifact
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node, pulled_records, removal_explained
 from tokenloom.storage.shards import Shard, Shards
 from tokenloom.storage.store import MARKER, Store, StoreUrl
+from tokenloom.storage.tokenizer_files import tokenizer_files
 from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 from tokenloom.waiting import spawn
 
@@ -40,7 +41,7 @@ Pattern = str | os.PathLike[str]
 
 
 class Split:
-    """The training or validation tokens of a version, or one source's part of them."""
+    """The training, validation or test tokens of a version, or one source's part of them."""
 
     def __init__(self, span: Span) -> None:
         self._span = span
@@ -126,9 +127,37 @@ class Dataset:
         self.eos_id: int | None = end[-1] if (end := contents.tokenizer["end"]) else None
         self.sources: list[str] = list(contents.sources)
         self.train, self.validation = Split(contents.train), Split(contents.validation)
+        self.test = Split(contents.test)  # empty, unless the recipe has a test_fraction
 
     def __repr__(self) -> str:
         return f"<Dataset {self.ref}: {self.train.num_tokens:,} training tokens, {self.fingerprint[:12]}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decoder"}
+
+    def decode(self, ids: ArrayLike) -> str:
+        """The text of a list, array or tensor of ids, with its special tokens. Labels of -100 are passed over."""
+        given = np.asarray(ids.tolist() if hasattr(ids, "tolist") else ids)  # a tensor may be on any device
+        if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
+            raise UsageError("decode takes one row of whole numbers, such as batch.input_ids[0]")
+        given = given[given != -100]
+        if len(wrong := given[(given < 0) | (given >= self.vocab_size)]):
+            raise UsageError(f"{self.ref} has no id {wrong[0]}: its vocabulary has {self.vocab_size:,}")
+        return str(self._decoder.decode(given.tolist(), skip_special_tokens=False))
+
+    def save_tokenizer(self, folder: str | os.PathLike[str]) -> str:
+        """Write the files that `AutoTokenizer.from_pretrained` loads, with any chat template. Gives the folder."""
+        for name, content in tokenizer_files(self._contents).items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        return os.fspath(folder)
+
+    @cached_property
+    def _decoder(self) -> Any:
+        import tokenizers  # only now: a training node may never decode
+
+        tokenizer = tokenizers.Tokenizer.from_str(tokenizer_files(self._contents)[TOKENIZER].decode())
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def contents_of(data: Dataset) -> Contents:

@@ -15,10 +15,10 @@ from tokenloom.storage.answers import Collected
 from tokenloom.storage.artifacts import Manifests, all_artifact_ids, manifest_path
 from tokenloom.storage.barred import barred_hashes, holders
 from tokenloom.storage.files import Entry
-from tokenloom.storage.layout import ORIGINS, split_files
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import MARKER, Store
+from tokenloom.storage.trained import trained_of
 from tokenloom.storage.versions import Version, histories, read_versions, remove_version, tags_of
 
 # Only files with the store's own kinds of name are ever deleted.
@@ -125,7 +125,7 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
         needed |= {file.path for file in each.files.values()} if each else set()
     for version in [*removed, *doomed]:  # what it trained on outlives it, for fresh_from
         if dataset := datasets[version.dataset]:
-            needed |= {file.path for file in [dataset.files[ORIGINS], *split_files(dataset, "train", ".parquet")]}
+            needed |= {file.path for file in trained_of(version.ref, dataset).files().values()}
     slack = 0 if isinstance(store.files, LocalFiles) else _CLOCK_SLACK
     garbage = _Garbage(doomed, since=min([lease.started for lease in builds], default=math.inf) - slack)
     garbage.artifacts = [

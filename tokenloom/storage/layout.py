@@ -10,8 +10,9 @@ from tokenloom.storage.artifacts import Artifact, File, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.store import Record
 
-SplitName = Literal["train", "validation"]
-SPLITS: tuple[SplitName, ...] = ("train", "validation")
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")  # a dataset has the last only with the feature
+TEST = "test"
 ORIGINS = "origins.json"  # the input files, which the indexes name by number
 SKIPPED_ROWS = "skipped.jsonl"
 TOKENIZER = "tokenizer.json"
@@ -80,6 +81,7 @@ class SourceSummary(Counts):
     name: str
     budget: int | None
     validation: Counts
+    test: NotRequired[Counts]
     dropped: dict[str, int]
     used_as: str
     reason: str | None
@@ -96,6 +98,7 @@ class BenchmarkSummary(TypedDict):
     unchecked: int  # items of fewer than five words
     files: list[str]
     artifact: str
+    revision: NotRequired[str]  # of a hub data set
 
 
 class FieldsRecord(TypedDict):
@@ -144,6 +147,7 @@ class Origin(TypedDict):
     lined: bool
     slices: list[OriginSlice]
     revision: NotRequired[str]  # of a hub data set
+    below: NotRequired[str]  # its path below its source's root, if its rows use that
 
 
 class BadRowReport(TypedDict):
@@ -152,6 +156,10 @@ class BadRowReport(TypedDict):
     row: int
     line: int | None
     reason: str
+
+
+def splits_of(dataset: DatasetArtifact) -> list[SplitName]:
+    return [name for name in SPLITS if name in dataset.meta["splits"]]
 
 
 def shard_name(split: str, number: int) -> str:

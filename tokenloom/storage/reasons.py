@@ -20,6 +20,8 @@ class Reason(IntEnum):
     NOT_SAMPLED = 12
     NEAR_DUPLICATE = 13
     NOT_TAKEN = 14  # by take: random
+    OTHER_SIDE = 15  # under holdout.by, an earlier row has put its text on another side
+    OVER_CAP = 16  # of holdout.max_tokens
 
 
 FIRST_LABEL = 64  # from here on, a number stands for one of an artifact's `labels`: a quality rule or a benchmark

@@ -18,7 +18,7 @@ from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 
 FORMAT = 2  # the newest that this code reads. Only a manifest that lists features is written as 2
-FEATURES: frozenset[str] = frozenset({"masks"})  # that this code understands
+FEATURES: frozenset[str] = frozenset({"masks", "test"})  # that this code understands
 MARKER = "tokenloom-store.json"
 
 T = TypeVar("T")
@@ -62,6 +62,15 @@ class Store:
         """A store for reading, refused if its format is newer. One that does not exist yet is empty."""
         store = cls(url)
         store.check_format()
+        return store
+
+    @classmethod
+    def existing(cls, url: StoreUrl = None) -> Self:
+        """For where a mistyped store must not pass as an empty one."""
+        if not (store := cls.open(url)).files.entry(MARKER):
+            raise StoreError(
+                f"{store.files.describe()} is not a Tokenloom store: check its spelling, or build into it first"
+            )
         return store
 
     def check_format(self) -> None:

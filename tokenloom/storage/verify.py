@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.answers import Verdict
 from tokenloom.storage.artifacts import File, read_chunks
 from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import (
-    SPLITS,
     DatasetArtifact,
     dataset_fingerprint,
     split_files,
     split_fingerprint,
     split_masks,
+    splits_of,
 )
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import digests_of_indexes, read_columns
-from tokenloom.storage.versions import Version, dataset_of, refuse_removed, resolve_ref
+from tokenloom.storage.trained import trained_before
+from tokenloom.storage.versions import Version, dataset_of, refuse_removed
 
 
 def verify(store: Store, version: Version) -> Verdict:
@@ -47,7 +49,7 @@ def _damage(store: Store, file: File) -> str | None:
 
 def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> list[str]:
     problems, fingerprints = [], dict[str, str]()
-    for split in SPLITS:
+    for split in splits_of(dataset):
         skips = [shard["skip"] for shard in dataset.meta["splits"][split]["shards"]]
         indexes = zip(split_files(dataset, split, ".parquet"), skips, strict=True)
         hashes, lengths, tokens = digests_of_indexes(store.files, indexes)
@@ -62,17 +64,18 @@ def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> 
 
 
 def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
-    def hashes(of: DatasetArtifact, *splits: str) -> Iterator[Hashes]:
-        indexes = [file for split in splits for file in split_files(of, split, ".parquet")]
+    def hashes(indexes: list[File]) -> Iterator[Hashes]:
         return (read_columns(store.files, file, ["hash"])["hash"] for file in indexes)
 
-    def shared(held: HashSet, trained: DatasetArtifact, fault: str) -> list[str]:
-        found = {value for part in hashes(trained, "train") for value in part[held.holds(part)].tolist()}
+    def shared(held: HashSet, indexes: list[File], fault: str) -> list[str]:
+        found = {value for part in hashes(indexes) for value in part[held.holds(part)].tolist()}
         return [f"{len(found):,} documents, such as {min(found):016x}, {fault}"] if found else []
 
-    problems = shared(HashSet(hashes(dataset, "validation")), dataset, "are in both train and validation")
-    own = HashSet(hashes(dataset, *SPLITS) if dataset.params["fresh_from"] else ())
-    for ref in dataset.params["fresh_from"]:
-        earlier = dataset_of(store, resolve_ref(store, ref, removed_too=True))
-        problems += shared(own, earlier, f"are not fresh: {ref} trained on them")
+    indexes, problems = {split: split_files(dataset, split, ".parquet") for split in splits_of(dataset)}, []
+    for one, other in combinations(indexes, 2):
+        problems += shared(HashSet(hashes(indexes[other])), indexes[one], f"are in both {one} and {other}")
+    earlier = trained_before(store, dataset)
+    own = HashSet(hashes([file for files in indexes.values() for file in files]) if earlier else ())
+    for each in earlier:
+        problems += shared(own, each.indexes, f"are not fresh: {each.ref} trained on them")
     return problems

@@ -147,9 +147,13 @@ def tags_on(store: Store, version: Version) -> list[str]:
     return [tag for tag, number in tags_of(store, history_of(store, version.name)).items() if number == version.number]
 
 
+def remove_tag(store: Store, name: str, tag: str) -> None:
+    store.files.delete(_tag_path(name, tag))
+
+
 def untag(store: Store, version: Version) -> None:
     for tag in tags_on(store, version):
-        store.files.delete(_tag_path(version.name, tag))
+        remove_tag(store, version.name, tag)
 
 
 def resolve_ref(store: Store, ref: str, *, removed_too: bool = False) -> Version:

@@ -40,7 +40,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise UsageError("--dask needs tokenloom's dask extra") from None
+            raise UsageError("a build on Dask needs tokenloom's dask extra") from None
         warnings.filterwarnings("ignore", "Sending large graph")  # the list of a large source's pieces
         self._homes: dict[str, str] = {}
         self._address, self._closed = redact(address), False

@@ -104,4 +104,5 @@ class PlanRunner(Runner):
         if job.estimate == "run":
             return perform(job.step, self.store, job.params, job.given()).commit(job, uuid.uuid4().hex, self.store)
         self.exact = False
-        return Artifact(job.id, job.params, [source.id for source in job.inputs], {}, job.estimate, "", "", {})
+        estimate = job.estimate(self.store.files) if callable(job.estimate) else job.estimate
+        return Artifact(job.id, job.params, [source.id for source in job.inputs], {}, estimate, "", "", {})

@@ -162,7 +162,7 @@ class ProcessPool:
             if self._closed:
                 raise StoppedError("the run was stopped") from None
             raise PassingError(
-                f"a worker ended with status {status}; if it was killed for memory, use fewer --workers"
+                f"a worker ended with status {status}; if it was killed for memory, use fewer workers"
             ) from None
         finally:
             with self._changed:

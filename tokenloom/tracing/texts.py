@@ -16,6 +16,7 @@ import numpy as np
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import document_hash, without_surrogates
 from tokenloom.sources import formats
+from tokenloom.sources.documents import with_path
 from tokenloom.sources.fields import extractor
 from tokenloom.sources.formats.lines import lines_of
 from tokenloom.sources.inputs import InputFile, local_file
@@ -150,7 +151,8 @@ def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int
             file = local_file(origin["path"])
             with reading_errors(file):
                 for piece in slices(origin, file, reading, rest) if rest else ():
-                    found |= _matching_rows(piece, file, reading, rest)
+                    rows = with_path(_rows(piece, file, reading, rest), reading, origin.get("below", ""))
+                    found |= _matching_rows(rows, piece.first_row, reading, rest)
     return list(found.items())
 
 
@@ -185,10 +187,10 @@ def _rows(piece: Slice, file: InputFile, reading: Reading, wanted: Wanted) -> Ro
         yield from formats.read(piece, file, reading)
 
 
-def _matching_rows(piece: Slice, file: InputFile, reading: Reading, wanted: Wanted) -> dict[int, str]:
+def _matching_rows(rows: Rows, first_row: int, reading: Reading, wanted: Wanted) -> dict[int, str]:
     extract, found, last = extractor(reading), {}, max(wanted)
-    for number, row in _rows(piece, file, reading, wanted):
-        if (number := number + piece.first_row) in wanted and isinstance(row, dict):
+    for number, row in rows:
+        if (number := number + first_row) in wanted and isinstance(row, dict):
             text = extract(row)
             if isinstance(text, str) and document_hash(text) == wanted[number]:
                 found[number] = without_surrogates(text)

@@ -1,0 +1,34 @@
+"""The recipe that made a version, with all that could move since pinned as it was then."""
+
+from copy import deepcopy
+
+from tokenloom.recipe.source import HUB_PATH
+from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.trained import foreign_inputs
+from tokenloom.storage.versions import dataset_of, resolve_ref
+
+
+def recipe(ref: str, *, store: StoreUrl = None) -> Record:
+    """Hub data sets and tokenizers name their commits, and `fresh_from` its versions. `build` takes the result.
+
+    Files cannot be pinned, and credentials were never stored: `expect` tells whether the result is the same.
+    """
+    opened = Store.open(store)
+    dataset = dataset_of(opened, resolve_ref(opened, ref))
+    pinned = deepcopy(dataset.params["recipe"])
+    commits = {each["name"]: part.get("revision") for each in dataset.meta["sources"] for part in each["parts"]}
+    for source in [*pinned["sources"], *pinned.get("reserves", [])]:
+        _pin(source, commits.get(source["name"]))
+    for benchmark, read in zip(pinned.get("decontaminate", []), dataset.params.get("benchmarks", []), strict=True):
+        _pin(benchmark, read.get("revision"))
+    if commit := dataset.params["tokenizer_revision"]:
+        pinned["tokenizer"]["name"] = f"{pinned['tokenizer']['name'].partition('@')[0]}@{commit}"
+    if "fresh_from" in pinned:
+        foreign = [each.params["ref"] for each in foreign_inputs(opened, dataset)]
+        pinned["fresh_from"] = [*dataset.params["fresh_from"], *foreign]
+    return pinned
+
+
+def _pin(source: Record, commit: object) -> None:
+    if commit and (hub := HUB_PATH.fullmatch(source["path"][0].rstrip("/"))):
+        source |= {"path": [f"hf://datasets/{hub[1]}" + (f"/{hub[3]}" if hub[3] else "")], "revision": commit}

@@ -1,0 +1,23 @@
+"""For `holdout.max_tokens`: a piece's holdout again, with only the validation documents that still fit.
+
+Those that do not fit stay at the end of its rows, where the searches for copies find them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokenloom.steps import holdout
+from tokenloom.steps.holdout import HeldOut
+from tokenloom.steps.step import Job, Step
+
+
+def jobs(pieces: Sequence[tuple[Job[Any, Any], HeldOut]], most: int) -> Iterator[tuple[int, Job[Any, Any]]]:
+    """For each of a source's pieces that the cap reaches, its number and its job."""
+    for number, (job, held_out) in enumerate(pieces):
+        if (tokens := held_out.meta["validation"]["tokens"]) > max(0, most):
+            yield number, replace(job.rekeyed(room=max(0, most)), step=STEP, inputs=[*job.inputs, held_out])
+        most -= tokens
+
+
+STEP = Step("cap", 1, holdout.work, size="small")
