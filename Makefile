@@ -9,7 +9,7 @@ LOWEST ?= .venv-lowest
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes, and each would compile its imports
 
-.PHONY: demo test test-all test-peers test-lowest lint setup setup-peers
+.PHONY: demo test test-all test-peers test-lowest lint docs setup setup-peers
 
 demo: $(VENV)/.installed
 	$(BIN)/tokenloom build demo
@@ -36,6 +36,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict tokenloom
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/generate.py
 
 setup: $(VENV)/.installed-dev
 

@@ -1,4 +1,4 @@
-# Prefect deployments. `tokenloom serve` registers them; for your own server, see docs/service.md.
+# Prefect deployments. `tokenloom serve` registers them; for your own server, see docs/run-builds.md.
 # Runs start in an empty folder, so give a recipe as an absolute path or a built-in name.
 name: tokenloom
 pull: []  # the flows come from the installed package

@@ -1,4 +1,4 @@
-"""What a build costs for each token, piece and document: the counts behind docs/scale.md. Linux only.
+"""What a build costs for each token, piece and document: the counts behind docs/benchmarks.md. Linux only.
 
 Nothing here is wall time. The requests are counted on the tests' S3 server.
 """

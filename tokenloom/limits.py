@@ -1,4 +1,4 @@
-"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/sources.md."""
+"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/read-your-files.md."""
 
 DOCUMENT_BYTES = 128 << 20  # also a line, a record and an archive member that is one document
 WORD_BYTES = 16 << 20  # letters, digits, white space or symbols in a row, for any tokenizer but bytes

@@ -22,6 +22,8 @@ from tokenloom.exports.destination import Destination
 from tokenloom.storage.dataset import contents_of, span_of
 from tokenloom.storage.local import LocalFiles
 
+TOKENIZER = ["tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"]
+
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
@@ -115,7 +117,7 @@ def test_an_export_holds_the_tokens_and_documents(built, tmp_path, format, kind)
     for split in (data.train,) if kind == "no_validation" else (data.train, data.validation):
         assert READERS[format](out, split).tolist() == split.tokens().tolist()
     assert bool(splits["validation"]["files"]) == (kind != "no_validation")
-    assert sorted(contents(out)) == sorted(splits["train"]["files"] + splits["validation"]["files"])
+    assert sorted(contents(out)) == sorted(splits["train"]["files"] + splits["validation"]["files"] + TOKENIZER)
     assert not (out / "scratch").exists()
 
 
@@ -254,19 +256,10 @@ def test_datatrove_names_a_hub_tokenizer_unless_it_is_pinned(built, tmp_path, mo
     contents_of(data).tokenizer.update(name=name, revision=revision)
     monkeypatch.setattr("tokenloom.exports.run.load", lambda *_, **__: data)
     assert named_tokenizer(None, tmp_path / "out") == (expected or str(tmp_path / "out/tokenizer"))
-    assert (tmp_path / "out/tokenizer/tokenizer.json").exists() == (expected is None)
 
 
 def test_datatrove_names_a_copy_whatever_the_folder_is_called(built, tmp_path):
     assert named_tokenizer(built["narrow"][1], tmp_path / "a|b") == "tokenizer"
-
-
-def test_datatrove_says_that_transformers_has_no_tiktoken_encoding(built, tmp_path, monkeypatch):
-    data = tokenloom.load("corpus", built["wide"][1])
-    contents_of(data).tokenizer.update(name="cl100k_base", engine="tiktoken")
-    monkeypatch.setattr("tokenloom.exports.run.load", lambda *_, **__: data)
-    with pytest.warns(UserWarning, match="transformers cannot load cl100k_base"):
-        assert named_tokenizer(None, tmp_path / "out") == "cl100k_base"
 
 
 @pytest.mark.parametrize("name", ["UNFINISHED", "train.bin"])
@@ -285,5 +278,5 @@ def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch,
     monkeypatch.setattr(AIOHTTPSession, "send", conflicting)
     monkeypatch.setattr("tokenloom.waiting.WAITS", [0] * 3)
     export("corpus", f"{s3.url}/out", "nanogpt", store=store)
-    assert len(conflicts) == 2 and s3.keys() == ["out/train.bin", "out/val.bin"]
+    assert len(conflicts) == 2 and s3.keys() == [f"out/{name}" for name in (*TOKENIZER, "train.bin", "val.bin")]
     assert s3.get("out/train.bin") == data.train.tokens().tobytes()

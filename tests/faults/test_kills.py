@@ -61,7 +61,7 @@ def test_a_piece_that_kills_every_worker_is_named(trials, tmp_path, monkeypatch)
     result = spawn(lambda: trial.build(workers=2))
     for times in (1, 2, 3):
         os.kill(trial.trap.caught(times), signal.SIGKILL)
-    with trial.failing(TokenloomError, "use fewer --workers. Finished pieces are kept"):
+    with trial.failing(TokenloomError, "use fewer workers. Finished pieces are kept"):
         result.result()
     assert str(result.exception()).startswith("tokenize web 1/1 piece ")
     trial.trap.release()

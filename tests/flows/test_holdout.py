@@ -70,8 +70,8 @@ def test_a_test_split_moves_no_validation_document_and_is_a_feature_only_when_as
     assert [leak["documents"] for leak in lineage.diff("corpus@v1", "corpus")["leaks"]] == [data.test.num_documents]
     assert lineage.card("corpus")["funnel"]["documents"] == 380 and "test split" in project.cli("show", "corpus").out
     assert next(iter(Loader(data.test, 8, 1).for_evaluation())).input_ids[0].tolist() == data.test.tokens(0, 8).tolist()
-    assert project.cli("export", "corpus", out := project.folder / "out", "--format", "nanogpt").code == 0
-    assert (out / "test.bin").read_bytes() == data.test.tokens().tobytes()
+    assert project.cli("export", "corpus", project.folder / "out", "--format", "nanogpt").code == 0
+    assert (project.folder / "out/test.bin").read_bytes() == data.test.tokens().tobytes()
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -45,19 +45,26 @@ def test_the_mixture_asked_for_stands_beside_the_one_reached(project):
     assert [share["asked_share"] for share in lineage.card("corpus")["mixture"]] == [None, None]
 
 
-def test_samples_are_each_sources_first_documents_and_never_a_forgotten_one(project):
-    web, code = prose(60, "web"), ["x" * 5000, *prose(60, "code")]
-    sources = project.jsonl("a.jsonl", web), {"name": "code", "path": project.parquet("b.parquet", code)}
-    project.build(*sources, order="shuffle", shard_tokens=1024)
-    samples = lineage.card("corpus", samples=4)["samples"]
-    assert [(s["source"], s["row"], s["text"]) for s in samples] == [
-        *(("web", row, web[row]) for row in (0, 1)),
-        *(("code", row, code[row][:400]) for row in (0, 1)),
-    ]
-    assert samples[2]["characters"] == 5000
+def test_samples_come_from_all_over_each_source_and_never_from_a_forgotten_document(project):
+    rows = {"web": prose(600, "web"), "code": [text + "x" * 500 for text in prose(60, "code")]}
+    sources = (
+        project.jsonl("a.jsonl", rows["web"]),
+        {"name": "code", "path": project.parquet("b.parquet", rows["code"])},
+    )
+    project.build(*sources, order="shuffle", shard_tokens=8192)
+    card = lineage.card("corpus", samples=40)
+    samples = card["samples"]
+    assert [each["source"] for each in samples] == ["web"] * 20 + ["code"] * 20
+    assert {each["row"] // 150 for each in samples[:20]} == {0, 1, 2, 3}
+    for each in samples:
+        text = rows[each["source"]][each["row"]]
+        assert (each["text"], each["characters"]) == (text[:400], len(text))
+    for share in card["mixture"]:
+        sizes = [len(text.encode()) + 1 for text in rows[share["name"]]]
+        assert [share["lengths"]["quantiles"][key] for key in ("min", "max")] == [min(sizes), max(sizes)]
     assert project.cli("show", "corpus", "--samples", 0, "--json").json()["samples"] == []
-    assert project.cli("forget", "--text", web[0]).code == 0
-    assert lineage.card("corpus")["samples"][0]["text"] == web[1]
+    assert project.cli("forget", "--text", samples[0]["text"]).code == 0
+    assert lineage.card("corpus")["samples"][0] == samples[1]
 
 
 def test_text_stays_text_in_markdown_and_in_the_terminal(project):

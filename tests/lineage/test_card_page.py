@@ -11,7 +11,7 @@ NAME = "<img src=y>&lt;.jsonl"
 
 @pytest.mark.slow
 def test_the_page_stands_alone_draws_the_figures_and_keeps_text_as_text(project):
-    project.jsonl(f"in/{NAME}", [TEXT, *prose(80)])
+    project.jsonl(f"in/{NAME}", [TEXT + text for text in prose(80)])
     code = {"name": "code", "path": project.jsonl("b.jsonl", ["c" * 499]), "tokens": 1000, "on_short": "keep"}
     project.build({"path": "in", "tokens": 2000}, code)
     file = project.folder / "card.html"
@@ -23,7 +23,7 @@ def test_the_page_stands_alone_draws_the_figures_and_keeps_text_as_text(project)
         page.goto(file.as_uri())
         assert (requests, complaints, page.title()) == ([file.as_uri()], [], "corpus@v1")
         assert page.locator("script, img, link, a").count() == 0
-        assert page.locator("figure pre").first.text_content() == TEXT
+        assert page.locator("figure pre").first.text_content().startswith(TEXT)
         assert NAME in page.locator("figcaption").first.text_content()
         bars = page.get_by_role("img", name="Tokens asked").locator("rect").all()
         widths = [bar.bounding_box()["width"] for bar in bars]
@@ -35,6 +35,21 @@ def test_the_page_stands_alone_draws_the_figures_and_keeps_text_as_text(project)
             assert all(abs(a["x"] - b["x"]) > a["width"] or abs(a["y"] - b["y"]) > a["height"] for b in boxes[:number])
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1100, 360])
+def test_long_names_fit_the_page_and_its_charts_stay_legible_on_a_phone(project, width):
+    names = [f"{number}_a_very_long_name_" * 5 for number in range(5)]
+    project.build(*({"name": name, "path": project.jsonl(f"{name}.jsonl", [*prose(40, name), " "])} for name in names))
+    file = project.folder / "card.html"
+    assert project.cli("show", "corpus", "--html", file).code == 0
+    with browser_page(width) as page:
+        page.goto(file.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for each in page.locator("svg:visible, svg text:visible" + ", table" * (width > 1000)).all():
+            box = each.bounding_box()
+            assert box["x"] >= 0 and box["x"] + box["width"] <= width and box["height"] >= 10, each.text_content()
 
 
 def test_a_page_that_cannot_be_written_is_named(project):

@@ -7,7 +7,7 @@ from tokenloom import lineage
 
 
 def test_a_document_in_both_splits_fails(project, monkeypatch):
-    monkeypatch.setattr("tokenloom.steps.holdout.is_held_out", lambda index, _: index["row"] == 20)
+    monkeypatch.setattr("tokenloom.steps.holdout.sides_in", lambda index, _: index["row"] == 20)
     project.build(project.jsonl("a.jsonl", [*prose(20), prose(20)[13]]), holdout=0.1, shard_tokens=200)
     (problem,) = lineage.verify("corpus")["problems"]
     assert f"{text_hash(prose(20)[13]):016x}" in problem and "both train and validation" in problem

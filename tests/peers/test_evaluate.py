@@ -1,5 +1,6 @@
 """`tokenloom evaluate` on real models, against direct calls of them."""
 
+import json
 import math
 
 import pytest
@@ -8,6 +9,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from tests.corpus import prose
 from tests.reference import hub_file, is_held_out
+from tests.service.running import Service, ending
 from tokenloom import distill, lineage, stream
 
 STUDENT, TEACHER = "distilbert/distilgpt2", "openai-community/gpt2"
@@ -81,3 +83,19 @@ def test_the_flow_scores_a_folder_and_notices_new_weights(project):
     assert [(report["cached"], report["seq_len"]) for report in reports] == [(False, 64)] * 2
     assert reports[0]["overall"]["student"]["loss"] == pytest.approx(math.log(257), rel=0.02)
     assert reports[0]["overall"] != reports[1]["overall"]
+
+
+def test_a_worker_scores_the_trained_tokens_of_a_test_split(project):
+    pairs = [{"prompt": f"{text}:", "completion": " yes and no"} for text in prose(30)]
+    source = {"path": project.jsonl("a.jsonl", pairs), "prompt_field": "prompt", "completion_field": "completion"}
+    test = project.dataset(source, tokenizer="gpt2", holdout={"fraction": 0, "test_fraction": 0.2}).test
+    ids = torch.tensor(test.tokens().astype("int64"))[None]
+    with torch.no_grad():
+        loss = AutoModelForCausalLM.from_pretrained(STUDENT)(
+            ids, labels=ids.where(torch.tensor(test.mask()), -100)
+        ).loss
+    with Service(project) as service:
+        run = service.run("evaluate", ref="corpus", student=STUDENT, split="test")
+        assert ending(run)[0] == "COMPLETED", ending(run)
+        (table,) = [json.loads(each["data"]) for each in service.of(run, "artifacts") if each["type"] == "table"]
+    assert (table[-1]["tokens"], table[-1]["loss"]) == (4 * test.num_documents, pytest.approx(loss.item(), abs=1e-3))

@@ -9,7 +9,7 @@ from itertools import pairwise
 import orjson
 import pytest
 import torch
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.chats import SMOL, chat, chat_source, chats, masked_documents, with_template
 from tests.corpus import AWKWARD
@@ -171,3 +171,11 @@ def test_a_packed_batchs_loss_is_that_of_its_documents_one_at_a_time(project):
         labels = torch.tensor([ids]).masked_fill(~torch.tensor([mask]), -100)
         total, count = total + model(torch.tensor([ids]), labels=labels).loss * sum(mask), count + sum(mask)
     torch.testing.assert_close(model(**batch).loss, total / count, atol=1e-4, rtol=1e-4)
+
+
+def test_a_datasets_saved_tokenizer_renders_its_conversations_in_transformers(project):
+    messages = chat("List some:\n\n1. a", "Here:\n\n2. b")
+    data = project.dataset(chat_source(project, [messages]), tokenizer=SMOL)
+    saved = AutoTokenizer.from_pretrained(data.save_tokenizer(project.folder / "saved"))
+    assert saved.apply_chat_template(messages)["input_ids"] == data.train.tokens().tolist()
+    assert (saved.decode(data.train.tokens()), saved.eos_token_id) == (data.decode(data.train.tokens()), data.eos_id)

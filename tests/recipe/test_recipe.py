@@ -60,7 +60,7 @@ def test_a_tab_is_read_as_people_write_it(project, written):
         ("seed:\xa01\norder: concat", ["line 6 has a no-break space"]),
         ("seed: -1", ["seed"]),
         ("shard_tokens: 0", ["shard_tokens"]),
-        ("holdout: {fraction: 0.0005}", ["0.001"]),
+        ("holdout: {fraction: 1e-10}", ["0.000000001"]),
         ("holdout: {fraction: 1}", ["below 1"]),
         ("name: again", ['"name" is given twice', "line 6"]),
         ("  - {name: web, path: b.jsonl}", ['two sources are named "web"']),

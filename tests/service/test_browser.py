@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import psutil
 import pytest
+import yaml
 
 from tests.corpus import prose
 from tests.servers.browser import browser_page
@@ -85,8 +86,55 @@ def test_the_form_keeps_a_deployments_short_forms_and_the_drawing_keeps_sources_
 
     [drawing] = [entry["id"] for entry in service.of(run, "artifacts") if entry["key"] == "short-lineage"]
     page.goto(f"{service.ui}artifacts/artifact/{drawing}")
-    for label in ("A: 1 file", "B: 2 files"):
+    for label in ("A1 file", "B2 files"):
         page.locator("svg .node", has_text=label).wait_for()
+
+
+def test_pasted_yaml_builds_and_its_lineage_is_legible_and_names_its_files(service, page, project):
+    paths = [project.jsonl(f"data/{number}.jsonl", prose(9, str(number))) for number in range(5)]
+    open_form(service, page, "recipe-yaml")
+    box_under(page, "The text of a recipe file").fill(yaml.safe_dump(project.fields(*paths, name="pasted")))
+    run = submit(service, page)
+    assert (run["name"], *ending(run)) == ("build pasted", "COMPLETED", "published pasted@v1")
+    [drawing] = [entry["id"] for entry in service.of(run, "artifacts") if entry["key"] == "pasted-lineage"]
+    page.goto(f"{service.ui}artifacts/artifact/{drawing}")
+    assert page.locator("svg .node p", has_text="pasted@v1").bounding_box()["height"] >= 14
+    for path in paths:
+        page.get_by_text(path).wait_for()
+    page.screenshot(path="/tmp/lineage.png", full_page=True)
+    open_form(service, page, "recipe-form")
+    page.get_by_role("button", name="Add item").first.click()
+    hints = [
+        "What summaries and lineage call",
+        "such as 110M",
+        "The field that holds the text",
+        "The id that ends each",
+    ]
+    tops = [page.get_by_text(hint).bounding_box()["y"] for hint in hints]
+    page.screenshot(path="/tmp/form.png", full_page=True)
+    assert tops == sorted(tops) and tops[2] - tops[0] < 800 and box_under(page, "such as 110M").is_visible()
+
+
+def test_a_mistake_is_logged_plainly_in_the_uis_own_words(service, project):
+    fields = project.fields(project.write("a.jsonl", "{broken"))
+    runs = {
+        "should be key=value": service.run("built-in-recipe", overrides=["seed"]),
+        "is not a count": service.run("recipe-form", recipe=fields | {"shard_tokens": "lots"}),
+        "matches no file": service.run("recipe-yaml", recipe=yaml.safe_dump(project.fields("/absent"))),
+        "line 2 is not valid YAML": service.run("recipe-yaml", recipe="name: a\n\tb: c"),
+    }
+    for words, run in runs.items():
+        logs = "\n".join(
+            until(lambda: any("Finished in state" in each for each in service.logs(run)) and service.logs(run))
+        )  # noqa: B023
+        assert run["state_type"] == "FAILED" and words in logs
+        assert not re.search("Traceback|NoneType|--set", logs), logs
+
+
+def test_gc_names_the_versions_that_it_removes(service, project):
+    for count in (1, 2):
+        project.build(project.jsonl("a.jsonl", prose(count)))
+    assert ending(service.run("weekly-gc", keep_last=1, store=str(project.store)))[1].endswith("removed corpus@v1")
 
 
 def test_a_store_that_would_be_lost_or_is_mistyped_is_refused(service, page, project):

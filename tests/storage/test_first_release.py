@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.chats import chat_source, chats, with_template
 from tests.project import work
 from tests.servers.programs import required
 from tests.storage.later import all_files, give_a_feature
@@ -76,7 +77,8 @@ def test_it_reads_what_is_built_today(project, release, recipe):
     for source in data.sources:
         token = next(row["start"] for row in data.train.documents().to_pylist() if row["source"] == source)
         assert release.json("explain", "corpus", "--token", token) == lineage.explain("corpus", token)
-    assert release.json("show", "corpus")["mixture"] == lineage.card("corpus")["mixture"]
+    for theirs, ours in zip(release.json("show", "corpus")["mixture"], lineage.card("corpus")["mixture"], strict=True):
+        assert theirs.items() <= ours.items()
     nodes = [
         {node["id"] for node in graph["nodes"]}
         for graph in (release.json("lineage", "corpus"), lineage.upstream("corpus"))
@@ -110,11 +112,17 @@ def test_either_builds_on_the_other_and_tokenizes_nothing_again(project, release
     assert work(later, "download") + work(later, "join") + work(later, "tokenize") == []
 
 
-def test_it_neither_misreads_nor_deletes_a_dataset_with_a_feature(project, release):
+@pytest.mark.parametrize("feature", ["masks", "test", "a later release's"])
+def test_it_neither_misreads_nor_deletes_a_dataset_with_a_feature(project, release, feature):
     for name in ("plain", "corpus", "gone"):
         project.build(project.jsonl(f"{name}.jsonl", [f"{name} {text}" for text in WEB]), name=name)
     lineage.remove("gone")
-    give_a_feature(project, "corpus@v1")
+    if feature == "masks":
+        project.build(chat_source(project, chats(3)), **with_template(project))
+    elif feature == "test":
+        project.build("corpus.jsonl", holdout={"test_fraction": 0.2})
+    else:
+        give_a_feature(project, "corpus@v1")
     before = all_files(project)
 
     for refused in (release.python(LOAD, "corpus"), release.run("gc", "--delete")):

@@ -85,7 +85,7 @@ def test_bad_rows_fail_with_their_line_or_are_counted(project):
         lambda: stream.shuffle([], 2, -1),
         lambda: stream.bucket("a", 0),
         lambda: stream.partition([], "test"),
-        lambda: stream.partition([], "train", fraction=0.0005),
+        lambda: stream.partition([], "train", fraction=1),
         lambda: stream.round_robin(),
         lambda: stream.rows("a.jsonl", tokens=5),
         lambda: stream.rows("a.jsonl", on_bad_row="skip", max_bad_share=0),

@@ -37,12 +37,12 @@ def partition(
     dropped: Counter[str] | None = None,
 ) -> Iterator[D]:
     """The documents on one side, in order. Rows that hold none are counted in `dropped`, by reason."""
-    one_of(SPLITS, split=split)
+    one_of(SPLITS if test_fraction else SPLITS[:2], split=split)
     try:
         holdout = Holdout(fraction=fraction, test_fraction=test_fraction)
     except ValueError:
         raise UsageError(
-            f"fraction and test_fraction must add up to from 0 to below 1, not {fraction} and {test_fraction}"
+            f"fraction and test_fraction must be 0 or more, and add up to below 1, not {fraction} and {test_fraction}"
         ) from None
     sides = Sides.of(holdout.fraction, holdout.test_fraction)
     counts = Counter[str]() if dropped is None else dropped
