@@ -31,7 +31,7 @@ def everywhere(bench: Bench, setting: str) -> list[str]:
 
 
 def against_datatrove(bench: Bench, python: str) -> None:
-    """Ours is a whole build's CPU time, with start-up, mix and pack, on a store that has the pieces' ids."""
+    """Ours is a whole build's CPU time on a store that has the pieces' ids, and that less a build with a new seed."""
     texts, generator = texts_of(bench.corpus), random.Random(0)
     size = sum(len(text.encode()) for text in texts)
     words = " ".join(generator.sample(texts, 100)).split()
@@ -42,13 +42,14 @@ def against_datatrove(bench: Bench, python: str) -> None:
         "near_dedupe": ["--set=near_dedupe=true"],
         "decontaminate": [f"--set=decontaminate=[{{name: items, path: '{items}'}}]"],
     }
-    print("| Case | MB a CPU second | datatrove's | Ratio |\n|---|---:|---:|---:|")
+    print("| Case | datatrove, MB a CPU second | The rule alone | The whole build |\n|---|---:|---:|---:|")
     for name, options in cases.items():
         bench.cold()
-        ours = size / 1e6 / bench.build("--no-server", *options).cpu
+        rest, whole = (bench.build("--no-server", *each).cpu for each in (["--set=seed=1"], options))
         command = [python, "-m", "benchmarks.choosing_peer", name, sample, items, bench.work / name]
         theirs = float(measure(command, os.environ | QUIET).output)
-        print(f"| {name} | {ours:.1f} | {theirs:.3f} | {ours / theirs:.0f}x |", flush=True)
+        ours = [f"{(speed := size / 1e6 / cpu):.1f}, {speed / theirs:.0f}x" for cpu in (whole - rest, whole)]
+        print(f"| {name} | {theirs:.3f} | {' | '.join(ours)} |", flush=True)
 
 
 def changes(bench: Bench) -> None:

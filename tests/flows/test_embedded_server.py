@@ -1,6 +1,7 @@
 """A new user's first command. It starts Prefect's embedded server, which is slow, so it runs once."""
 
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -55,3 +56,12 @@ def test_no_task_history_is_lost(demo):
         recorded = [name for name, _ in tasks if re.match(rf"{step}\b", name)]
         assert len(recorded) == len(project.stored(f"artifacts/{step}/*.json")) > 0, step
     assert any(name.startswith("publish") for name, _ in tasks)
+
+
+def test_a_warning_reaches_the_embedded_server_and_starts_no_other(demo, project):
+    recipe = project.fields(project.jsonl("a.jsonl", ["one"]), holdout=0.001)
+    script = f"from tokenloom.flows import build; print(build({recipe}, workers=1)['ref'])"
+    outcome = project.python("-c", script, PREFECT_HOME=shutil.copytree(demo[2].parent, project.folder / "prefect"))
+    assert outcome.out == "corpus@v1\n" and "temporary server" not in outcome.err
+    with closing(sqlite3.connect(project.folder / "prefect" / "prefect.db")) as connection:
+        assert connection.execute("select * from log where message like '%validation split is empty%'").fetchall()

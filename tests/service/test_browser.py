@@ -98,10 +98,10 @@ def test_pasted_yaml_builds_and_its_lineage_is_legible_and_names_its_files(servi
     assert (run["name"], *ending(run)) == ("build pasted", "COMPLETED", "published pasted@v1")
     [drawing] = [entry["id"] for entry in service.of(run, "artifacts") if entry["key"] == "pasted-lineage"]
     page.goto(f"{service.ui}artifacts/artifact/{drawing}")
-    assert page.locator("svg .node p", has_text="pasted@v1").bounding_box()["height"] >= 14
+    label = page.locator("svg .node p", has_text="pasted@v1")
+    assert until(label.bounding_box)["height"] >= 14
     for path in paths:
         page.get_by_text(path).wait_for()
-    page.screenshot(path="/tmp/lineage.png", full_page=True)
     open_form(service, page, "recipe-form")
     page.get_by_role("button", name="Add item").first.click()
     hints = [
@@ -111,7 +111,6 @@ def test_pasted_yaml_builds_and_its_lineage_is_legible_and_names_its_files(servi
         "The id that ends each",
     ]
     tops = [page.get_by_text(hint).bounding_box()["y"] for hint in hints]
-    page.screenshot(path="/tmp/form.png", full_page=True)
     assert tops == sorted(tops) and tops[2] - tops[0] < 800 and box_under(page, "such as 110M").is_visible()
 
 
@@ -124,10 +123,9 @@ def test_a_mistake_is_logged_plainly_in_the_uis_own_words(service, project):
         "line 2 is not valid YAML": service.run("recipe-yaml", recipe="name: a\n\tb: c"),
     }
     for words, run in runs.items():
-        logs = "\n".join(
-            until(lambda: any("Finished in state" in each for each in service.logs(run)) and service.logs(run))
-        )  # noqa: B023
-        assert run["state_type"] == "FAILED" and words in logs
+        until(lambda words=words, run=run: words in "".join(service.logs(run)))
+        logs = "\n".join(service.logs(run))
+        assert run["state_type"] == "FAILED"
         assert not re.search("Traceback|NoneType|--set", logs), logs
 
 

@@ -64,6 +64,11 @@ class Spans:
     def __call__(self, starts: Numbers, ends: Numbers) -> Hashes:
         return (self._sums.take(ends) - self._sums.take(starts)) * self._inverses.take(starts)
 
+    def between(self, edges: Numbers, apart: int) -> Hashes:
+        """From each edge to the one so many after it."""
+        sums = self._sums.take(edges)
+        return (sums[apart:] - sums[:-apart]) * self._inverses.take(edges[:-apart])
+
 
 def _powers(count: int) -> tuple[Hashes, Hashes]:
     up, down = (

@@ -46,16 +46,22 @@ def grams(items: Sequence[str], size: int) -> Grams:
 
 
 class _Lookup:
-    """Sorted hashes behind a table of flags, which turns nearly all other hashes away with one read."""
+    """Sorted hashes behind two tables of flags, which turn nearly all other hashes away with a read or two."""
 
     def __init__(self, hashes: Hashes) -> None:
-        bits = min(28, max(10, len(hashes).bit_length() + 4))
-        self._hashes, self._shift, self._flags = hashes, np.uint64(64 - bits), np.zeros(1 << bits, bool)
-        self._flags[hashes >> self._shift] = True
+        self._hashes, self._bits = hashes, min(27, max(10, len(hashes).bit_length() + 3))
+        self._flags = np.zeros((2, 1 << self._bits), bool)
+        for table, flags in enumerate(self._flags):
+            flags[self._slots(hashes, table)] = True
+
+    def _slots(self, hashes: Hashes, table: int) -> Numbers:
+        slots: Numbers = (hashes & (1 << self._bits) - 1 if table else hashes >> 64 - self._bits).view(np.int64)
+        return slots
 
     def find(self, hashes: Hashes) -> tuple[Numbers, Numbers, Numbers]:
         """Which of these it holds, where first, and how many times."""
-        maybe = np.flatnonzero(self._flags.take((hashes >> self._shift).view(np.int64)))
+        maybe = np.flatnonzero(self._flags[0].take(self._slots(hashes, 0)))
+        maybe = maybe[self._flags[1].take(self._slots(hashes[maybe], 1))]
         starts, ends = self._hashes.searchsorted(hashes[maybe]), self._hashes.searchsorted(hashes[maybe], "right")
         held = ends > starts
         return maybe[held], starts[held], (ends - starts)[held]
@@ -85,18 +91,18 @@ class Benchmark:
 
     def _hits(self, words: Words) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
         for division in (words.parted, words.joined):
-            for firsts, size in self._candidates(words, division):
-                which, starts, counts = self._runs.find(words.hashes(division, firsts, firsts + size))
-                texts = division.firsts.searchsorted(firsts[which], "right") - 1
-                within = firsts[which] + size <= division.firsts[texts + 1]
+            for firsts, hashes, size in self._candidates(words, division):
+                which, starts, counts = self._runs.find(hashes)
+                which = which if firsts is None else firsts[which]
+                texts = division.firsts.searchsorted(which, "right") - 1
+                within = which + size <= division.firsts[texts + 1]
                 yield texts[within], starts[within], counts[within]
 
-    def _candidates(self, words: Words, division: Division) -> Iterator[tuple[Numbers, int]]:
-        """Runs that may cross from one text into the next: few are found, so that is looked at afterwards."""
-        total = int(division.firsts[-1])
-        yield np.arange(max(0, total - self._size + 1)), self._size
+    def _candidates(self, words: Words, division: Division) -> Iterator[tuple[Numbers | None, Hashes, int]]:
+        """Runs, by their first words or all. Few are found, so those that cross into the next text go later."""
+        yield None, words.every_run(division, self._size), self._size
         if self._short_sizes:
-            firsts = np.arange(max(0, total - FEWEST_WORDS + 1))
-            opened, _, _ = self._openings.find(words.hashes(division, firsts, firsts + FEWEST_WORDS))
+            opened, _, _ = self._openings.find(words.every_run(division, FEWEST_WORDS))
             for size in self._short_sizes if len(opened) else ():
-                yield opened[opened + size <= total], size
+                firsts = opened[opened + size <= division.firsts[-1]]
+                yield firsts, words.hashes(division, firsts, firsts + size), size

@@ -81,12 +81,16 @@ class Words:
     @cached_property
     def joined(self) -> Division:
         """Punctuation is left out: "don't" is one, and equals "dont"."""
-        classes = self._classes[self._classes != _PUNCTUATION]
+        classes = np.frombuffer(self._classes.tobytes().translate(None, bytes([_PUNCTUATION])), np.uint8)
         return self._division(classes, np.flatnonzero(classes >= _LETTER))
 
     def hashes(self, division: Division, firsts: Numbers, ends: Numbers) -> Hashes:
         """Of runs of words, from their letters alone."""
         return scramble(self._spans(division.starts.take(firsts), division.starts.take(ends)))
+
+    def every_run(self, division: Division, size: int) -> Hashes:
+        """The `hashes` of the run from each word, whichever text it ends in."""
+        return scramble(self._spans.between(division.starts, size))
 
     def _division(self, classes: NDArray[np.uint8], letters: Numbers) -> Division:
         before = np.roll(classes, 1)  # a line break ends the last text

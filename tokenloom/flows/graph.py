@@ -34,8 +34,8 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     selected = run.results([run.submit([job], name, name)[0] for job, name in zip(jobs, names, strict=True)])
     mixed = run.make_all(mix.jobs(recipe, selected))
     packing = pack.jobs(mixed, resolved.pins.tokenizer)
-    packed = run.results(run.progress.packing(run.submit(packing)))
-    masked = run.make_all(mask.jobs(selections, packing))
+    shards, masks = run.progress.packing(run.submit(packing)), run.submit(mask.jobs(selections, packing))
+    packed, masked = run.results(shards), run.results(masks)
     kept = run.make_all(list(fields.jobs(selections)))
     sources = list(zip(selections, selected, strict=True))
     return run.make(

@@ -35,12 +35,13 @@ _expected: ContextVar[dict[str, int] | None] = ContextVar("expected", default=No
 def _is_news(record: logging.LogRecord) -> bool:
     """Prefect would repeat an error that a state has reported, as unexpected, and give a user's mistake a traceback."""
     error = record.exc_info[1] if record.exc_info else None
-    expected = isinstance(error, TokenloomError | ParameterTypeError)
-    repeated = str(record.msg).startswith(("Engine execution exited", "Task run failed with"))
-    if record.exc_info and (expected or error is None):
-        record.exc_info = None
-        return not repeated
-    return True
+    if not record.exc_info or not isinstance(error, TokenloomError | ParameterTypeError | None):
+        return True
+    repeated, record.exc_info = str(record.msg).startswith(("Engine execution exited", "Task run failed with")), None
+    if repeated and isinstance(error, ParameterTypeError):  # this is the run's only word on it
+        record.msg, record.args = "%s", (str(error),)
+        return True
+    return not repeated
 
 
 for _logger in ("prefect.flow_runs", "prefect.task_runs"):

@@ -157,7 +157,7 @@ def lineage_markdown(graph: Graph) -> str:
     boxes = outline(graph)
     blocks = [f"```mermaid\n{sources_mermaid(boxes)}\n```"]
     for source in [*dict.fromkeys(box.source for box in boxes if box.source), None]:
-        own = [box for box in reversed(boxes) if box.source == source]
+        own = sorted((box for box in boxes if box.source == source), key=lambda box: box.depth)
         steps = [[box.kind, f"{len(box.nodes):,}", ", ".join(box.details)] for box in own if box.kind not in _INPUTS]
         names = [node["id"] for box in own if box.kind in _INPUTS for node in box.nodes if node["id"] != graph["ref"]]
         listed = [f"- {_code(name)}" for name in names[:_LISTED_FILES]]
@@ -216,7 +216,7 @@ def card_page(card: Card, graph: Graph) -> str:
             "lineage": drawings.graph_chart(graph),
         },
         signals=[(each, _thresholds(each), drawings.signal_chart(each)) for each in card["signals"]],
-        boxes=sorted(outline(graph), key=lambda box: (not box.source, box.source or "", -box.number)),
+        boxes=sorted(outline(graph), key=lambda box: (not box.source, box.source or "", box.depth)),
         samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
         recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
     )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tokenloom.lineage.answers import Graph, Node
 from tokenloom.wording import counted, short_count
@@ -22,6 +23,11 @@ class Box:
         for node in self.nodes:
             counts.update(node["counts"])
         return dict(counts)
+
+    @cached_property
+    def depth(self) -> int:
+        """How many boxes lie before it."""
+        return max((each.depth + 1 for each in self.inputs), default=0)
 
     @property
     def title(self) -> str:

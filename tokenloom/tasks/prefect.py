@@ -113,7 +113,8 @@ class PrefectRunner(Runner):
         return result
 
     def _warn(self, message: str) -> None:
-        self._logger.warning("%s", message)
+        # Outside the flow's context no server is set, and Prefect would start a second one for its logs.
+        self._context.copy().run(self._logger.warning, "%s", message)
 
     @property
     def _slots(self) -> int:

@@ -43,7 +43,8 @@ class ChatEncoder:
             for name, source in templates["sources"].items()
         }
         self._control = re.compile("|".join(map(re.escape, sorted(self._controls, key=len, reverse=True))) or "(?!)")
-        self._starts = {orjson.dumps(text[:2]).decode()[1:-1] for text in self._controls}
+        as_json = (re.escape(orjson.dumps(text).decode()[1:-1]) for text in self._controls)
+        self._stored_control = re.compile("|".join(as_json) or "(?!)")
 
     def render(
         self, stored: str, messages: list[Message], tools: Any, untrained: Sequence[int], train_on: str, *, pair: bool
@@ -65,7 +66,7 @@ class ChatEncoder:
             return ["", turns.render(messages, tools)] if train_on == "all" else turns.parts(messages, tools, trained)
 
         plain = [messages, tools]
-        if self._spec.special_text == "ordinary" and any(start in stored for start in self._starts):
+        if self._spec.special_text == "ordinary" and self._stored_control.search(stored):
             plain = _each_text(plain, lambda text: self._control.sub(lambda m: m[0][0] + _PLAIN + m[0][1:], text))
         rendered = Rendered(parts(*plain), templated=True, has_plain_controls=plain != [messages, tools])
         if rendered.has_plain_controls:

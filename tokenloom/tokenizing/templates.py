@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn, TypedDict
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
@@ -80,6 +81,19 @@ class _Generation(Extension):
         return nodes.Scope(body).set_lineno(line)
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Its verdict on an attribute goes by the object's type, and working it out takes most of a template's time."""
+
+    @cached_property
+    def _verdicts(self) -> dict[tuple[type, str], bool]:
+        return {}
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if (key := (type(obj), attr)) not in self._verdicts:
+            self._verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self._verdicts[key]
+
+
 def _reject(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -94,7 +108,7 @@ def _to_json(
 def compile_template(source: str, date: str | None, *, marks: bool) -> Callable[[dict[str, Any]], str]:
     """With `marks`, OPEN and CLOSE stand around each `generation` block."""
     extensions: list[Any] = [_Generation, "jinja2.ext.loopcontrols"]
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     environment.extend(marks=marks)
     environment.filters["tojson"] = _to_json
     del environment.filters["random"], environment.globals["lipsum"]

@@ -22,7 +22,7 @@ from tokenloom.sources.slices import TOO_DEEP, TOO_LARGE, BadRow, Cutting, Misre
 
 _NOT_LINES = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]\s*")')  # an array, or indented objects
 _ARRAY_LINES = re.compile(rb"\s*\[[^\r\n]*\][ \t]*[\r\n]\s*[\[{]")
-_LONG_NUMBER = re.compile(rb"\d{19}")
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")  # a search for 19 zeros is ten times as fast as a pattern
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINES = re.compile(rb"\s*(<|\{[^\r\n]*(\}[ \t]*[\r\n]|\Z))")  # a page is refused there
@@ -67,7 +67,7 @@ def parse_line(line: bytes) -> Row:
 
 def parse_exactly(line: bytes) -> Row:
     """orjson makes a float of an integer past 64 bits."""
-    return _parse_slowly(line) if _LONG_NUMBER.search(line) else parse_line(line)
+    return _parse_slowly(line) if b"0" * 19 in line.translate(_AS_ZEROS) else parse_line(line)
 
 
 def _parse_slowly(line: bytes) -> Row:
