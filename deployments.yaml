@@ -1,4 +1,4 @@
-# Prefect deployments. `tokenloom serve` registers them; for your own server, see docs/service.md.
+# Prefect deployments. `tokenloom serve` registers them; for your own server, see docs/run-builds.md.
 # Runs start in an empty folder, so give a recipe as an absolute path or a built-in name.
 name: tokenloom
 pull: []  # the flows come from the installed package
@@ -45,6 +45,12 @@ deployments:
     entrypoint: tokenloom.flows:build_from_form
     concurrency_limit: 2
     enforce_parameter_schema: false
+    work_pool: *pool
+
+  - name: recipe-yaml
+    description: Builds a recipe that is pasted as YAML.
+    entrypoint: tokenloom.flows:build_from_yaml
+    concurrency_limit: 2
     work_pool: *pool
 
   - name: evaluate

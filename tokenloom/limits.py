@@ -1,4 +1,4 @@
-"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/sources.md."""
+"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/read-your-files.md."""
 
 DOCUMENT_BYTES = 128 << 20  # also a line, a record and an archive member that is one document
 WORD_BYTES = 16 << 20  # letters, digits, white space or symbols in a row, for any tokenizer but bytes
@@ -9,3 +9,4 @@ ROWS_BEFORE_A_FIELD = 2_000_000  # a field of `where` or `keep_fields` that none
 RECIPE_BYTES = 4 << 20
 RECIPE_VALUES = 200_000  # after YAML aliases are expanded
 RECIPE_NESTING = 20
+ALTERNATIVES = 1000  # from the braces of one pattern

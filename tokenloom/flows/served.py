@@ -33,12 +33,19 @@ _expected: ContextVar[dict[str, int] | None] = ContextVar("expected", default=No
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Under a worker, Prefect would repeat an error that the run has already reported, as unexpected."""
+    """Prefect would repeat an error that a state has reported, as unexpected, and give a user's mistake a traceback."""
     error = record.exc_info[1] if record.exc_info else None
-    return not (isinstance(error, TokenloomError) and str(record.msg).startswith("Engine execution exited"))
+    if not record.exc_info or not isinstance(error, TokenloomError | ParameterTypeError | None):
+        return True
+    repeated, record.exc_info = str(record.msg).startswith(("Engine execution exited", "Task run failed with")), None
+    if repeated and isinstance(error, ParameterTypeError):  # this is the run's only word on it
+        record.msg, record.args = "%s", (str(error),)
+        return True
+    return not repeated
 
 
-logging.getLogger("prefect.flow_runs").addFilter(_is_news)
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_is_news)
 
 
 class _ServedFlow(prefect.Flow[P, R]):
