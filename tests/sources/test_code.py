@@ -107,6 +107,7 @@ def test_a_binary_file_is_one_bad_row_by_that_name(project, content, options):
 
 @pytest.mark.parametrize(("pattern", "expected"), [("", CODE), ("**/*.py", CODE[1:]), ("**/*.{py,js}", CODE)])
 def test_init_takes_a_repositorys_own_code(project, repo, pattern, expected):
+    (repo / "python").symlink_to("nowhere")
     assert built_texts(project, repo / pattern)[0] == [f"code of {name}" for name in expected]
 
 

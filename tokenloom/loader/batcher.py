@@ -126,19 +126,10 @@ class Batcher:
             labels.view(-1).masked_fill_(self._send(flags(*stretches, labels.numel())).bool(), IGNORED)
         numbers = self._send(np.stack([plan.sequences[first:end], plan.parts[first:end]]))
         made = [inputs, labels, numbers]
-        batches = list(
-            map(
-                self._batch,
-                torch.split(inputs, size),
-                torch.split(labels, size),
-                torch.split(numbers[0], size),
-                consumed,
-            )
-        )
-        for batch, parts in (
-            zip(batches, torch.split(numbers[1], size), strict=True) if isinstance(self.order, MixedOrder) else ()
-        ):
-            batch.parts = parts
+        batches = list(map(self._batch, *(torch.split(each, size) for each in (inputs, labels, numbers[0])), consumed))
+        if isinstance(self.order, MixedOrder):
+            for batch, parts in zip(batches, torch.split(numbers[1], size), strict=True):
+                batch.parts = parts
         if found:
             labels.view(-1).index_fill_(0, self._send(found.crossing(first, end)), IGNORED)
             positions = _widened(self._send(found.positions(first, end))).view_as(inputs)

@@ -31,11 +31,8 @@ _WORD = re.compile(r"(?<!\S)\W?[^\W\d_]+\W*(?!\S)|[\u0e00-\u0eff\u3040-\u9fff]{2
 
 def options_for(file: InputFile, file_format: str) -> Options:
     options: Options = {} if file_format == "auto" else {"format": (file_format, "as was asked")}
-    if (
-        formats.format_by_name(file.name) == "text"
-        and file_format in ("auto", "text")
-        and (file.size or 0) > _LONG_TEXT_BYTES
-    ):
+    is_text = formats.format_by_name(file.name) == "text" and file_format in ("auto", "text")
+    if is_text and (file.size or 0) > _LONG_TEXT_BYTES:
         options["split_on"] = "blank_line", "the file is long; file or line are the other choices"
     try:
         rows = _rows(file, options)
@@ -47,12 +44,8 @@ def options_for(file: InputFile, file_format: str) -> Options:
         options["escape"] = "\\", "a backslash stands before its inner quotes, as Spark writes them"
         rows = _rows(file, options)
     wrapper = rows[0] if len(rows) == 1 and formats.format_by_name(file.name) == "json" else None
-    if (
-        isinstance(wrapper, dict)
-        and "text" not in wrapper
-        and not _conversation_keys([wrapper])
-        and (records := records_in(wrapper))
-    ):
+    is_document = not isinstance(wrapper, dict) or "text" in wrapper or _conversation_keys([wrapper])
+    if isinstance(wrapper, dict) and not is_document and (records := records_in(wrapper)):
         options["records_field"] = records, "the file is one object, and this list holds its rows"
         rows = _rows(file, options)
     if any(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows):

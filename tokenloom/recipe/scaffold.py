@@ -51,7 +51,7 @@ class _Drafter:
 
     def add(self, path: str) -> None:
         """A source for each subfolder, and within one for each group of files that need the same options."""
-        everything = self._listed(path, "text")
+        everything = self._listed(path)
         folders = {file.below.partition("/")[0] for file in everything if "/" in file.below}
         is_folder = not (glob.has_magic(path) or path.startswith("hf://")) or os.path.isdir(path)
         kinds = {re.sub(r"\d+|=.*", "", name) for name in folders}  # shards and partitions are one source
@@ -62,7 +62,7 @@ class _Drafter:
             inner, held_out = f"{path.rstrip('/')}/{name}", has_train and formats.splits_named(name) - {"train"}
             role: Options = {"validation_only": (True, "its name says that it is not for training")} if held_out else {}
             try:
-                self._add_source(inner, self._listed(inner, "text"), role)
+                self._add_source(inner, self._listed(inner), role)
             except UnavailableError:
                 raise
             except SourceError as error:
@@ -73,16 +73,18 @@ class _Drafter:
             raise SourceError(f"{redact(path)} holds no documents: {self.passed_over[0]}")
         return None
 
-    def _listed(self, path: str, file_format: str) -> list[InputFile]:
-        if path.startswith("hf://"):
-            return []
-        return list_files(Source(name="new", path=[path], format=file_format), None, os.getcwd(), self._store).files
+    def _listed(self, path: str) -> list[InputFile]:
+        """Data or not. None is opened, since a repository may hold broken links."""
+        source = Source(name="new", path=[path], format="text")
+        return (
+            [] if path.startswith("hf://") else list_files(source, None, os.getcwd(), self._store, pinned=False).files
+        )
 
     def _add_source(self, path: str, everything: list[InputFile], role: Options) -> None:
         own = [file for file in everything if file.below not in _FOREIGN]
         code = [file for file in own if _suffix(file) in _CODE]
         data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in _NOTES]
-        sizes = [sum(file.size or 0 for file in files) for files in (code, data)]
+        sizes = [sum(map(_size, files)) for files in (code, data)]
         outweighs = len(code) > len(data) and 20 * sizes[0] >= sizes[1]  # as a data set's few scripts do not
         if code and self._format in ("auto", "text") and (outweighs or _is_project(path)):
             self._add_code(path, everything, role)
@@ -96,14 +98,11 @@ class _Drafter:
             place, files = path, everything
         else:
             ending = suffixes[0] if len(suffixes) == 1 else "{" + ",".join(suffixes) + "}"
-            files = self._listed(place := f"{path.rstrip('/')}/**/*.{ending}", "text")
-        options: Options = {
-            "format": ("text", 'each file is a document; template: "{__path__}\\n{text}" adds its name')
-        }
-        if needed := [
-            each for each in _NOT_ONES_OWN if any(map(Excluded([each]).__contains__, (f.below for f in files)))
-        ]:
-            options["exclude"] = needed, "others' code, or generated"
+            files = self._listed(place := f"{path.rstrip('/')}/**/*.{ending}")
+        options: Options = {"format": ("text", 'a file is a document; template: "{__path__}\\n{text}" adds its name')}
+        foreign = Excluded(_NOT_ONES_OWN)
+        if [file for file in files if file.below in foreign]:
+            options["exclude"] = [each for each in _NOT_ONES_OWN if each not in foreign.idle], "not its own code"
         options["on_bad_row"] = "skip", "binary files and other encodings; builds report them"
         taken = {file.url for file in files}
         self.passed_over += [
@@ -118,9 +117,8 @@ class _Drafter:
             listing = list_files(Source(name="new", path=[path], format=self._format), None, os.getcwd(), self._store)
         except SourceError as error:
             raise type(error)(str(error).replace("set format", "give --format")) from None
-        new = [
-            f for f in listing.files if f.url not in self._seen and not (loose and "/" in f.below)
-        ]  # paths may overlap
+        wanted = [file for file in listing.files if not (loose and "/" in file.below)]
+        new = [file for file in wanted if file.url not in self._seen]  # paths may overlap
         self._seen.update(file.url for file in new)
         groups, unusable = _groups(new[:1] if path.startswith("hf://") else new, self._format)
         unnamed = [f"{file} is not named as data" for file in listing.ignored]
@@ -141,6 +139,10 @@ class _Drafter:
 
 def _suffix(file: InputFile) -> str:
     return os.path.splitext(file.name)[1][1:]
+
+
+def _size(file: InputFile) -> int:
+    return file.size or (os.path.getsize(file.url) if os.path.isfile(file.url) else 0)
 
 
 def _is_project(path: str) -> bool:

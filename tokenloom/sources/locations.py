@@ -40,8 +40,8 @@ class Listing:
         return found
 
 
-def list_files(source: Source, config: str | None, folder: str, store: Store) -> Listing:
-    """The source's files, each once, sorted by the components of their paths."""
+def list_files(source: Source, config: str | None, folder: str, store: Store, *, pinned: bool = True) -> Listing:
+    """The source's files, each once, sorted by the components of their paths. Unless `pinned`, only local names."""
     excluded = Excluded(source.exclude)
     if source.path[0].startswith("hf://"):
         from tokenloom.sources.hub import list_hub_files
@@ -53,7 +53,9 @@ def list_files(source: Source, config: str | None, folder: str, store: Store) ->
         listing, files = Listing([]), dict[str, InputFile]()
         for path in source.path:
             try:
-                files = {file.url: file for file in _files_at(path, source, folder, excluded, listing)} | files
+                for file in _files_at(path, source, folder, excluded, listing):
+                    pin_now = pinned and not file.remote
+                    files.setdefault(file.url, replace(local_file(file.url), below=file.below) if pin_now else file)
             except TokenloomError:
                 raise
             except Exception as error:  # each file system has errors of its own
@@ -77,7 +79,8 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
         if missing := [each for each in empty if not glob.has_magic(each)]:
             raise SourceError(f"{redact(missing[0])} matches no file")
         listing.idle += [f"{redact(each)} matches no file" for each in empty]
-        root = "/".join(os.path.commonprefix([root.split("/"), *(own.split("/") for _, own in places.values())]))  # noqa: RUF071
+        roots = [each.split("/") for each in (root, *(own for _, own in places.values()))]
+        root = "/".join(os.path.commonprefix(roots))  # noqa: RUF071 (of lists of names)
 
     def below(url: str) -> str:
         return url.removeprefix(root).partition("::")[0].lstrip("/")
@@ -88,11 +91,7 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
         within = "" if "://" in path or os.path.isabs(path) else f" in {folder}"
         raise SourceError(f"{redact(path)} matches no file{within}{why}")
     named = ((file, file.name if isinstance(file, WebFile) else below(file.url)) for file in found)
-    return [
-        replace(file if file.remote else local_file(file.url), below=name)
-        for file, name in named
-        if name not in excluded
-    ]
+    return [replace(file, below=name) for file, name in named if name not in excluded]
 
 
 def _check_split(source: Source, listing: Listing) -> None:

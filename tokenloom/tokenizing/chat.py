@@ -147,11 +147,8 @@ class ChatEncoder:
             return None
         splitter = parsed.get("pre_tokenizer") or {}
         bytewise = [each for each in splitter.get("pretokenizers", [splitter]) if each.get("type") == "ByteLevel"]
-        if (
-            not bytewise
-            or bytewise[0].get("add_prefix_space")
-            or not isinstance(vocabulary := parsed["model"]["vocab"], dict)
-        ):
+        vocabulary = parsed["model"]["vocab"]
+        if not bytewise or bytewise[0].get("add_prefix_space") or not isinstance(vocabulary, dict):
             return None
         widths = np.zeros(self._spec.vocab_size, np.uint32)
         widths[list(vocabulary.values())] = list(map(len, vocabulary))
@@ -207,10 +204,6 @@ def _controls(encoder: Encoder, parsed: dict[str, Any]) -> dict[str, int]:
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {change(key): _each_text(item, change) for key, item in value.items()}
-    return (
-        [_each_text(item, change) for item in value]
-        if isinstance(value, list)
-        else change(value)
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, list):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
