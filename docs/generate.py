@@ -49,16 +49,27 @@ def keys() -> Iterator[str]:
             yield f"It also has these keys of a source: {', '.join(shared)}."
 
 
+def _argument(argument: Any) -> str:
+    return argument.metavar if argument.required or "[" in argument.metavar else f"[{argument.metavar}]"
+
+
+def _default(value: object) -> str:
+    return "" if value is None or value is False or value == "" else f"`{value}`"
+
+
 def commands() -> Iterator[str]:
     group: Any = get_command(app)
     for name, command in group.commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         options = [each for each in command.params if each not in arguments and each.name not in ("store", "as_json")]
-        usage = " ".join(["tokenloom", name, *(each.metavar or each.name.upper() for each in arguments)])
+        usage = " ".join(["tokenloom", name, *map(_argument, arguments)])
         yield f"### {name}\n\n`{usage}`: {_plain(command.help)}"
         if options:
-            rows = [_row(f"`{each.opts[0]}`", _plain(each.help or "")) for each in options]
-            yield "\n".join([_row("Option", "Meaning"), "|---|---|", *rows])
+            rows = [
+                _row(", ".join(f"`{flag}`" for flag in each.opts), _default(each.default), _plain(each.help))
+                for each in options
+            ]
+            yield "\n".join([_row("Option", "Default", "Meaning"), "|---|---|---|", *rows])
 
 
 def pages() -> dict[Path, str]:

@@ -52,10 +52,10 @@ def test_a_page_starts_with_an_example_that_runs(page, project, demo, monkeypatc
         write_what_the_examples_read(project)
         shutil.copytree(demo, project.store)
     monkeypatch.chdir(project.folder)
-    names, ran = {}, 0
+    ran = 0
     for kind, code in re.findall(r"(?s)```(yaml|sh|python)\n(.*?)```", text):
         if kind == "python":
-            exec(code, names)
+            exec(code, {})
             ran += 1
         elif named := re.match(r"# (\S+\.yaml)", code):
             project.write(named[1], code)
@@ -74,6 +74,13 @@ def test_a_page_starts_with_an_example_that_runs(page, project, demo, monkeypatc
         assert "overlaps 1 of 1 item" in outcome.out
         data = project.load("clean-web@v1")
         assert data.train.num_documents + data.validation.num_documents == 149
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_closes_its_fences_and_heads_its_tables(page):
+    assert page.read_text(encoding="utf-8").count("```") % 2 == 0
+    tables = re.findall(r"(?m)(?:^\|.*\n)+", prose_of(page))
+    assert [table for table in tables if "\n|---" not in table] == []
 
 
 def test_the_generated_tables_are_up_to_date():

@@ -9,6 +9,7 @@ import yaml
 from tests.corpus import prose
 from tests.project import jsonl_bytes
 from tests.reference import texts
+from tokenloom import lineage
 
 
 def built_texts(project, *paths):
@@ -80,3 +81,11 @@ def test_a_path_with_no_text_is_refused(project, content):
 def test_an_existing_recipe_is_left_alone(project):
     outcome = project.cli("init", project.jsonl("a.jsonl", ["one"]), "-o", project.write("recipe.yaml", "mine"))
     assert (outcome.code, (project.folder / "recipe.yaml").read_text()) == (2, "mine")
+
+
+def test_a_stray_byte_does_not_make_a_utf_8_file_cp1252(project):
+    rows = [f"caf\u00e9 \u201cnumber\u201d {number}" for number in range(20)]
+    lines = "".join(f'{{"text": "{row}"}}\n' for row in rows).encode()
+    assert built_texts(project, project.write("a.jsonl", lines + b'{"text": "caf\xe9"}\n'))[0] == sorted(rows)
+    (bad,) = lineage.dropped("a", reason="bad_row")["documents"]
+    assert bad["line"] == 21 and "not UTF-8" in bad["fault"]

@@ -111,6 +111,16 @@ def test_init_takes_a_repositorys_own_code(project, repo, pattern, expected):
     assert built_texts(project, repo / pattern)[0] == [f"code of {name}" for name in expected]
 
 
+def test_a_drafted_repository_builds_with_no_warning_and_keeps_later_packages_out(project):
+    for name in ("train.py", "test_train.py", "node_modules/x/index.js"):
+        project.write(f"repo/{name}", name)
+    built_texts(project, project.folder / "repo")
+    for later in ({}, {"repo/node_modules/x/gyp.py": "theirs"}):
+        [project.write(*each) for each in later.items()]
+        report = build_without_server(project.folder / "recipe.yaml", workers=1, overrides=["holdout=0"])
+        assert (report["warnings"], report["splits"]["train"]["documents"]) == ([], 2)
+
+
 def test_init_takes_a_format(project):
     project.write("logs/a.log", "a line")
     assert "--format" in project.cli("init", project.folder / "logs", "-o", project.folder / "r.yaml").err

@@ -15,5 +15,5 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a field of the recipe, such as sources.web.tokens=5M."),
 ]
-Scale = Annotated[float, typer.Option(help="Multiply the recipe's budgets, skips and thresholds.")]
+Scale = Annotated[float, typer.Option(help="Multiply the recipe's counts of tokens, and skip_docs.")]
 NoServer = Annotated[bool, typer.Option("--no-server", help="Run the same flow with no Prefect server.")]

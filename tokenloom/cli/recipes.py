@@ -16,7 +16,7 @@ _REASONS_SHOWN = 10
 
 
 def init(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Files, folders, globs or URLs.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the recipe.")] = Path("recipe.yaml"),
     name: Annotated[str | None, typer.Option(help="The dataset's name. Default: from --output, or a path.")] = None,
     tokenizer: Annotated[str, typer.Option(help="The tokenizer to name in the recipe.")] = "gpt2",

@@ -56,7 +56,8 @@ def explain(
         document = lineage.explain(ref, token, split=split, store=store)
         if as_json:
             return print_json(document)
-        end, more = document["start"] + document["length"], len(document["text"]) - _TEXT_SHOWN
+        end, text = document["start"] + document["length"], _readable(document["text"])
+        more = len(text) - _TEXT_SHOWN
         say(f"source     {document['source']}\nplace      {_where(document)}\nhash       {document['hash']}")
         say(
             f"tokens     {document['start']:,} to {end:,} of {document['split']}"
@@ -64,7 +65,7 @@ def explain(
         )
         for name, value in document.get("fields", {}).items():
             say(one_line(f"{name:<10} {value}"))
-        say(f"text from  {document['text_from']}\n\n{document['text'][:_TEXT_SHOWN]}")
+        say(f"text from  {document['text_from']}\n\n{text[:_TEXT_SHOWN]}")
         return say(f"\n... and {more:,} more characters, which --json gives") if more > 0 else None
     try:
         saved = json.loads(decode_file(state.read_bytes())) if state else None
@@ -85,7 +86,7 @@ def explain(
             f"{row['part']}: {d['source']}" if "part" in row else d["source"],
             _where(d),
             d["hash"],
-            d["text"][:60],
+            _readable(d["text"])[:60],
         ]
         for row in explained["rows"]
         for d, tokens in zip(row["documents"], row["tokens"], strict=True)
@@ -176,8 +177,21 @@ def _print_drop(row: "DroppedRow") -> None:
         say(one_line(f"  matches {match.get('ref', match['source'])}: {_where(match)}"))
     if row.get("fields"):
         say(one_line(f"  {_fields(row)}"))
-    if text := row.get("text"):
+    if "fault" in row:
+        say(one_line(f"  it {row['fault']}"))
+    if text := _readable(row.get("text") or ""):
         say(f"  | {one_line(text[:200])}" + "..." * (len(text) > 200))
+
+
+def _readable(text: str) -> str:
+    """A conversation's text is its messages as JSON."""
+    from tokenloom.sources.conversations import is_conversation
+
+    if not (text.startswith('[{"role":') and is_conversation(text)):
+        return text
+    return "\n\n".join(
+        f"{each.get('role')}: {each.get('content') or each.get('tool_calls')}" for each in json.loads(text)
+    )
 
 
 def _fields(place: "Place | DroppedRow") -> str:

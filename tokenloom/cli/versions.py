@@ -179,8 +179,8 @@ def copy(
     if as_json:
         return print_json(copied)
     sent = f"{counted(copied['files'], 'file')}, {short_bytes(copied['bytes'])}"
-    verb = "is now" if copied["published"] else "was already"
-    say(f"{copied['source_ref']} {verb} {copied['ref']} in {copied['store']}")
+    renamed = f", where it is {copied['ref']}" * (copied["ref"] != copied["source_ref"])
+    say(f"{copied['source_ref']} {'is now' if copied['published'] else 'was already'} in {copied['store']}{renamed}")
     return say(f"Sent {sent}, and verified it.")
 
 

@@ -68,7 +68,7 @@ def build(
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
         workers: How many processes tokenize and pack. Empty means one for each core.
         overrides: Changes to the recipe, each as key=value, such as sources.web.tokens=5M.
-        scale: Multiplies the recipe's budgets, skips and thresholds.
+        scale: Multiplies the recipe's counts of tokens, and skip_docs.
         dask: The address of a Dask scheduler, whose workers then tokenize and pack.
         expect: A fingerprint. The result is published only if it is that one.
     """
@@ -87,7 +87,7 @@ def build_built_in(
 
     Args:
         recipe: Which one.
-        scale: Multiplies its budgets, skips and thresholds. 0.001 makes a quick trial.
+        scale: Multiplies its counts of tokens, and skip_docs. 0.001 makes a quick trial.
         overrides: Changes to it, each as key=value, such as tokenizer=bytes.
         store: The store's folder or URL. Empty means the worker's TOKENLOOM_STORE.
     """

@@ -38,6 +38,7 @@ class DroppedRow(TypedDict):
     text: NotRequired[str | None]  # None where neither the store nor a local file has it
     fields: NotRequired[dict[str, Any]]
     matches: NotRequired[Match]
+    fault: NotRequired[str]  # of a bad row
 
 
 class Dropped(TypedDict):

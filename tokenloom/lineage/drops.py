@@ -18,7 +18,7 @@ from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Manifests, read_file
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import DROPPED, FIELDS, IDS, ITEMS, PIECES, ROWS, Origin
+from tokenloom.storage.layout import DROPPED, FIELDS, IDS, ITEMS, PIECES, ROWS, SKIPPED_ROWS, Origin
 from tokenloom.storage.reasons import FIRST_LABEL, Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, Places, placed
 from tokenloom.storage.store import Store, StoreUrl
@@ -107,6 +107,8 @@ class Drops:
             row = cast(DroppedRow, {"ref": self._dataset.ref, **where, "hash": digits, "reason": reason})
             if texts:
                 row["text"] = found.get(place)
+            if reason == "bad_row" and (fault := self._faults.get((where["source"], where["file"], where["row"]))):
+                row["fault"] = fault
             if place in fields:
                 row["fields"] = fields[place]
             match = originals.get(value["match"]) if reason in _COPIES else items.get(place)
@@ -114,6 +116,12 @@ class Drops:
                 row["matches"] = match
             rows.append(row)
         return rows
+
+    @cached_property
+    def _faults(self) -> dict[tuple[str, str, int], str]:
+        file = self._dataset.artifact.files.get(SKIPPED_ROWS)
+        reports = map(orjson.loads, read_file(self._files, file).splitlines() if file else [])
+        return {(each["source"], each["file"], each["row"]): each["reason"] for each in reports}
 
     def _texts(self, drops: list[_Drop]) -> dict[tuple[int, int], str]:
         """From the download or the file, or else from the ids, if it was tokenized."""

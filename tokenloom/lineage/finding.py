@@ -87,9 +87,10 @@ def _hashes(
     at_least(0, row=row)
     given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset.origins}
     files = {name for name in recorded if _names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
-    if len(files) != 1:
-        listed = f"it matches {', '.join(sorted(files)[:10])}" if files else "no version was built from it"
-        raise UsageError(f"{redact(given)} names no one file: {listed}")
+    if not files:
+        raise UsageError(f"no version was built from {redact(given)}")
+    if len(files) > 1:
+        raise UsageError(f"{redact(given)} names no one file: it matches {', '.join(sorted(files)[:10])}")
     return sorted({value for dataset in datasets for value in _at_row(dataset, files, row)}), files
 
 

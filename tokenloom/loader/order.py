@@ -40,13 +40,15 @@ class Order:
         one_of(["shared", "disjoint", "packed", "packed:cut", "packed:drop"], windows=self.windows)
         if self.is_packed and self.shuffle in ("affine", "blocks"):
             raise UsageError('a packed row has documents from all shards, so shuffle must be "feistel" or "none"')
+        advice = " (build it with a larger holdout)" * (self.split.whole_name in ("validation", "test"))
+        if not self.split.num_tokens:
+            raise UsageError(f"{self.split.name} has 0 tokens{advice}")
         if self.is_packed and not self.count:
             raise UsageError(f"{self.split.name} has no document of up to {self.seq_len} tokens")
         if not self.count:
             where = " in any one shard" if self.within_shards else ""
-            raise UsageError(
-                f"{self.split.name} has {self.split.num_tokens:,} tokens: no sequence of {self.seq_len} + 1{where}"
-            )
+            fault = f"no sequence of {self.seq_len} + 1{where}{advice}"
+            raise UsageError(f"{self.split.name} has {self.split.num_tokens:,} tokens: {fault}")
 
     @property
     def is_packed(self) -> bool:

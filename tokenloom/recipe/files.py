@@ -89,7 +89,7 @@ def _override(fields: dict[str, Any], override: str) -> None:
             f"the override {redact(override)} should be key=value, such as seed=1 or sources.web.tokens=5M"
         )
     *parents, last = key.split(".")
-    if parents and parents[0] not in Recipe.model_fields and last in Source.model_fields:
+    if [*parents, last][0] not in Recipe.model_fields and last in Source.model_fields:
         raise RecipeError(f"the override {key}: a source's key is written as sources.NAME.{last}")
     place: Any = fields
     for part in parents:

@@ -32,3 +32,9 @@ FORMATS = {
     "pydoc": FileFormat("text:cut_pydoc", "", _ROWS),
 }
 ARCHIVES = ("tar", "zip")  # their members have formats of their own
+
+# The suffixes of a repository's files: its code, and the notes that go with it.
+CODE = {"c", "cc", "cpp", "cs", "css", "cu", "dart", "ex", "go", "h", "hpp", "hs", "java", "js", "jsx", "kt", "lua",
+        "ml", "php", "pl", "py", "pyi", "r", "rb", "rs", "scala", "sh", "sql", "swift", "ts", "tsx", "vue",
+        "zig"}  # fmt: skip
+NOTES = {"md", "rst"}

@@ -48,7 +48,9 @@ def options_for(file: InputFile, file_format: str) -> Options:
     if isinstance(wrapper, dict) and not is_document and (records := records_in(wrapper)):
         options["records_field"] = records, "the file is one object, and this list holds its rows"
         rows = _rows(file, options)
-    if any(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows):
+    undecoded = sum(isinstance(row, BadRow) and row.reason.endswith(NOT_UTF8) for row in rows)
+    # Other encodings' accents are next to never valid UTF-8, so those that are show that the rest are stray bytes.
+    if undecoded > sum(isinstance(row, dict) and not str(row).isascii() for row in rows):
         options["encoding"] = "cp1252", "a guess, since it is not UTF-8: check the sample documents that show prints"
         rows = _rows(file, options)
     bad = [row for row in rows if isinstance(row, BadRow)]

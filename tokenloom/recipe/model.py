@@ -109,7 +109,7 @@ class Recipe(Model):
     """A tokenizer, sources and budgets: all that decides a dataset's content."""
 
     name: Name
-    """The dataset's name. Its versions are name@v1, name@v2 and so on."""
+    """The dataset's name: letters, digits, '.', '_' and '-'. Its versions are name@v1, name@v2 and so on."""
     tokenizer: Tokenizer
     """How text becomes ids."""
     sources: list[Source] = Field(min_length=1)

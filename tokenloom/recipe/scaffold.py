@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import yaml
 
 from tokenloom.errors import SourceError, UnavailableError, one_of
-from tokenloom.recipe.formats import FORMATS
+from tokenloom.recipe.formats import CODE, FORMATS, NOTES
 from tokenloom.recipe.guessing import Options, options_for
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
@@ -24,10 +25,6 @@ from tokenloom.storage.store import Store
 _FILES_OPENED = 200
 _FILES_LISTED = 3
 _MOST_FOLDERS = 50
-_CODE = {"c", "cc", "cpp", "cs", "css", "cu", "dart", "ex", "go", "h", "hpp", "hs", "java", "js", "jsx", "kt",
-         "lua", "ml", "php", "pl", "py", "pyi", "r", "rb", "rs", "scala", "sh", "sql", "swift", "ts", "tsx", "vue",
-         "zig"}  # fmt: skip
-_NOTES = {"md", "rst"}  # which go with code
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
 _NOT_ONES_OWN = ["node_modules", "site-packages", "venv", "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
 _FOREIGN = Excluded(_NOT_ONES_OWN)
@@ -82,8 +79,8 @@ class _Drafter:
 
     def _add_source(self, path: str, everything: list[InputFile], role: Options) -> None:
         own = [file for file in everything if file.below not in _FOREIGN]
-        code = [file for file in own if _suffix(file) in _CODE]
-        data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in _NOTES]
+        code = [file for file in own if _suffix(file) in CODE]
+        data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in NOTES]
         sizes = [sum(map(_size, files)) for files in (code, data)]
         outweighs = len(code) > len(data) and 20 * sizes[0] >= sizes[1]  # as a data set's few scripts do not
         if code and self._format in ("auto", "text") and (outweighs or _is_project(path)):
@@ -93,7 +90,7 @@ class _Drafter:
 
     def _add_code(self, path: str, everything: list[InputFile], role: Options) -> None:
         """Its JSON and CSV files are settings and fixtures, so none is read as rows."""
-        suffixes = sorted({_suffix(file) for file in everything if file.below not in _FOREIGN} & (_CODE | _NOTES))
+        suffixes = sorted({_suffix(file) for file in everything if file.below not in _FOREIGN} & (CODE | NOTES))
         if len(everything) == 1 or (glob.has_magic(path) and not os.path.isdir(path)):
             place, files = path, everything
         else:
@@ -101,12 +98,15 @@ class _Drafter:
             files = self._listed(place := f"{path.rstrip('/')}/**/*.{ending}")
         options: Options = {"format": ("text", 'a file is a document; template: "{__path__}\\n{text}" adds its name')}
         foreign = Excluded(_NOT_ONES_OWN)
-        if [file for file in files if file.below in foreign]:
+        tops = {file.below.partition("/")[0] + "/" for file in everything if "/" in file.below}
+        if [name for name in [*tops, *(file.below for file in files)] if name in foreign]:
             options["exclude"] = [each for each in _NOT_ONES_OWN if each not in foreign.idle], "not its own code"
         options["on_bad_row"] = "skip", "binary files and other encodings; builds report them"
         taken = {file.url for file in files}
         self.passed_over += [
-            f"{file.label} is not code" for file in everything if file.url not in taken and file.below not in _FOREIGN
+            f"{file.label} has no suffix of a usual language"
+            for file in everything
+            if file.url not in taken and file.below not in _FOREIGN
         ]
         if taken - self._seen:
             self._seen |= taken
@@ -159,6 +159,10 @@ def scaffold(
         drafter.add(path)
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
     name = name or _name(paths[0] if output.stem == "recipe" else str(output))
+    if tokenizer == "gpt2" and any("messages_field" in options for _, options in drafter.sources.values()):
+        warnings.warn(
+            "gpt2 has no chat template: before you build, set the recipe's tokenizer to a chat model", stacklevel=2
+        )
     text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer))
     for label, (places, options) in drafter.sources.items():
         text += _source_text(label, [_relative(place, folder) for place in places], options)

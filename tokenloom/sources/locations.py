@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokenloom.errors import RecipeError, SourceError, TokenloomError
-from tokenloom.recipe.formats import ARCHIVES, FORMATS
+from tokenloom.recipe.formats import ARCHIVES, CODE, FORMATS, NOTES
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
@@ -33,7 +33,8 @@ class Listing:
     def warnings(self) -> list[str]:
         found = self.idle + ([passed_over(len(self.ignored), self.ignored)] if self.ignored else [])
         first: dict[str, str] = {}
-        for path in () if self.pin else (file.below for file in self.files):
+        paths = (file.below for file in self.files if file.name.rpartition(".")[2] not in CODE | NOTES)
+        for path in () if self.pin else paths:
             first |= dict.fromkeys(splits_named(path) - first.keys(), path)
         if "train" in first and (other := next((path for path in first.values() if path != first["train"]), None)):
             found.append(f"it reads both {first['train']} and {other}: if these are splits, name one's files in path")
@@ -85,6 +86,8 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
     def below(url: str) -> str:
         return url.removeprefix(root).partition("::")[0].lstrip("/")
 
+    if source.exclude and os.path.isdir(root):  # a folder that is there is no misspelling, whatever it holds today
+        excluded.note_present(f"{name}/" for name in os.listdir(root))
     listing.ignored += [redact(each) for each in ignored if below(each) not in excluded]
     if not found:
         why = f": {len(ignored)} there are no data by their names (set format)" if ignored else ""

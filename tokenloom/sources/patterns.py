@@ -36,6 +36,10 @@ class Excluded:
             except ValueError as error:
                 raise RecipeError(f"exclude: {error}") from None
 
+    def note_present(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.__contains__(path)
+
     def __contains__(self, path: str) -> bool:
         """The last pattern that matches decides."""
         verdict = False

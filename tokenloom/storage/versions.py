@@ -89,6 +89,7 @@ def known_history(store: Store, name: str) -> History:
     if not history.numbers:
         names = list(histories(store))
         hint = suggestion(name, names) or (f" (it has {', '.join(names[:20])})" if names else " (it is empty)")
+        hint += ": tokenloom build demo makes it" * (name == "demo")
         raise RefError(f'there is no dataset "{name}" in {store.files.describe()}{hint}')
     return history
 
