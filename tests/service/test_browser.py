@@ -101,7 +101,7 @@ def test_pasted_yaml_builds_and_its_lineage_is_legible_and_names_its_files(servi
     label = page.locator("svg .node p", has_text="pasted@v1")
     assert until(label.bounding_box)["height"] >= 14
     for path in paths:
-        page.get_by_text(path).wait_for()
+        page.locator("li code", has_text=path).wait_for()
     open_form(service, page, "recipe-form")
     page.get_by_role("button", name="Add item").first.click()
     hints = [
@@ -127,12 +127,6 @@ def test_a_mistake_is_logged_plainly_in_the_uis_own_words(service, project):
         logs = "\n".join(service.logs(run))
         assert run["state_type"] == "FAILED"
         assert not re.search("Traceback|NoneType|--set", logs), logs
-
-
-def test_gc_names_the_versions_that_it_removes(service, project):
-    for count in (1, 2):
-        project.build(project.jsonl("a.jsonl", prose(count)))
-    assert ending(service.run("weekly-gc", keep_last=1, store=str(project.store)))[1].endswith("removed corpus@v1")
 
 
 def test_a_store_that_would_be_lost_or_is_mistyped_is_refused(service, page, project):

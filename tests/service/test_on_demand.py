@@ -39,7 +39,7 @@ def test_verify_names_the_damaged_version_and_gc_frees_space(service, project, t
     state, message = ending(service.run("weekly-verify", store=str(project.store)))
     assert state == "FAILED" and "hurt@v1" in message.splitlines()[0] and "build" in message.splitlines()[0]
     state, message = ending(service.finished(collecting))
-    assert state == "COMPLETED" and message.startswith("freed") and "1 version(s)" in message
+    assert state == "COMPLETED" and message.startswith("freed") and message.endswith("removed corpus@v1")
     assert other.refs() == ["corpus@v2"] and len(other.stored("artifacts/pack/*.json")) == 1
 
 

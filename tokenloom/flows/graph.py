@@ -37,10 +37,8 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     shards, masks = run.progress.packing(run.submit(packing)), run.submit(mask.jobs(selections, packing))
     packed, masked = run.results(shards), run.results(masks)
     kept = run.make_all(list(fields.jobs(selections)))
-    sources = list(zip(selections, selected, strict=True))
-    return run.make(
-        fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, resolved.fresh.foreign)
-    )
+    sources, beside = list(zip(selections, selected, strict=True)), resolved.fresh.foreign
+    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, beside))
 
 
 def _build(run: Runner, recipe: Recipe, expect: str) -> dict[str, Any]:

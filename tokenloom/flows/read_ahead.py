@@ -38,6 +38,7 @@ class _File(Generic[R]):
     results: deque[tuple[Cut, Future[R] | None]] = field(default_factory=deque)
     result_bytes: int = 0
     cutting: Future[None] | None = None
+    known_before: int = 0  # its pieces when that began
 
     @property
     def ended(self) -> bool:
@@ -46,7 +47,8 @@ class _File(Generic[R]):
 
     @property
     def unbegun(self) -> int:
-        return len(self.pieces.known) - self.begun
+        """New ones count only once their task has ended, so that the next task can name it as its upstream."""
+        return (self.known_before if self.cutting else len(self.pieces.known)) - self.begun
 
 
 class ReadAhead(Generic[R]):
@@ -111,6 +113,7 @@ class ReadAhead(Generic[R]):
             if not (file.ended or file.cutting) and (not pieces or (room > 0 and ready < capacity)):
                 files_left = len(self._groups) - len(self._opened) + len(self._files)
                 spools = max(2, self._run.workers.count // files_left)
+                file.known_before = len(file.pieces.known)
                 file.cutting = spawn(partial(self._run.cut, file.pieces, file.title, self._keys(file), room, spools))
                 self._running.add(file.cutting)
             if file.unbegun or (file.pieces.fault and not file.pieces.complete) or (self._in_order and not file.ended):
