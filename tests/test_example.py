@@ -31,6 +31,7 @@ def train(project, ranks, out, steps):
     return [json.loads(line) for line in done.out.splitlines() if line.startswith("{")]
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_two_ranks_and_resumed_on_one_is_the_unbroken_run(project):
     project.cli("build", "demo", "--no-server", "--workers", 1, "--json").json()
     unbroken = train(project, 1, "unbroken", 8)

@@ -256,3 +256,28 @@ def test_init_recognises_them(project, row, keys):
     assert project.cli("init", project.jsonl("a.jsonl", [row] * 3), "-o", recipe, "--tokenizer", SMOL).code == 0
     assert yaml.safe_load(recipe.read_text())["sources"] == [{"name": "a", "path": "a.jsonl", **keys}]
     assert project.cli("build", recipe, "--no-server", "--workers", 1, "--set", "holdout=0").code == 0
+
+
+def test_a_tables_tool_calls_gain_no_arguments_from_other_rows(project):
+    def calling(**arguments):
+        call = {"function": {"name": "f", "arguments": arguments}}
+        return {"m": [*chat("q"), {"role": "assistant", "content": "", "tool_calls": [call]}]}
+
+    rows, fields = [calling(city="Rome"), calling(x=1)], with_template(project, "{{ messages | tojson }}")
+    paths = project.jsonl("a.jsonl", rows), project.parquet("a.parquet", rows)
+    one, other = (project.build({"path": path, "messages_field": "m", "train_on": "all"}, **fields) for path in paths)
+    assert one["fingerprint"] == other["fingerprint"]
+    found = lineage.explain("corpus", 0)
+    assert found["text_from"] == "original file" and lineage.find(text=found["text"])["hashes"].count(found["hash"])
+
+
+def test_messages_as_a_prompt_do_not_go_with_a_plain_completion(project):
+    path = project.jsonl("a.jsonl", [{"p": json.dumps(chat("q")), "c": "Hello"}])
+    assert "both text" in project.refusal(BadRowError, {"path": path, "prompt_field": "p", "completion_field": "c"})
+
+
+def test_init_takes_the_chosen_answer_and_never_the_rejected(project):
+    path = project.jsonl("a.jsonl", [{"rejected": chat("q", "no"), "chosen": chat("q", "yes")}] * 2)
+    with pytest.warns(UserWarning, match="no chat template"):
+        project.cli("init", path, "-o", project.folder / "r.yaml")
+    assert "messages_field: chosen" in (project.folder / "r.yaml").read_text()

@@ -115,8 +115,8 @@ def test_one_value_is_one_group_in_every_format_and_under_a_join(project):
     def rows(label, as_site):
         return [{"text": f"{label} {number}", "site": as_site(number // 2), "id": number} for number in range(60)]
 
-    table = "text,site\n" + "".join(f"{row['text']},{row['site']}\n" for row in rows("c", str))
-    joined = {"path": project.jsonl("d.jsonl", rows("d", str)), "join_rows": 2, "keep_fields": "id"}
+    table = "Text,Site\n" + "".join(f"{row['text']}, {row['site']}\n" for row in rows("c", float))
+    joined = {"path": project.jsonl("d.jsonl", rows("d", str)), "join_rows": 3, "keep_fields": "id"}
     paths = project.jsonl("a.jsonl", rows("a", int)), project.parquet("b.parquet", rows("b", float))
     data = project.dataset(*paths, project.write("c.csv", table), joined, holdout={"fraction": 0.5, "by": "site"})
     held = [site for site in range(30) if side(str(site), 0.5) == "validation"]
@@ -133,6 +133,7 @@ def test_a_field_that_no_source_has_is_an_error_and_that_one_lacks_a_warning(pro
     report = project.build(web, project.jsonl("b.jsonl", prose(50, "b")), holdout={"by": "site", "fraction": 0.2})
     assert any('"web1" has no field "site"' in warning for warning in report["warnings"])
     assert texts(project.load().validation.source("web1")) == [t for t in prose(50, "b") if is_held_out(t, 0.2)]
+    assert 'part of source "web" has no field' in project.build("*.jsonl", holdout={"by": "site"})["warnings"][0]
 
 
 @pytest.mark.parametrize("take", ["first", "random"])

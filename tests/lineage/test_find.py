@@ -79,7 +79,7 @@ def test_the_table_and_an_absent_document(project):
         ("--text a --hash 0123456789abcdef", "one way"),
         ("--file a.jsonl", "one way"),
         ("--hash 12", "16 hex digits"),
-        ("--file b.jsonl --row 0", "no version was built from it"),
+        ("--file b.jsonl --row 0", "no version was built from b.jsonl"),
         ("--file a.jsonl --row 0", "y/a.jsonl"),
     ],
 )

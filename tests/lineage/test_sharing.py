@@ -163,3 +163,23 @@ def test_a_tag_comes_off_and_rm_names_those_that_it_takes(project):
     outcome = project.run("rm", "corpus@v1")
     assert (outcome.code, project.refs()) == (0, [])
     assert outcome.err.startswith("warning: ") and "corpus@best, corpus@paper" in outcome.err
+
+
+def test_increments_go_on_from_a_copy_without_training_on_what_stayed_behind(project, other):
+    for count in (10, 20):
+        project.build(project.jsonl("a.jsonl", prose(count)), fresh_from="corpus@*")
+    lineage.copy("corpus@v2", other.store)
+    path = project.jsonl("a.jsonl", prose(21))
+    assert "write corpus@*" in other.refusal(UsageError, path, fresh_from="corpus")
+    assert texts(project.dataset(path, name="far", fresh_from=f"{other.store}/corpus@*").train) == prose(21)[20:]
+    lineage.remove("corpus", store=other.store)
+    lineage.gc(delete=True, store=other.store)
+    assert texts(other.dataset(path, fresh_from="corpus@*").train) == prose(21)[20:]
+
+
+def test_a_version_that_comes_back_is_known_for_itself(project, other):
+    for count in (1, 2):
+        project.build(project.jsonl("a.jsonl", prose(count)))
+        other.build(project.jsonl("b.jsonl", prose(count, "b")))
+    assert lineage.copy("corpus@v1", other.store)["ref"] == "corpus@v3"
+    assert lineage.copy("corpus@v3", project.store, store=other.store)["ref"] == "corpus@v1"

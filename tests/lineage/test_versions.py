@@ -17,6 +17,7 @@ def three(project):
         project.build(project.jsonl("a.jsonl", prose(5, label)))
 
 
+@pytest.mark.filterwarnings("ignore:.*was tagged")
 def test_a_tag_moves_and_goes_with_its_version(project, three):
     for ref, label in [("corpus@v1", "a"), ("corpus@v2", "b")]:
         assert project.cli("tag", ref, "stable", "--json").json()["ref"] == ref

@@ -164,3 +164,14 @@ def test_a_transform_is_an_importable_function_or_is_refused_with_the_way_out(pr
     for transform in (recipe, lambda row: "", "__main__:clean"):
         with pytest.raises(RecipeError, match="move it to a module"):
             build_without_server(recipe(transform))
+
+
+def test_one_damaged_line_loses_only_itself_and_a_name_may_hold_colons(project):
+    project.write("in/A::b.txt", b"one\ncaf\xe9\0\ntwo\n"), project.write("in/A::c.skip.txt", "skipped")
+    source = {"path": "in", "split_on": "line", "on_bad_row": "skip", "exclude": "*.skip.txt"}
+    assert texts(project.dataset(source | {"template": "{__path__} {text}"}).train) == ["A::b.txt one", "A::b.txt two"]
+
+
+def test_init_knows_a_repository_that_has_no_project_file(project, repo):
+    (repo / "package.json").unlink()
+    assert built_texts(project, repo)[0] == [f"code of {name}" for name in CODE]

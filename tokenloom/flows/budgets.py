@@ -168,14 +168,17 @@ def _hold_out_again(run: Runner, name: str, pieces: list[_Placed], jobs: list[Jo
 def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> None:
     """A source may lack the field, as books lack a site. If all do, it is misspelt."""
     read = [each for each in selections if not each.source.validation_only and _pieces_of(each)]
-    lacking = [
-        each for each in read if not any(by in kept.tokens.meta.get("seen", []) for _, _, kept in _pieces_of(each))
+    seen = [
+        [by in kept.tokens.meta.get("seen", []) for *_, kept in _pieces_of(each) if kept.piece.files] for each in read
     ]
+    lacking = [each for each, found in zip(read, seen, strict=True) if not any(found)]
     if lacking and len(lacking) == len(read):
         source, files = lacking[0].source, _pieces_of(lacking[0])[0][2].piece.files
         raise RecipeError(lacks_field(Reading.of_keys(dict(source)), by, files, "holdout.by"))
-    for each in lacking:
-        run.notice(f'source "{each.source.name}" has no field "{by}" for holdout.by, so its texts decide their sides')
+    for each, found in zip(read, seen, strict=True):
+        if not all(found):
+            part = "part of " * any(found) + f'source "{each.source.name}"'
+            run.notice(f'{part} has no field "{by}" for holdout.by, so there the texts decide their sides')
 
 
 def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:

@@ -9,6 +9,7 @@ from typing import cast
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.flows.resolve import Located
 from tokenloom.sources.documents import Problem, fields_of
+from tokenloom.sources.encoding import BINARY
 from tokenloom.sources.formats import passed_over
 from tokenloom.sources.locations import idle_option
 from tokenloom.sources.pieces import Piece
@@ -101,6 +102,10 @@ class Origins:
             warnings.append(f"in its archives, {passed_over(self._passed_over.total(), list(self._passed_over))}")
         if self._formats and (idle := idle_option(self._source, self._formats)):  # what is unread may yet heed it
             warnings.append(f"as far as it was read, {idle}")
+        if binary := [each["file"].rpartition("/")[2] for each in self._extent.bad_rows if each["reason"] == BINARY]:
+            warnings.append(
+                f"skipped {len(binary):,} binary file(s): {', '.join(binary[:3])}" + ", ..." * bool(binary[3:])
+            )
         rows = sum(kept.holdout.meta["rows"] for kept in self._extent.pieces)
         dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows)
         unusable = sum(dropped.get(reason.name.lower(), 0) for reason in _NO_DOCUMENT)

@@ -49,6 +49,8 @@ class PieceReader:
         self.join = join.Rule(join_rows=source.join_rows, document_start=start) if source.join_rows or start else None
         if self.join and located.reading.carries_fields:
             self.join["fields"] = True
+        if self.join and located.reading.holdout_by:
+            self.join["grouped"] = True
         template = resolved.pins.template
         self._chat = tokenize.Chat(template, source.train_on) if template and located.reading.is_chat else None
         self.last_join: Future[Stored] | None = None

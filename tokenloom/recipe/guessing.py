@@ -44,7 +44,7 @@ def options_for(file: InputFile, file_format: str) -> Options:
         options["escape"] = "\\", "a backslash stands before its inner quotes, as Spark writes them"
         rows = _rows(file, options)
     wrapper = rows[0] if len(rows) == 1 and formats.format_by_name(file.name) == "json" else None
-    is_document = not isinstance(wrapper, dict) or "text" in wrapper or _conversation_keys([wrapper])
+    is_document = not isinstance(wrapper, dict) or "text" in wrapper or _conversation_keys([wrapper], file)
     if isinstance(wrapper, dict) and not is_document and (records := records_in(wrapper)):
         options["records_field"] = records, "the file is one object, and this list holds its rows"
         rows = _rows(file, options)
@@ -54,7 +54,7 @@ def options_for(file: InputFile, file_format: str) -> Options:
         options["encoding"] = "cp1252", "a guess, since it is not UTF-8: check the sample documents that show prints"
         rows = _rows(file, options)
     bad = [row for row in rows if isinstance(row, BadRow)]
-    if chat := _conversation_keys([row for row in rows if isinstance(row, dict)]):
+    if chat := _conversation_keys([row for row in rows if isinstance(row, dict)], file):
         why = "the rows are conversations: the tokenizer needs a chat template; check it with tokenloom peek"
         return options | {key: (name, why if key == "messages_field" else _PAIR[key]) for key, name in chat.items()}
     values, ids = defaultdict[str, list[str]](list), Counter[str]()
@@ -80,14 +80,17 @@ def options_for(file: InputFile, file_format: str) -> Options:
     return options
 
 
-def _conversation_keys(rows: list[dict[str, Any]]) -> dict[str, str]:
+def _conversation_keys(rows: list[dict[str, Any]], file: InputFile) -> dict[str, str]:
     """Where most rows hold a conversation, or a prompt and its completion and no text of their own."""
     found = Counter(name for row in rows for name, value in row.items() if is_conversation(value))
     names = [name for name, count in found.most_common() if 2 * count > len(rows)]
     pair = rows and all(key.removesuffix("_field") in rows[0] for key in _PAIR)
     if pair and not {"messages", "conversations"} & set(names) and ("prompt" in names or "text" not in rows[0]):
         return {key: key.removesuffix("_field") for key in _PAIR}
-    return {"messages_field": "messages" if "messages" in names else names[0]} if names else {}
+    usual = [name for name in ("messages", "conversations", "chosen") if name in names]
+    if len(names) > 1 and not usual:
+        raise SourceError(f"{file.label} has conversations in {' and '.join(names[:8])}: set one as messages_field")
+    return {"messages_field": [*usual, *names][0]} if names else {}
 
 
 def _rows(file: InputFile, options: Options) -> list[Row]:

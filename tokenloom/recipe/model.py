@@ -33,13 +33,16 @@ class Tokenizer(Model):
     """Whether text such as <|endoftext|> in a document is ordinary characters, or becomes the special id."""
     chat_template: str | None = Field(default=None, min_length=1)
     """The path of a Jinja template for conversations. Empty takes the tokenizer's own."""
-    chat_date: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\d$")
+    chat_date: str | None = None
     """Today, for a template that writes the date, such as 2025-01-31. No clock reaches a template."""
 
     @field_validator("chat_date")
     @classmethod
     def _real_date(cls, value: str | None) -> str | None:
-        return value and date.fromisoformat(value).isoformat()
+        try:
+            return None if value is None else date.fromisoformat(value).isoformat()
+        except ValueError:
+            raise ValueError(f"{value!r} is no date such as 2025-01-31") from None
 
     @model_validator(mode="before")
     @classmethod

@@ -26,7 +26,8 @@ _FILES_OPENED = 200
 _FILES_LISTED = 3
 _MOST_FOLDERS = 50
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
-_NOT_ONES_OWN = ["node_modules", "site-packages", "venv", "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
+_PACKAGES = ["node_modules", "site-packages", "venv"]
+_NOT_ONES_OWN = [*_PACKAGES, "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
 _FOREIGN = Excluded(_NOT_ONES_OWN)
 _TOP = """\
 # Build it with `tokenloom build {file}`; `tokenloom plan {file}` says what that would do.
@@ -52,10 +53,14 @@ class _Drafter:
         folders = {file.below.partition("/")[0] for file in everything if "/" in file.below}
         is_folder = not (glob.has_magic(path) or path.startswith("hf://")) or os.path.isdir(path)
         kinds = {re.sub(r"\d+|=.*", "", name) for name in folders}  # shards and partitions are one source
-        if not (is_folder and len(kinds) > 1 and len(folders) <= _MOST_FOLDERS) or _is_project(path):
+        is_project = _is_project(path) or (
+            _is_code([f for f in everything if "/" not in f.below]) and _is_code(everything)
+        )
+        if not (is_folder and len(kinds) > 1 and len(folders) <= _MOST_FOLDERS) or is_project:
             return self._add_source(path, everything, {})
         has_train = any("train" in formats.splits_named(name) for name in folders)
-        for name in sorted(folders):
+        self.passed_over += [f"{name} holds installed packages" for name in sorted(folders & set(_PACKAGES))]
+        for name in sorted(folders - set(_PACKAGES)):
             inner, held_out = f"{path.rstrip('/')}/{name}", has_train and formats.splits_named(name) - {"train"}
             role: Options = {"validation_only": (True, "its name says that it is not for training")} if held_out else {}
             try:
@@ -78,12 +83,8 @@ class _Drafter:
         )
 
     def _add_source(self, path: str, everything: list[InputFile], role: Options) -> None:
-        own = [file for file in everything if file.below not in _FOREIGN]
-        code = [file for file in own if _suffix(file) in CODE]
-        data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in NOTES]
-        sizes = [sum(map(_size, files)) for files in (code, data)]
-        outweighs = len(code) > len(data) and 20 * sizes[0] >= sizes[1]  # as a data set's few scripts do not
-        if code and self._format in ("auto", "text") and (outweighs or _is_project(path)):
+        has_code = any(_suffix(file) in CODE and file.below not in _FOREIGN for file in everything)
+        if has_code and self._format in ("auto", "text") and (_is_code(everything) or _is_project(path)):
             self._add_code(path, everything, role)
         else:
             self._add_data(path, role)
@@ -143,6 +144,14 @@ def _suffix(file: InputFile) -> str:
 
 def _size(file: InputFile) -> int:
     return file.size or (os.path.getsize(file.url) if os.path.isfile(file.url) else 0)
+
+
+def _is_code(files: list[InputFile]) -> bool:
+    """Whether their code outweighs their data, as a data set's few scripts do not."""
+    own = [file for file in files if file.below not in _FOREIGN]
+    code = [file for file in own if _suffix(file) in CODE]
+    data = [file for file in own if formats.format_by_name(file.name) and _suffix(file) not in NOTES]
+    return len(code) > len(data) and 20 * sum(map(_size, code)) >= sum(map(_size, data))
 
 
 def _is_project(path: str) -> bool:

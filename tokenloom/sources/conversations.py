@@ -45,7 +45,7 @@ def of_messages(value: Any, row: dict[str, Any]) -> Named | Reason | BadRow:
 
 
 def of_pair(prompt: Any, completion: Any, row: dict[str, Any]) -> Named | Reason | BadRow:
-    if isinstance(prompt, str) and isinstance(completion, str) and not (_is_json(prompt) and _is_json(completion)):
+    if isinstance(prompt, str) and isinstance(completion, str) and not _is_json(prompt):
         if not completion.strip():
             return BadRow("has nothing to train on: its completion is empty") if prompt.strip() else Reason.BLANK
         messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": completion}]
@@ -91,7 +91,8 @@ def _listed(value: Any, what: str) -> list[Any]:
 
 
 def _role(given: Any) -> Any:
-    return isinstance(given, dict) and (given.get("role") or given.get("from"))
+    role = isinstance(given, dict) and (given.get("role") or given.get("from"))
+    return role.strip() if isinstance(role, str) else role
 
 
 def _message(given: Any, number: int) -> Message:

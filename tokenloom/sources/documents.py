@@ -15,7 +15,7 @@ from tokenloom.errors import SourceError, suggestion
 from tokenloom.hashing import Named, document_hash, hash_bytes, hash_each, without_surrogates
 from tokenloom.randomness import ranks
 from tokenloom.sources import formats
-from tokenloom.sources.fields import Content, carried, extractor, field_names, has_field, records_in
+from tokenloom.sources.fields import Content, carried, extractor, field_names, has_field, records_in, without_nulls
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.pieces import Piece, cut_files, reading_errors
 from tokenloom.sources.reading import PATH, Reading
@@ -176,8 +176,17 @@ def _verdicts(reading: Reading, run: list[tuple[int, Row]], slice_: Slice, file:
     return dict(zip(rows, verdicts(reading.where, list(rows.values()), slice_, file), strict=True))
 
 
-def with_path(rows: Rows, reading: Reading, path: str) -> Rows:
-    return ((n, row | {PATH: path} if isinstance(row, dict) else row) for n, row in rows) if reading.uses_path else rows
+def completed(rows: Rows, slice_: Slice, reading: Reading, path: str) -> Rows:
+    """With the file's path if that is used, and a table's conversations as they were before they became a table's."""
+    tabled = reading.is_chat and slice_.kind in ("parquet", "arrow")
+
+    def complete(row: dict[str, Any]) -> dict[str, Any]:
+        lists = {key: without_nulls(value) for key, value in row.items() if tabled and isinstance(value, list)}
+        return row | lists | ({PATH: path} if reading.uses_path else {})
+
+    if not (tabled or reading.uses_path):
+        return rows
+    return ((number, complete(row) if isinstance(row, dict) else row) for number, row in rows)
 
 
 def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False, every: int = 1) -> Iterator[Documents]:
@@ -193,9 +202,8 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
         first_missing, seen, records = None, dict[str, None](), None
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
-            rows = with_path(
-                rows if every == 1 else itertools.islice(rows, 0, None, every), reading, piece.path(slice_)
-            )
+            rows = rows if every == 1 else itertools.islice(rows, 0, None, every)
+            rows = completed(rows, slice_, reading, piece.path(slice_))
             while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
                 verdicts = _verdicts(reading, run, slice_, file)
                 batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}

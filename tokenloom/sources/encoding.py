@@ -29,8 +29,8 @@ def encoding_of(head: bytes, declared: str) -> str:
     return marked or declared
 
 
-def is_binary(head: bytes, declared: str) -> bool:
-    """Text may hold a stray control character, so it takes many, or one beside bytes that are not of the encoding."""
+def is_binary(head: bytes, declared: str, *, whole: bool) -> bool:
+    """It takes many control characters. Where the `whole` file is one row, one beside a stray byte is enough."""
     try:
         encodings = [encoding_of(head, declared)]
     except UnicodeError:
@@ -38,7 +38,8 @@ def is_binary(head: bytes, declared: str) -> bool:
     for encoding in encodings:
         text = codecs.getincrementaldecoder(encoding)("replace").decode(head).rstrip("\x1a")  # DOS ends a file so
         controls = len(_CONTROLS.findall(text))
-        if controls < max(8, len(text) // 50) and not (controls and "\ufffd" in text and b"\xef\xbf\xbd" not in head):
+        undecodable = "\ufffd" in text and b"\xef\xbf\xbd" not in head
+        if controls < max(8, len(text) // 50) and not (whole and controls and undecodable):
             return False
     return True
 

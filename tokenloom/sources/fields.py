@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +20,7 @@ from tokenloom.sources.user_code import load_function
 from tokenloom.storage.reasons import Reason
 
 GROUP_BYTES = 8
+_WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
 
 
@@ -111,8 +114,8 @@ def carried(row: dict[str, Any], reading: Reading) -> bytes:
 
 
 def _group(value: Any) -> bytes:
-    """Equal for one value in any format: 7, 7.0 and "7" are one, and an empty cell is a null."""
-    value = None if isinstance(value, Reason) else _comparable(_plain(value))
+    """Equal for one value in any format: 7, 7.0, "7" and "7.0" are one, and an empty cell is a null."""
+    value = None if isinstance(value, Reason) else _comparable(without_nulls(_plain(value)))
     if value in (None, ""):
         return bytes(GROUP_BYTES)
     text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
@@ -120,11 +123,20 @@ def _group(value: Any) -> bytes:
 
 
 def _comparable(value: Any) -> Any:
-    if isinstance(value, dict):  # a table gives each key to all its rows
-        return {key: _comparable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_comparable, value))
+    if isinstance(value, str):
+        return _WHOLE.sub(r"\1", unicodedata.normalize("NFC", value.strip()))
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def without_nulls(value: Any) -> Any:
+    """A table gives every struct of a column all the keys that any has."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def _plain(value: object) -> object:

@@ -84,7 +84,7 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
         root = "/".join(os.path.commonprefix(roots))  # noqa: RUF071 (of lists of names)
 
     def below(url: str) -> str:
-        return url.removeprefix(root).partition("::")[0].lstrip("/")
+        return (url.partition("::")[0] if "://" in url else url).removeprefix(root).lstrip("/")
 
     if source.exclude and os.path.isdir(root):  # a folder that is there is no misspelling, whatever it holds today
         excluded.note_present(f"{name}/" for name in os.listdir(root))

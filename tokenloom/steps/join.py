@@ -11,6 +11,7 @@ from typing import NotRequired, TypedDict
 
 from tokenloom import limits
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
+from tokenloom.sources.fields import GROUP_BYTES
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import TOO_LARGE, BadRow
 from tokenloom.steps.documents import (
@@ -35,6 +36,7 @@ class Rule(TypedDict):
     join_rows: int | None
     document_start: str | None
     fields: NotRequired[bool]  # a document has those of its first row
+    grouped: NotRequired[bool]  # under holdout.by, it ends where that field changes
 
 
 class Params(PieceParams, Rule):
@@ -56,6 +58,7 @@ class _Joiner:
     def __init__(self, params: Rule) -> None:
         self._count = params["join_rows"]
         self._starts = re.compile(params["document_start"]).match if params["document_start"] else None
+        self._grouped = "grouped" in params
         self.open = Documents()
         self.out = Documents()
 
@@ -65,7 +68,7 @@ class _Joiner:
         elif reason != Reason.KEPT and not (reason == Reason.BLANK and self._starts and self.open.rows):
             self.out.add(origin, row, Reason(reason), fields=fields)
         else:
-            if self._starts and self._starts(content.partition("\n")[0]):
+            if (self._starts and self._starts(content.partition("\n")[0])) or self._is_of_another_group(fields):
                 self.finish()
             self.open.add(origin, row, content, keep_surrogates=True, fields=fields)
             if self.open.size - ROW_BYTES * len(self.open.rows) > limits.DOCUMENT_BYTES:
@@ -75,6 +78,10 @@ class _Joiner:
                 self.open = Documents()
             if len(self.open.rows) == self._count:
                 self.finish()
+
+    def _is_of_another_group(self, fields: bytes) -> bool:
+        group = fields[:GROUP_BYTES]
+        return self._grouped and any(group) and group != self.open.fields.get(0, b"")[:GROUP_BYTES]
 
     def take_whole(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
         self.finish()

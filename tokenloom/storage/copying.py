@@ -147,11 +147,9 @@ def _publish(target: Store, version: Version) -> tuple[Version, bool]:
     """Under its own number if that is free, so that a ref means one thing in both stores."""
     while True:
         history = history_of(target, version.name)
-        candidates = [
-            number for number in history.kept if version.number in history.numbers and number >= version.number
-        ]
-        for there in read_versions(target, version.name, candidates):
-            if (there.fingerprint, there.provenance) == (version.fingerprint, version.provenance):
+        for there in read_versions(target, version.name, history.kept):
+            same = (there.fingerprint, there.provenance) == (version.fingerprint, version.provenance)
+            if same and (there.run == version.run or there.number == history.kept[-1]):  # itself, or as good
                 return there, False
         if not lookup(target, version.dataset):
             raise DamagedError(f"a file of {version.ref} vanished before it could be published: copy it again")

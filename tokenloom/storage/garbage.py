@@ -18,7 +18,7 @@ from tokenloom.storage.files import Entry
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import MARKER, Store
-from tokenloom.storage.trained import trained_of
+from tokenloom.storage.trained import STEP_NAME, trained_of
 from tokenloom.storage.versions import Version, histories, read_versions, remove_version, tags_of
 
 # Only files with the store's own kinds of name are ever deleted.
@@ -120,12 +120,13 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
         raise StoreError(f"{lost.ref} has lost its manifest, so gc cannot tell what it needs: rebuild it, or rm it")
     upstream = manifests.upstream(version.dataset for version in kept)
     upstream |= manifests.reports({version.dataset for version in kept})
+    gone = [dataset for version in [*removed, *doomed] if (dataset := datasets[version.dataset])]
+    upstream |= manifests.get(name for each in gone for name in each.inputs if name.startswith(f"{STEP_NAME}/"))
     needed = {file.path for each in upstream.values() if each for file in each.files.values()} - barred
     for each in [*in_use.values(), *(datasets[version.dataset] for version in kept)]:
         needed |= {file.path for file in each.files.values()} if each else set()
-    for version in [*removed, *doomed]:  # what it trained on outlives it, for fresh_from
-        if dataset := datasets[version.dataset]:
-            needed |= {file.path for file in trained_of(version.ref, dataset).files().values()}
+    for dataset in gone:  # what it trained on outlives it, for fresh_from
+        needed |= {file.path for file in trained_of("", dataset).files().values()}
     slack = 0 if isinstance(store.files, LocalFiles) else _CLOCK_SLACK
     garbage = _Garbage(doomed, since=min([lease.started for lease in builds], default=math.inf) - slack)
     garbage.artifacts = [

@@ -16,7 +16,7 @@ import numpy as np
 from tokenloom.errors import TokenloomError
 from tokenloom.hashing import document_hash, without_surrogates
 from tokenloom.sources import formats
-from tokenloom.sources.documents import with_path
+from tokenloom.sources.documents import completed
 from tokenloom.sources.fields import extractor
 from tokenloom.sources.formats.lines import lines_of
 from tokenloom.sources.inputs import InputFile, local_file
@@ -157,7 +157,7 @@ def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int
             file = local_file(origin["path"])
             with reading_errors(file):
                 for piece in slices(origin, file, reading, rest) if rest else ():
-                    rows = with_path(_rows(piece, file, reading, rest), reading, origin.get("below", ""))
+                    rows = completed(_rows(piece, file, reading, rest), piece, reading, origin.get("below", ""))
                     found |= _matching_rows(rows, piece.first_row, reading, rest)
     return list(found.items())
 

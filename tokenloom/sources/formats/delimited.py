@@ -157,6 +157,8 @@ def _header(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> 
             names = [
                 name if set(needed.values()) <= set(names) else needed.get(name.casefold(), name) for name in names
             ]
+            if (by := reading.holdout_by) and by not in names:  # or this file's rows would take other sides
+                names = [by if name.casefold() == by.casefold() else name for name in names]
             while names and not names[-1]:
                 names.pop()
             if names and set(needed.values()) <= set(names) and len(names) > above:

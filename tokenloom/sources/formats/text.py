@@ -20,7 +20,8 @@ _HEAD_BYTES = 8192
 
 def cut_text(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     reading = cutting.reading
-    if is_binary(entry.stream.peek(_HEAD_BYTES)[:_HEAD_BYTES], reading.encoding):
+    whole = reading.split_on == "file" and not reading.document_start
+    if is_binary(entry.stream.peek(_HEAD_BYTES)[:_HEAD_BYTES], reading.encoding, whole=whole):
         return slice_rows([(0, BadRow(BINARY), 0)], cutting, lined=True)
     stream = entry.text(reading.encoding)
     if reading.document_start:
