@@ -70,7 +70,8 @@ class Batcher:
     def of_samples(self, samples: Numbers, consumed: list[int]) -> Iterator[Batch]:
         """A batch for each of `consumed`, which share the samples evenly."""
         plan, size = Plan(self.order, samples, self.end or 2**63 - 1), len(samples) // len(consumed)
-        found = Boundaries(plan, self.order.seq_len, self.shift) if self.documents else None
+        positions = np.dtype(np.int64) if self._widens_on_host else np.min_scalar_type(self.order.seq_len)
+        found = Boundaries(plan, self.shift, positions) if self.documents else None
         untrained = Untrained(plan, self.shift)
         if self._widens_on_host:
             for first, count in zip(range(0, len(samples), size), consumed, strict=True):
@@ -96,9 +97,9 @@ class Batcher:
     ) -> Batch:
         ids, wrap = plan.ids(first, end), torch.from_numpy
         # One allocation: the allocator would return several smaller ones to the system, and fault them in each time.
-        inputs, labels, *more = np.empty((3 if found else 2, end - first, self.order.seq_len), np.int64)
+        inputs, labels = np.empty((2, end - first, self.order.seq_len), np.int64)
         inputs[:] = ids[:, :-1]
-        labels[:] = ids[:, 1:] if self.shift else ids[:, :-1]
+        labels[:] = ids[:, 1:] if self.shift else inputs
         if stretches := untrained.within(first, end):
             flat = labels.reshape(-1)
             for start, stop in zip(*(each.tolist() for each in stretches), strict=True):
@@ -108,8 +109,7 @@ class Batcher:
             batch.parts = wrap(plan.parts[first:end].copy())
         if found:
             labels.reshape(-1)[found.crossing(first, end)] = IGNORED
-            more[0].reshape(-1)[:] = found.positions(first, end)
-            batch.position_ids, batch.cu_seqlens = wrap(more[0]), wrap(found.edges(first, end))
+            batch.position_ids, batch.cu_seqlens = wrap(found.positions(first, end)), wrap(found.edges(first, end))
             batch.max_seqlen = found.longest(first, end)
         return batch
 
@@ -132,7 +132,7 @@ class Batcher:
                 batch.parts = parts
         if found:
             labels.view(-1).index_fill_(0, self._send(found.crossing(first, end)), IGNORED)
-            positions = _widened(self._send(found.positions(first, end))).view_as(inputs)
+            positions = _widened(self._send(found.positions(first, end)))
             edges = [found.edges(*span) for span in spans]
             made += [positions, all_edges := self._send(np.concatenate(edges))]
             each = zip(

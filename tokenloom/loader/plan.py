@@ -1,6 +1,5 @@
 """Where many batches' tokens and documents lie, worked out at once: a lookup costs far more than what it finds."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,13 +8,23 @@ from numpy.typing import NDArray
 
 from tokenloom.loader.mixed_order import AnyOrder, by_part
 from tokenloom.storage.contents import Runs
-from tokenloom.storage.shards import Numbers
+from tokenloom.storage.shards import Numbers, Shards
 
 
 class _Group(NamedTuple):
     part: int
     rows: Numbers
     runs: Runs
+
+
+class _Unmapped:
+    """A shard that is mapped when it is read, which may fetch it. It gives copies: a view holds its file open."""
+
+    def __init__(self, shards: Shards, number: int) -> None:
+        self._shards, self._number = shards, number
+
+    def __getitem__(self, span: slice) -> bytes:
+        return bytes(self._shards.map(self._number)[span])
 
 
 class Plan:
@@ -31,7 +40,6 @@ class Plan:
         for shards in (distinct := set(self._shards)):
             shards.sharers = len(distinct)
         self._stay_mapped = all(shards.stay_mapped for shards in distinct)
-        self._padding = {0: memoryview(bytes(self.width * self._dtype.itemsize))}  # read like one more part's shard
         self._groups = [
             _Group(part, rows, order.parts[part].runs(self.sequences[rows]))
             for part, rows in by_part(self.parts[:real])
@@ -47,17 +55,28 @@ class Plan:
         table = np.concatenate(found, axis=1)
         if len(found) > 1:
             table = table[:, np.argsort(table[0].astype(np.min_scalar_type(len(samples))), kind="stable")]
-        self._firsts, self._places = table[0].searchsorted(np.arange(len(samples) + 1)), table[1:]
+        self._firsts, self._places = _firsts(table[0], len(samples)), table[3:]
+        self._files = self._files_of(table[1], table[2])
+
+    def _files_of(self, parts: Numbers, numbers: Numbers) -> list[memoryview | _Unmapped]:
+        """What each run of bytes is cut from. Part -1 is padding."""
+        keys, which = np.unique(np.where(parts < 0, -1, numbers * len(self._shards) + parts), return_inverse=True)
+        files = np.empty(len(keys), object)
+        for at, key in enumerate(keys.tolist()):
+            number, part = divmod(key, len(self._shards))
+            if key < 0:
+                files[at] = memoryview(bytes(self.width * self._dtype.itemsize))
+            else:
+                shards = self._shards[part]
+                files[at] = (self._stay_mapped and shards.maps.get(number)) or _Unmapped(shards, number)
+        found: list[memoryview | _Unmapped] = files[which].tolist()
+        return found
 
     def ids(self, first: int, end: int) -> NDArray[Any]:
         """These rows, as a read-only matrix."""
-        shards, maps = self._shards, [*(each.maps for each in self._shards), self._padding]
-        places = self._places[:, self._firsts[first] : self._firsts[end]].tolist()
-        views = (
-            (maps[part].get(number) or shards[part].map(number))[low:high]
-            for part, number, low, high in zip(*places, strict=True)
-        )
-        data = b"".join(views if self._stay_mapped else map(bytes, views))  # a view holds its file open
+        own = slice(self._firsts[first], self._firsts[end])
+        places = zip(self._files[own], *self._places[:, own].tolist(), strict=True)
+        data = b"".join([file[low:high] for file, low, high in places])
         return np.frombuffer(data, self._dtype).reshape(end - first, self.width)
 
     def beginnings(self) -> tuple[Numbers, Numbers]:
@@ -85,6 +104,11 @@ class Plan:
         return rows, starts, ends
 
 
+def _firsts(rows: Numbers, count: int) -> Numbers:
+    """Where each row begins among things that are in order of row, and then where the last one ends."""
+    return np.append(0, np.bincount(rows, minlength=count).cumsum())
+
+
 def _offsets(runs: Runs) -> Numbers:
     """Of each run within its row."""
     before = np.cumsum(runs.sizes) - runs.sizes
@@ -99,7 +123,7 @@ class Untrained:
         (rows, *stretches), self._seq_len = plan.untrained(), plan.width - 1
         starts, ends = (rows * self._seq_len + np.clip(each - shift, 0, self._seq_len) for each in stretches)
         self._starts, self._ends = np.sort(starts[starts < ends]), np.sort(ends[starts < ends])
-        self._at: list[int] = self._starts.searchsorted(np.arange(len(plan.parts) + 1) * self._seq_len).tolist()
+        self._at = _firsts(rows[starts < ends], len(plan.parts))
 
     def within(self, first: int, end: int) -> tuple[Numbers, Numbers] | None:
         """Of these rows: the stretches' starts and ends, if there are any."""
@@ -110,17 +134,16 @@ class Untrained:
 class Boundaries:
     """A plan's documents, counted over its rows of seq_len inputs, end to end."""
 
-    def __init__(self, plan: Plan, seq_len: int, shift: int) -> None:
-        rows, offsets = plan.beginnings()
-        tokens, row_starts = rows * seq_len + offsets, np.arange(len(plan.parts) + 1) * seq_len
-        self._seq_len = seq_len
-        self._crossing = np.sort(tokens[(offsets >= shift) & (offsets < seq_len + shift)]) - shift
+    def __init__(self, plan: Plan, shift: int, dtype: np.dtype[Any]) -> None:
+        (rows, offsets), count, seq_len = plan.beginnings(), len(plan.parts), plan.width - 1
+        tokens, self._seq_len, self._dtype = rows * seq_len + offsets, seq_len, dtype
+        labelled, inside = (offsets >= shift) & (offsets < seq_len + shift), (offsets > 0) & (offsets < seq_len)
+        self._crossing, self._crossing_at = np.sort(tokens[labelled]) - shift, _firsts(rows[labelled], count)
         # A row's first token is at position 0 too: it can see nothing before it.
-        self._edges = np.sort(np.append(tokens[(offsets > 0) & (offsets < seq_len)], row_starts))
+        self._edges = np.sort(np.append(tokens[inside], np.arange(count + 1) * seq_len))
+        self._edges_at = _firsts(rows[inside], count) + np.arange(count + 1)
         self._lengths = np.diff(self._edges)
-        self._crossing_at: list[int] = self._crossing.searchsorted(row_starts).tolist()
-        self._edges_at: list[int] = self._edges.searchsorted(row_starts).tolist()
-        self._longest: list[int] = np.maximum.reduceat(self._lengths, self._edges_at[:-1]).tolist()
+        self._ramps = _ramps(seq_len, dtype).of(self._lengths)
 
     def crossing(self, first: int, end: int) -> Numbers:
         """The labels of these rows that are a document's first token."""
@@ -132,16 +155,25 @@ class Boundaries:
         return edges.astype(np.int32)
 
     def longest(self, first: int, end: int) -> int:
-        return max(self._longest[first:end])
+        return int(self._lengths[self._edges_at[first] : self._edges_at[end]].max())
 
     def positions(self, first: int, end: int) -> NDArray[Any]:
-        """In the narrowest type that holds them."""
-        lengths = self._lengths[self._edges_at[first] : self._edges_at[end]].tolist()
-        return np.frombuffer(b"".join(map(_ramps(self._seq_len), lengths)), np.min_scalar_type(self._seq_len))
+        joined = bytearray().join(self._ramps[self._edges_at[first] : self._edges_at[end]])
+        return np.frombuffer(joined, self._dtype).reshape(end - first, self._seq_len)
 
 
-@lru_cache(maxsize=8)
-def _ramps(seq_len: int) -> Callable[[int], memoryview]:
+class _Ramps:
     """The positions of a document of any length. Joining these is several times as fast as numpy's `repeat`."""
-    ramp = np.arange(seq_len, dtype=np.min_scalar_type(seq_len)).data
-    return lru_cache(maxsize=1 << 14)(lambda length: ramp[:length])
+
+    def __init__(self, seq_len: int, dtype: np.dtype[Any]) -> None:
+        self._whole = np.arange(seq_len, dtype=dtype).data
+        self._views, self._made = np.empty(seq_len + 1, object), np.zeros(seq_len + 1, bool)
+
+    def of(self, lengths: Numbers) -> list[memoryview]:
+        for length in set(lengths[~self._made[lengths]].tolist()):
+            self._views[length], self._made[length] = self._whole[:length], True
+        found: list[memoryview] = self._views[lengths].tolist()
+        return found
+
+
+_ramps = lru_cache(maxsize=8)(_Ramps)
