@@ -71,7 +71,7 @@ class Batcher:
         """A batch for each of `consumed`, which share the samples evenly."""
         plan, size = Plan(self.order, samples, self.end or 2**63 - 1), len(samples) // len(consumed)
         positions = np.dtype(np.int64) if self._widens_on_host else np.min_scalar_type(self.order.seq_len)
-        found = Boundaries(plan, self.shift, positions) if self.documents else None
+        found = Boundaries(plan, size, self.shift, positions) if self.documents else None
         untrained = Untrained(plan, self.shift)
         if self._widens_on_host:
             for first, count in zip(range(0, len(samples), size), consumed, strict=True):
@@ -110,7 +110,7 @@ class Batcher:
         if found:
             labels.reshape(-1)[found.crossing(first, end)] = IGNORED
             batch.position_ids, batch.cu_seqlens = wrap(found.positions(first, end)), wrap(found.edges(first, end))
-            batch.max_seqlen = found.longest(first, end)
+            batch.max_seqlen = found.longest[first]
         return batch
 
     def _on_device(
@@ -140,7 +140,7 @@ class Batcher:
             )
             for batch, position_ids, cu_seqlens, span in each:
                 batch.position_ids, batch.cu_seqlens = position_ids, cu_seqlens
-                batch.max_seqlen = found.longest(*span)
+                batch.max_seqlen = found.longest[span[0]]
         return self._in_any_stream(batches, made) if self.device.type == "cuda" else iter(batches)
 
     def _send(self, values: NDArray[Any]) -> torch.Tensor:

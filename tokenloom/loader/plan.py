@@ -134,7 +134,7 @@ class Untrained:
 class Boundaries:
     """A plan's documents, counted over its rows of seq_len inputs, end to end."""
 
-    def __init__(self, plan: Plan, shift: int, dtype: np.dtype[Any]) -> None:
+    def __init__(self, plan: Plan, batch_size: int, shift: int, dtype: np.dtype[Any]) -> None:
         (rows, offsets), count, seq_len = plan.beginnings(), len(plan.parts), plan.width - 1
         tokens, self._seq_len, self._dtype = rows * seq_len + offsets, seq_len, dtype
         labelled, inside = (offsets >= shift) & (offsets < seq_len + shift), (offsets > 0) & (offsets < seq_len)
@@ -142,8 +142,10 @@ class Boundaries:
         # A row's first token is at position 0 too: it can see nothing before it.
         self._edges = np.sort(np.append(tokens[inside], np.arange(count + 1) * seq_len))
         self._edges_at = _firsts(rows[inside], count) + np.arange(count + 1)
-        self._lengths = np.diff(self._edges)
-        self._ramps = _ramps(seq_len, dtype).of(self._lengths)
+        lengths = np.diff(self._edges)
+        self._ramps = _ramps(seq_len, dtype).of(lengths)
+        longest = np.maximum.reduceat(lengths, self._edges_at[:-1:batch_size]).tolist()
+        self.longest: dict[int, int] = dict(zip(range(0, count, batch_size), longest, strict=True))  # by first row
 
     def crossing(self, first: int, end: int) -> Numbers:
         """The labels of these rows that are a document's first token."""
@@ -153,9 +155,6 @@ class Boundaries:
     def edges(self, first: int, end: int) -> NDArray[np.int32]:
         edges: Numbers = self._edges[self._edges_at[first] : self._edges_at[end] + 1] - first * self._seq_len
         return edges.astype(np.int32)
-
-    def longest(self, first: int, end: int) -> int:
-        return int(self._lengths[self._edges_at[first] : self._edges_at[end]].max())
 
     def positions(self, first: int, end: int) -> NDArray[Any]:
         joined = bytearray().join(self._ramps[self._edges_at[first] : self._edges_at[end]])
