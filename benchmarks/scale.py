@@ -73,11 +73,13 @@ def on_s3(weed: str, fields: Record, scratch: Path) -> None:
         url = f"s3://{bucket}"
         built = alone(flow, fields, url)
         requests = {verb: proxy.count(f"{verb} /{bucket}") for verb in ("GET", "HEAD", "PUT", "POST", "DELETE")}
-        token_files = {each.files["tokens.ids"].path for each in artifacts(Store(url), "tokenize")}
-        ranges = sum(proxy.count(f"GET /{bucket}/{path} ") for path in token_files)
-        others = sum(requests.values()) - ranges
         print(f"corpus on S3: {json.dumps(built)}\n  requests: {requests}")
-        print(f"  pack's range reads: {ranges:,}, one for {built['tokens'] / ranges:,.0f} tokens")
+        others = sum(requests.values())
+        for step, suffix in (("tokenize", ".ids"), ("holdout", ".rows")):
+            files = (file for each in artifacts(Store(url), step) for file in each.files.items())
+            paths = {file.path for name, file in files if name.endswith(suffix)}
+            others -= (ranges := sum(proxy.count(f"GET /{bucket}/{path} ") for path in paths))
+            print(f"  reads of {step}'s {suffix} files: {ranges:,}, one for {built['tokens'] / ranges:,.0f} tokens")
         print(f"  other requests: {others:,}, {others / built['units']:.1f} for each task")
         for name, size in stored(url).items():
             each = f", {size / built['documents']:.1f} a document" if name.endswith("indexes") else ""
