@@ -60,7 +60,7 @@ def signals(dataset: Contents) -> list[Signal]:
                 if (kind := measured.params.get("kind", "")).endswith("signals") and MEASURES in measured.files:
                     with suppress(DamagedError):  # gc frees the measures of a piece that holds a barred document
                         table = open_table(dataset.store.files, measured.files[MEASURES])
-                        names = [name for name in table.schema_arrow.names[2:] if name in limits or kind != "signals"]
+                        names = [name for name in table.names[2:] if name in limits or kind != "signals"]
                         for name, column in zip(names, table.read(names).columns, strict=True):
                             values[name].append(column.drop_null())
         for name in filter(values.__contains__, dict.fromkeys([*limits, *values])):

@@ -155,8 +155,8 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
     if name not in artifact.files:
         return
     parquet = tables.open_table(files, artifact.files[name])
-    for group in range(parquet.num_row_groups):
-        table = parquet.read_row_group(group, use_threads=False)
+    for group in parquet.groups:
+        table = parquet.read_group(group)
         contents = [
             ids or (raw.decode("utf-8", "surrogatepass") if raw and keep_surrogates else text)
             for text, ids, raw in zip(*(table[column].to_pylist() for column in ("text", "ids", "raw")), strict=True)

@@ -81,8 +81,7 @@ class _Piece:
             return
         unmeasured, file = self.reasons == Reason.KEPT, self._given.measures[kind]
         parquet = tables.open_table(self._files, file) if file else None
-        for number in range(parquet.num_row_groups) if parquet else ():
-            table = parquet.read_row_group(number, use_threads=False)  # type: ignore[union-attr]
+        for table in map(parquet.read_group, parquet.groups) if parquet else ():
             positions = tables.to_numpy(table["position"])
             own = unmeasured[positions] & (self.index["hash"][positions] == tables.to_numpy(table["hash"]))
             unmeasured[positions[own]] = False

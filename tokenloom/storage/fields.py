@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.storage.artifacts import File
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.node import Node
-from tokenloom.storage.tables import to_numpy
+from tokenloom.storage.tables import Parquet, to_numpy
 
 
 def file_name(number: int) -> str:
@@ -43,7 +42,7 @@ def fields_at(dataset: Contents, places: NDArray[np.int64]) -> list[dict[str, An
 
 @lru_cache(maxsize=4)
 def _read(node: Node, file: File) -> tuple[NDArray[np.int64], pa.Array]:
-    table = pq.ParquetFile(pa.BufferReader(node.read(file))).read(["place", "fields"])
+    table = Parquet(node.read(file)).read(["place", "fields"])
     return to_numpy(table["place"]), table["fields"].combine_chunks()
 
 

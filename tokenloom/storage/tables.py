@@ -5,6 +5,7 @@ Arrays cross as buffers, because `pa.array` and `to_numpy` import pandas: half a
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -62,9 +63,34 @@ def write_table(writer: Writer, columns: Mapping[str, Any]) -> None:
         parquet.write_table(table, row_group_size=1 << 26)
 
 
-def open_table(files: Files, file: File) -> pq.ParquetFile:
+class Parquet:
+    """A table in memory, read on the calling thread.
+
+    Arrow's own threads can be the last to hold the bytes. Letting them go needs the GIL, and a thread that asks for it
+    while Python exits aborts the process.
+    """
+
+    def __init__(self, data: bytes | mmap) -> None:
+        self._file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._file.schema_arrow.names)
+
+    @property
+    def groups(self) -> range:
+        return range(self._file.num_row_groups)
+
+    def read(self, names: Sequence[str] | None = None) -> pa.Table:
+        return self._file.read(names, use_threads=False)
+
+    def read_group(self, group: int, names: Sequence[str] | None = None) -> pa.Table:
+        return self._file.read_row_group(group, names, use_threads=False)
+
+
+def open_table(files: Files, file: File) -> Parquet:
     """A stored table, checked against its hash."""
-    return pq.ParquetFile(pa.BufferReader(read_file(files, file)))
+    return Parquet(read_file(files, file))
 
 
 def read_columns(files: Files, file: File, names: Sequence[str] | None = None) -> Columns:
@@ -72,13 +98,13 @@ def read_columns(files: Files, file: File, names: Sequence[str] | None = None) -
 
 
 def parse_columns(data: bytes, names: Sequence[str] | None) -> Columns:
-    return _columns(pq.ParquetFile(pa.BufferReader(data)).read(names, use_threads=False))
+    return _columns(Parquet(data).read(names))
 
 
 def read_groups(files: Files, file: File) -> Iterator[Columns]:
     parquet = open_table(files, file)
-    for group in range(parquet.num_row_groups):
-        yield _columns(parquet.read_row_group(group, use_threads=False))
+    for group in parquet.groups:
+        yield _columns(parquet.read_group(group))
 
 
 def _columns(table: pa.Table) -> Columns:

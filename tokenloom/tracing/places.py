@@ -5,14 +5,12 @@ from hashlib import sha256
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.fields import fields_at, places_of
 from tokenloom.storage.layout import shard_name
-from tokenloom.storage.tables import to_numpy
+from tokenloom.storage.tables import Parquet, to_numpy
 from tokenloom.tracing.answers import Place
 
 
@@ -21,7 +19,7 @@ def source_numbers(dataset: Contents) -> NDArray[np.int32]:
     return np.array([dataset.sources.index(origin["source"]) for origin in dataset.origins], np.int32)
 
 
-def open_index(split: Span, shard: int) -> pq.ParquetFile:
+def open_index(split: Span, shard: int) -> Parquet:
     """Checked against its hash. A local one is mapped, which saves copying tens of megabytes."""
     contents = split.contents()
     node, file = contents.node, contents.artifact.files[f"{shard_name(split.whole_name, shard)}.parquet"]
@@ -29,18 +27,18 @@ def open_index(split: Span, shard: int) -> pq.ParquetFile:
         with open(node.open(file), "rb") as opened:
             data = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         if sha256(data).hexdigest() == file.sha256:
-            return pq.ParquetFile(pa.BufferReader(data))
-    return pq.ParquetFile(pa.BufferReader(node.read(file)))  # which names any damage
+            return Parquet(data)
+    return Parquet(node.read(file))  # which names any damage
 
 
-def column(table: pq.ParquetFile, name: str) -> NDArray[Any]:
+def column(table: Parquet, name: str) -> NDArray[Any]:
     return to_numpy(table.read([name])[name])
 
 
 class Index:
     """The documents of one shard."""
 
-    def __init__(self, split: Span, shard: int, table: pq.ParquetFile | None = None) -> None:
+    def __init__(self, split: Span, shard: int, table: Parquet | None = None) -> None:
         self._split = split
         names = ["hash", "origin", "row", "length", "whole"]
         read = (table or open_index(split, shard)).read(names)

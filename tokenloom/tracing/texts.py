@@ -135,11 +135,11 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
     artifact = read_manifest(store, artifact_id)
     if artifact and DOCUMENTS in artifact.files:
         parquet = open_table(store.files, artifact.files[DOCUMENTS])
-        for group in range(parquet.num_row_groups):
-            keys = parquet.read_row_group(group, ["hash", "fate"])
+        for group in parquet.groups:
+            keys = parquet.read_group(group, ["hash", "fate"])
             stored = to_numpy(keys["hash"])
             hits = np.isin(stored, np.array(hashes, np.uint64)) & (to_numpy(keys["fate"]) == Reason.KEPT)
-            texts = parquet.read_row_group(group, ["text"])["text"] if hits.any() else []
+            texts = parquet.read_group(group, ["text"])["text"] if hits.any() else []
             for at in np.flatnonzero(hits).tolist():
                 if text := texts[at].as_py():  # a row of ids has none
                     yield int(stored[at]), text
