@@ -143,6 +143,22 @@ def test_a_stop_does_not_wait_for_the_workers(project, s3, cluster, gated, numbe
     assert resumed["fingerprint"] == fingerprint
 
 
+def test_a_connection_that_ends_with_a_message_unsent_prints_no_traceback(project, cluster):
+    script = f"""
+import time
+from tokenloom.storage.store import Store
+from tokenloom.tasks.cluster import Cluster
+workers = Cluster({cluster.address!r}, Store.create({str(project.store)!r}))
+stream = workers._client.scheduler_comm
+workers._client.loop.add_callback(lambda: (stream.send(dict(op="heartbeat-client")), stream.comm.abort()))
+while not stream.stopped.is_set():
+    time.sleep(0.001)
+workers.close()
+"""
+    done = project.python("-c", script)
+    assert done.code == 0 and "Traceback" not in done.err, done.err
+
+
 def test_errors_of_the_work_arrive_as_they_are(project, cluster):
     with pytest.raises(SourceError, match="line 2 is not JSON"):
         build_without_server(project.recipe(project.write("a.jsonl", '{"text": "a"}\n{\n')), dask=cluster.address)

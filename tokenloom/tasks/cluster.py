@@ -5,6 +5,8 @@ the workers, which cannot reach a server on loopback. Here they need only the st
 send back is a list of the files they stored.
 """
 
+import asyncio
+import logging
 import os
 import pickle
 import time
@@ -42,6 +44,8 @@ class Cluster:
         except ImportError:
             raise UsageError("a build on Dask needs tokenloom's dask extra") from None
         warnings.filterwarnings("ignore", "Sending large graph")  # the list of a large source's pieces
+        for name in ("distributed.batched", "distributed.client"):
+            logging.getLogger(name).addFilter(_is_news)
         self._homes: dict[str, str] = {}
         self._address, self._closed = redact(address), False
         try:
@@ -138,6 +142,11 @@ def code_digest() -> str:
     """Of the package's source. Two checkouts may share a version number and still write different pieces."""
     root = Path(__file__).parents[1]
     return json_digest([path.read_text("utf-8") for path in sorted(root.rglob("*.py"))])
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Dask logs a traceback when a connection ends in mid-use. That is our own close, or a loss that `run` reports."""
+    return not (record.exc_info and isinstance(record.exc_info[1], OSError | asyncio.CancelledError))
 
 
 def _answer(work: bytes, code: str) -> tuple[str, bytes]:
