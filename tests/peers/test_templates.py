@@ -106,7 +106,8 @@ def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monke
             assert "Ask" not in trained and "Reply" not in context and "Oslo" not in context, name
         found[name] = rendered.parts
         counts["exact"] += 1
-    twins = {name: found[f"{name}_training"] for name in found if f"{name}_training" in found}
+    inferred = [name for name in found if not has_blocks(TRL[name])]  # the others' masks are transformers', above
+    twins = {name: found[f"{name}_training"] for name in inferred if f"{name}_training" in found}
     twins = {name: parts for name, parts in twins.items() if "".join(parts) == "".join(found[name])}
     differing = [name for name, parts in twins.items() if trained_text(parts) != trained_text(found[name])]
     print(case, dict(counts), f"{len(differing)} of {len(twins)} differ from TRL's marked twin")
