@@ -16,10 +16,7 @@ from tokenloom.errors import UsageError
 from tokenloom.loader import Loader, Sequences
 
 WRONG = {
-    "trainer": {
-        "shuffled": "blend the mixture's stages",
-        "collator": "their own collator",
-    },
+    "trainer": {"collator": "their own collator"},
     "accelerate": {"loader": "shard a Loader's batches again"},
     "lightning": {"wrapped": "has no state for this Loader"},
 }
@@ -65,9 +62,14 @@ def test_every_sequence_once_equal_validations_an_exact_resume_and_no_wrong_way(
         )
 
 
-def test_trainer_refuses_a_loader_on_two_processes(project, data):
-    outcome = on_two_processes(project, "trainer", "loader")
-    assert outcome.code and "would batch and shard a Loader's batches again" in outcome.err
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [("loader", "would batch and shard a Loader's batches again"), ("shuffled", "blend the mixture's stages")],
+    ids=["loader", "shuffled"],
+)
+def test_a_refusal_ends_trainers_run_on_two_processes(project, data, wrong, words):
+    outcome = on_two_processes(project, "trainer", wrong)
+    assert outcome.code and words in outcome.err
 
 
 def test_trainer_refuses_a_loader_on_one_process_too(data, tmp_path):

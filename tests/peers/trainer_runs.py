@@ -162,8 +162,10 @@ def refusal(run, wrong):
 
 if __name__ == "__main__":
     run = globals()[f"with_{sys.argv[1]}"]
-    if sys.argv[1::2] == ["trainer", "loader"]:  # only its first process reads one, so the error must end the run
-        run("mixture", False, "loader")
+    # Only Trainer's first process reads a Loader, and each notices a shuffle at a step of its own. So the processes are
+    # out of step after these errors, which must end the run.
+    if sys.argv[1::2] in (["trainer", "loader"], ["trainer", "shuffled"]):
+        run("mixture", False, sys.argv[3])
     found = {kind: [run(kind, resume) for resume in (False, True)] for kind in ("split", "mixture")}
     found["refusals"] = [refusal(run, wrong) for wrong in sys.argv[3:]]
     (OUT / f"{os.environ['RANK']}.json").write_text(json.dumps(found))
