@@ -1,6 +1,10 @@
 import errno
+import io
 import json
 import os
+import pickle
+import uuid
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,6 +14,7 @@ from tests.corpus import prose
 from tests.project import Project
 from tests.reference import is_held_out, text_hash, texts
 from tokenloom.errors import StoreError
+from tokenloom.storage.store import Store
 
 
 def test_manifests_are_json_with_a_format_and_tables_are_parquet(project):
@@ -85,3 +90,17 @@ def test_a_write_that_the_system_cuts_short_is_one_message(project):
     assert outcome.code == 1 and str(project.store) in outcome.err and "Traceback" not in outcome.err
     assert project.refs() == []
     assert texts(project.dataset("a.jsonl").train) == prose(2000)
+
+
+def test_a_store_is_sent_to_a_worker_while_another_thread_writes_to_new_folders(tmp_path):
+    store, sent, written = Store.create(tmp_path / "store"), io.BytesIO(), []
+
+    class Interrupted(pickle.Pickler):
+        def reducer_override(self, value):
+            if isinstance(value, Path) and len(written) < 5:  # which runs Python code, so threads can switch here
+                written.append(f"{uuid.uuid4().hex}/a.json")
+                store.put(written[-1], {"a": 1})
+            return NotImplemented
+
+    Interrupted(sent).dump(store)
+    assert len(written) > 1 and pickle.loads(sent.getvalue()).get(written[-1]) == {"a": 1}

@@ -18,7 +18,7 @@ class LocalFiles(Files):
     def __init__(self, root: Path) -> None:
         self.root = root
         self.url = str(root)
-        self._anchored: set[Path] = set()
+        self._anchored: frozenset[Path] = frozenset()  # immutable: other threads pickle the store meanwhile
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -108,7 +108,7 @@ class LocalFiles(Files):
         else:
             with suppress(OSError):  # what lies above the store may not be ours to open
                 _sync(folder.parent)
-        self._anchored.add(folder)
+        self._anchored |= {folder}  # if two threads race, a folder is only synced again
 
     @contextmanager
     def _written(self, data: bytes) -> Iterator[Path]:
