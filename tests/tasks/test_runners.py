@@ -11,7 +11,7 @@ import pytest
 import tokenloom
 from tests.corpus import prose
 from tests.project import Project, work
-from tokenloom.steps.step import declared_steps
+from tokenloom.steps.step import Step, declared_steps
 
 _IMPORTS = """
 import sys
@@ -21,6 +21,12 @@ try:
 finally:
     print("prefect" in sys.modules)
 """
+
+
+@pytest.mark.parametrize("name", ["id_counts", "Longest", "top10", ""])
+def test_a_steps_name_that_gc_and_lineage_would_not_know_is_refused(name):
+    with pytest.raises(ValueError, match="lower-case letters only"):
+        Step(name, 1, print)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ Prefect tasks, plans, lineage and gc need nothing more.
 """
 
 import pkgutil
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,10 +30,14 @@ class Step(Generic[P, G, R]):
     cluster (`piece`), many to a task (`small`), or in the flow's own process (`local`).
     """
 
-    name: str  # lower-case letters only
+    name: str
     version: int  # raise it with any change to what `work` writes
     work: Callable[[Draft, P, G], R]
     size: Literal["large", "piece", "small", "local"] = "large"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[a-z]+", self.name):  # gc and lineage would not know its artifacts' ids
+            raise ValueError(f"a step's name is lower-case letters only, and not {self.name!r}")
 
     def job(
         self,
