@@ -135,7 +135,9 @@ def test_the_card_has_the_funnel_and_each_used_signal_with_its_threshold(project
     assert [
         sum(each["documents"] for each in words["histogram"] if (each["from"] >= 50) == up) for up in (False, True)
     ] == [1, 5]
-    assert "| web: words | 2 | " in project.cli("show", "corpus", "--markdown").out
+    markdown = project.cli("show", "corpus", "--markdown").out  # which is the Prefect artifact too
+    assert "| web: words | 2 | " in markdown
+    assert "| rows read |  | 8 | 100.0% |" in markdown and "| documents kept |  | 2 |" in markdown
     assert "documents kept" in project.cli("show", "corpus").out
     project.cli("show", "corpus", "--html", tmp_path / "card.html")
     assert '<line class="threshold"' in (tmp_path / "card.html").read_text()

@@ -11,6 +11,7 @@ from tests.corpus import prose
 from tests.project import work
 from tests.reference import GPT2_END, documents, hub_file, split_source, tiktoken_gpt2
 from tests.servers.hub import card
+from tokenloom import lineage
 from tokenloom.recipe.files import read_recipe
 
 M = 20  # tokens, for each million of the full recipe
@@ -81,6 +82,15 @@ def training(project, name, source):
 
 def decoded(document):
     return bytes(document.ids[:-1]).decode(errors="replace")
+
+
+@pytest.mark.slow
+def test_clean_demo_shows_every_way_of_choosing_and_meets_its_budget(project):
+    outcome = project.cli("build", "clean-demo", "--no-server")
+    assert outcome.code == 0, outcome.err
+    reasons = {stage["reason"].partition(":")[0] for stage in lineage.card("clean-demo")["funnel"]["stages"]}
+    assert reasons >= {"where", "not_sampled", "quality", "contaminated", "near_duplicate", "not_taken"}
+    assert project.load("clean-demo").train.source("library").num_tokens == 500_000
 
 
 def test_recipes_lists_and_prints_them(project):
