@@ -47,9 +47,16 @@ def build(folder: Path, name: str, tokens: int, document_tokens: int, sources: i
     return tokenloom.load(name, store=str(folder / "store")).train
 
 
-def mixed(parts: list[tokenloom.Split]) -> Batches:
+def mixed(parts: list[tokenloom.Split]) -> Loader:
     named = {str(number): part for number, part in enumerate(parts)}
-    return iter(Loader(Mixture(named, {name: 1 + int(name) for name in named}), LENGTH, ROWS))
+    return Loader(Mixture(named, {name: 1 + int(name) for name in named}), LENGTH, ROWS)
+
+
+def seek_seconds(parts: list[tokenloom.Split], step: int) -> float:
+    """A new loader's first batch, so that nothing is planned yet."""
+    loader, started = mixed(parts), time.process_time()
+    loader.batch_at(step)
+    return time.process_time() - started
 
 
 def to_gpu(split: tokenloom.Split) -> None:
@@ -150,8 +157,8 @@ def main() -> None:
             "Loader, shifted": iter(Loader(split, LENGTH, ROWS, labels="shifted")),
             "Loader, documents": iter(Loader(split, LENGTH, ROWS, documents=True)),
             "Loader, packed": iter(Loader(split, LENGTH, ROWS, windows="packed")),
-            f"a mixture of {PARTS} splits": mixed(parts),
-            f"a mixture of {PARTS} sources of one split": mixed([split.source(f"s{n}") for n in range(PARTS)]),
+            f"a mixture of {PARTS} splits": iter(mixed(parts)),
+            f"a mixture of {PARTS} sources of one split": iter(mixed([split.source(f"s{n}") for n in range(PARTS)])),
         }
         for peer in (litdata, datatrove):
             try:
@@ -166,6 +173,8 @@ def main() -> None:
                 print(
                     f"| {reader} | {speed / 1e6:,.0f} | {speed / best[BASELINE]:.2f}x | {speed / best['Loader']:.2f}x |"
                 )
+            near, far = np.min([[seek_seconds(parts, step) for step in (0, 10**9)] for _ in range(args.rounds)], axis=0)
+            print(f"\nA mixture's batch_at(10**9) takes {far * 1e3:.2f} ms, {far / near:.2f}x its batch_at(0).")
             if torch.cuda.is_available():
                 to_gpu(split)
 
