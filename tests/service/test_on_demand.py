@@ -1,5 +1,8 @@
 """Built-in recipes, upkeep, limits and failures, through one real server and worker."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
 import pytest
 
 from tests.corpus import prose
@@ -62,3 +65,14 @@ def test_a_python_caller_gets_the_original_exception(service, project):
     )
     outcome = project.python("-c", script, project.recipe("missing.jsonl"), PREFECT_API_URL=service.url)
     assert outcome.code == 0 and "missing.jsonl" in outcome.out, outcome.err
+
+
+def test_runs_submitted_at_once_are_each_made_once_for_a_client_that_never_asks_again(service):
+    """As the UI's Submit does not."""
+    url = f"{service.url}/deployments/{service.deployments()['recipe-yaml']['id']}/create_flow_run"
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    names = [f"run {number:02}" for number in range(20)]
+    with httpx.Client(trust_env=False, timeout=120) as client, ThreadPoolExecutor(3) as threads:
+        body = {"state": later, "parameters": {"recipe": "name: never"}}
+        codes = set(threads.map(lambda name: client.post(url, json=body | {"name": name}).status_code, names))
+    assert codes == {201} and sorted(run["name"] for run in service.runs_of("recipe-yaml")) == names

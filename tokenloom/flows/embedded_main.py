@@ -1,11 +1,57 @@
 """The embedded server's process. It serves the listening socket that it is handed."""
 
+from __future__ import annotations
+
 import gc
 import select
 import socket
 import sys
+from functools import partial
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
 from tokenloom.tasks import processes
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_TRIES = 12
+
+
+async def _patiently(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Prefect answers 503 when two writes to SQLite collide. Its client then asks again, but its UI does not."""
+    if scope["type"] != "http":
+        await app(scope, receive, send)
+        return
+    received: list[Message] = []
+    tries = 0
+
+    async def was_busy() -> bool:
+        nonlocal tries
+        tries += 1
+        replayed, busy = iter(received.copy()), False
+
+        async def receive_again() -> Message:
+            if not (message := next(replayed, None)):
+                received.append(message := await receive())
+            return message
+
+        async def send_unless_busy(message: Message) -> None:
+            nonlocal busy
+            busy |= message.get("status") == HTTPStatus.SERVICE_UNAVAILABLE and tries < _TRIES
+            if not busy:
+                await send(message)
+
+        try:
+            await app(dict(scope), receive_again, send_unless_busy)
+        except Exception:  # Starlette raises an error again after it has answered for it
+            if not busy:
+                raise
+        return busy
+
+    await AsyncRetrying(retry=retry_if_result(bool), wait=wait_random_exponential(0.1, max=2))(was_busy)
 
 
 def main() -> None:
@@ -14,13 +60,13 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=sys.argv[2] != "full")
+    app = partial(_patiently, create_app()) if sys.argv[2] == "full" else create_app(ephemeral=True)
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
     listener = socket.socket(fileno=int(sys.argv[1]))
     select.select([listener], [], [])  # the first request says that this server is wanted, and may open the database
-    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on", interface="asgi3")).run([listener])
 
 
 if __name__ == "__main__":
