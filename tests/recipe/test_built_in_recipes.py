@@ -61,7 +61,7 @@ def publish(hub, project):
 
 def build(project, name, *options, tokenizer="bytes", scale=SCALE):
     fixed = ["--no-server", "--workers=1", "--json", f"--scale={scale}", f"--set=tokenizer={tokenizer}"]
-    return project.cli("build", name, *fixed, *options).json()
+    return project.cli("build", name, f"--set=name={name}", *fixed, *options).json()
 
 
 def given(report):
@@ -190,6 +190,32 @@ def test_mixture500m_adds_its_fallback_after_a_short_source_and_is_topped_up(pro
     assert roles(report) == {"smollm-fineweb-edu": "fallback", "c4": "top_up"}
     assert 0 < tokens["fineweb-edu-dedup"] == 200 * M - tokens["smollm-fineweb-edu"]
     assert (tokens["c4"], report["splits"]["train"]["tokens"]) == (100 * M, 510 * M)
+
+
+@pytest.mark.parametrize(
+    ("name", "faults"),
+    [
+        ("mixture1b", {"missing": [C4]}),
+        ("mixture1b", {"missing": [FINEWEB], "short": {SMOLLM: 120}}),
+        ("mixture500m", {"missing": [FINEPDFS]}),
+        ("mixture250m", {"missing": [FINEWEB], "short": {OPENWEBTEXT: 2}}),
+    ],
+)
+def test_a_mixture_fails_if_nothing_makes_up_for_a_lost_source(project, publish, name, faults):
+    publish(**faults)
+    outcome = project.cli("build", name, "--no-server", "--workers=1", f"--scale={SCALE}", "--set=tokenizer=bytes")
+    assert (outcome.code, project.refs()) == (1, [])
+
+
+def test_a_scaled_build_is_a_trial_and_never_the_latest_version(project):
+    recipe = project.recipe({"path": project.jsonl("a.jsonl", prose(90)), "tokens": 1000}, fresh_from="corpus")
+
+    def built(*options):
+        return project.cli("build", recipe, "--no-server", "--workers=1", "--json", *options).json()["ref"]
+
+    assert [built("--scale=0.1"), built(), built("--scale=0.1")] == ["corpus-trial@v1", "corpus@v1", "corpus-trial@v2"]
+    assert project.load("corpus").train.num_tokens == 1000
+    assert built("--scale=0.1", "--set=name=small") == "small@v1"
 
 
 def test_mixture1b_keeps_its_skips(project, publish):

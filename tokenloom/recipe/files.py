@@ -69,7 +69,8 @@ def read_recipe(recipe: GivenRecipe, overrides: Sequence[str] = (), scale: float
         _override(fields, override)
     checked = _validate(Recipe, fields, label)
     if scale != 1:
-        checked = _validate(Recipe, _scaled(checked.model_dump(exclude_unset=True), scale), label)
+        fields = _scaled(checked.model_dump(exclude_unset=True), scale)
+        checked = _validate(Recipe, fields if "name" in keys else _as_trial(fields), label)
     return checked.model_copy(update={"folder": os.path.abspath(folder / os.path.expanduser(checked.folder or ""))})
 
 
@@ -125,6 +126,15 @@ def _scaled(fields: dict[str, Any], scale: float) -> dict[str, Any]:
             if place.get(key):
                 place[key] = max(round(place[key] * scale), 0 if key == "skip_docs" else 1)
     return fields
+
+
+def _as_trial(fields: dict[str, Any]) -> dict[str, Any]:
+    """Under another name, so that a scaled build never becomes the latest version of the real one."""
+    name = fields["name"]
+    trial = fields | {"name": f"{name.removesuffix('-trial')}-trial"}
+    if "fresh_from" in fields:  # the trial of an increment follows the real versions, even if there are none yet
+        trial["fresh_from"] = [f"{name}@*" if ref in (name, f"{name}@latest") else ref for ref in fields["fresh_from"]]
+    return trial
 
 
 def _validate(model: type[Model], fields: Any, label: str) -> Model:

@@ -11,31 +11,21 @@ sources:
     skip_docs: 800_000
     fallback: smollm-fineweb-edu
     fallback_below: 400M
-    on_short: keep
-    on_error: skip
   - name: cosmopedia-v2
     path: hf://datasets/HuggingFaceTB/smollm-corpus
     config: cosmopedia-v2
     tokens: 250M
     skip_docs: 150_000
-    on_short: keep
-    on_error: skip
   - name: c4
     path: hf://datasets/allenai/c4
     config: en
     tokens: 250M
-    on_short: keep
-    on_error: skip
   - name: openwebtext
     path: hf://datasets/Skylion007/openwebtext
     tokens: 150M
     skip_docs: 50_000
-    on_short: keep
-    on_error: skip
 reserves:
   - name: smollm-fineweb-edu
     path: hf://datasets/HuggingFaceTB/smollm-corpus
     config: fineweb-edu-dedup
     skip_docs: 500_000
-    on_short: keep
-    on_error: skip

@@ -25,5 +25,4 @@ sources:
 reserves:
   - name: openwebtext
     path: hf://datasets/Skylion007/openwebtext
-    on_short: keep
 top_up: {source: openwebtext, below: 200M, to: 255M}

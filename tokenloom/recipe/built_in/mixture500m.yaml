@@ -32,9 +32,8 @@ sources:
   - name: finepdfs
     path: hf://datasets/HuggingFaceFW/finepdfs
     config: eng_Latn
-    tokens: 30M
+    tokens: 30M  # too few to set off the top-up, so the build fails without them
     on_short: keep
-    on_error: skip
 reserves:
   - name: smollm-fineweb-edu
     path: hf://datasets/HuggingFaceTB/smollm-corpus
@@ -44,5 +43,4 @@ reserves:
   - name: c4
     path: hf://datasets/allenai/c4
     config: en
-    on_short: keep
 top_up: {source: c4, below: 450M, to: 510M}
