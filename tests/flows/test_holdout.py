@@ -161,3 +161,70 @@ def test_a_plan_sees_through_all_of_it(project):
     path = project.jsonl("a.jsonl", [{"text": text, "site": text[:4]} for text in prose(90)])
     recipe = project.recipe(path, holdout={"fraction": 0.1, "test_fraction": 0.1, "by": "site", "max_tokens": 100})
     assert project.cli("plan", recipe, "--json").json()["sources"][0]["pieces_to_make"] == 1
+
+
+def pages(texts, site_of):
+    return [{"text": text, "site": site_of(number)} for number, text in enumerate(texts)]
+
+
+def sites(split):
+    return set(split.documents()["site"].to_pylist())
+
+
+@pytest.fixture
+def without_sides(monkeypatch):
+    """Builds with no search for other sides, to make a version that leaks."""
+
+    def build(project, *sources, **fields):
+        with monkeypatch.context() as patch:
+            patch.setattr("tokenloom.steps.sides.jobs", lambda *_: [])
+            return project.build(*sources, **fields)["ref"]
+
+    return build
+
+
+@pytest.mark.parametrize(("fraction", "dedupe"), [(0, False), (0.3, False), (0.3, True)])
+def test_the_sites_of_a_validation_only_source_are_on_no_other_side(
+    project, small_pieces, without_sides, fraction, dedupe
+):
+    web = {"path": project.jsonl("a.jsonl", pages(prose(300), lambda n: n % 30)), "keep_fields": "site"}
+    chosen = {"path": project.parquet("b.parquet", pages(prose(10, "b"), str)), "validation_only": True}
+    fields = {"holdout": {"by": "site", "fraction": fraction, "test_fraction": fraction}, "dedupe": dedupe}
+    report, data = project.build(web, chosen, **fields), project.load()
+    by_rule = {s: {site for site in range(30) if side(str(site), fraction, fraction) == s} for s in SIDES}
+    assert sites(data.train) == by_rule["train"] - set(range(10))
+    assert not fraction or sites(data.test) == by_rule["test"] - set(range(10))
+    assert report["sources"][0]["dropped"]["other_side"] == 10 * len(set(range(10)) - by_rule["validation"])
+    first = lineage.dropped("corpus", reason="other_side", limit=1)["documents"][0]
+    assert (first["matches"]["source"], first["matches"]["row"]) == ("web1", first["fields"]["site"])
+    assert lineage.verify("corpus")["ok"]
+    problems = lineage.verify(without_sides(project, web, chosen, **fields))["problems"]
+    assert f'{len(by_rule["train"] & set(range(10)))} values of "site" are in both train and validation' in problems
+
+
+@pytest.mark.parametrize("earlier", ["kept", "removed", "elsewhere", "copied"])
+@pytest.mark.parametrize("by", ["site", None])
+def test_what_an_earlier_increment_held_out_keeps_its_side(project, tmp_path, without_sides, earlier, by):
+    holdout = {"fraction": 0.2, "test_fraction": 0.1}
+    path = project.jsonl("a.jsonl", pages(prose(200), lambda n: n % 40))
+    held = sides(project.dataset(path, holdout=holdout | {"by": "site"}))
+    ref, first = "corpus@*", project.store
+    if earlier == "removed":
+        lineage.remove("corpus")
+        lineage.gc(delete=True)
+    elif earlier == "elsewhere":
+        ref, project.store = f"{first}/corpus@*", tmp_path / "other"
+    elif earlier == "copied":
+        project.build(project.jsonl("c.jsonl", prose(5, "c")), name="next", fresh_from="corpus@*")
+        project.store = tmp_path / "other"
+        lineage.copy("next", project.store, store=first)
+
+    path = project.jsonl("a.jsonl", pages(prose(260), lambda n: f"moved {n % 37}"))
+    fields = {"holdout": holdout | {"by": by}, "fresh_from": ref}
+    leaking = without_sides(project, path, name="leaking", **fields)
+    assert "held them out" in lineage.verify(leaking, store=project.store)["problems"][0]
+    later = sides(project.dataset(path, **fields))
+    assert later["train"] and set(later["train"]) <= set(prose(260)[200:])
+    assert not set(later["test"]) & set(held["validation"]) and not set(later["validation"]) & set(held["test"])
+    assert set(later["validation"]) & set(held["validation"])
+    assert lineage.verify("corpus", store=project.store)["ok"]

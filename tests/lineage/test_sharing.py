@@ -1,6 +1,8 @@
 """A team's work: copying a version, freshness from another store, and making a version again."""
 
+import itertools
 import os
+import pkgutil
 
 import pytest
 import yaml
@@ -183,3 +185,79 @@ def test_a_version_that_comes_back_is_known_for_itself(project, other):
         other.build(project.jsonl("b.jsonl", prose(count, "b")))
     assert lineage.copy("corpus@v1", other.store)["ref"] == "corpus@v3"
     assert lineage.copy("corpus@v3", project.store, store=other.store)["ref"] == "corpus@v1"
+
+
+@pytest.mark.parametrize("built_again", [True, False])
+def test_the_bars_that_shaped_a_version_go_with_it(project, other, built_again):
+    secret, unread = "secret", "read by no build"
+    source = {"path": project.jsonl("a.jsonl", [*prose(20), secret])}
+    project.build(source | {"quality": "characters > 6"})
+    hashes = [lineage.forget(text=text, reason="a request")["hash"] for text in (secret, unread)]
+    if built_again:
+        project.build(source)
+    outcome = project.cli("copy", "corpus", other.store)
+    assert f"1 forgotten document, now barred there too: {hashes[0]}" in outcome.out
+    assert [path.stem for path in other.stored("barred/*")] == hashes[:1]
+    assert secret not in other.cli("dropped", "corpus").out
+    assert texts(other.dataset(source).train) == prose(20)
+
+
+def test_a_copy_is_fresh_from_what_stayed_behind_and_its_recipe_needs_no_other_store(project, other):
+    path = project.jsonl("a.jsonl", prose(60))
+    project.build({"path": path, "tokens": 1500}, name="base")
+    made = project.build(path, fresh_from="base@*")
+    lineage.copy("corpus", other.store)
+    project.store.rename(project.store.with_name("gone"))
+    printed = lineage.recipe("corpus", store=other.store)
+    assert build_without_server(printed, other.store, workers=1)["fingerprint"] == made["fingerprint"]
+    for ref in ("base@*", "base@v1"):
+        report = other.build(path, fresh_from=ref)
+        assert (report["fingerprint"], report["warnings"]) == (made["fingerprint"], [])
+    assert "base" in other.refusal(RefError, path, fresh_from="base@v2")
+
+
+def once_before(monkeypatch, name, act, calls_passed=0):
+    """Let something happen in the middle of a copy."""
+    owner, _, attribute = f"tokenloom.storage.copying.{name}".rpartition(".")
+    real, calls = getattr(pkgutil.resolve_name(owner), attribute), itertools.count()
+
+    def interrupted(*arguments, **options):
+        if next(calls) == calls_passed:
+            act()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(f"{owner}.{attribute}", interrupted)
+
+
+def test_gc_in_the_target_takes_nothing_that_a_copy_counts_on(project, other, source, monkeypatch):
+    project.build(source)
+    lineage.copy("corpus", other.store)
+    lineage.remove("corpus", store=other.store)
+    for path in other.stored("artifacts/*/*"):  # as a copy that was cut short leaves it: files, and no manifests
+        if path.parent.name != "fingerprint":
+            path.unlink()
+    freed = []
+    once_before(monkeypatch, "_Carrier.carry_records", lambda: freed.append(lineage.gc(delete=True, store=other.store)))
+    lineage.copy("corpus", other.store)
+    assert freed[0]["files"]
+    assert lineage.dropped("corpus", store=other.store)["counts"] == lineage.dropped("corpus")["counts"]
+    assert lineage.find(text=prose(9)[8], store=other.store)["hashes"]
+    assert not work(other.build(source))
+
+
+@pytest.mark.parametrize(("moment", "calls_passed"), [("_made_from", 0), ("_Carrier.carry", 0), ("_Carrier.carry", 1)])
+def test_gc_in_the_source_publishes_no_half_of_a_version(project, other, source, monkeypatch, moment, calls_passed):
+    project.build(source)
+    project.build(source | {"keep_fields": []})  # it shares the shards, which therefore stay
+    once_before(monkeypatch, moment, lambda: lineage.gc(keep_last=1, delete=True), calls_passed)
+    with pytest.raises(RefError, match="was removed while"):
+        lineage.copy("corpus@v1", other.store)
+    assert other.refs() == []
+
+
+def test_a_forget_in_the_target_just_before_a_copy_publishes_withdraws_it(project, other, monkeypatch):
+    project.build(project.jsonl("a.jsonl", prose(5)))
+    once_before(monkeypatch, "add_version", lambda: lineage.forget(text=prose(1)[0], store=other.store))
+    with pytest.raises(UsageError, match="forgotten"):
+        lineage.copy("corpus", other.store)
+    assert other.refs() == []

@@ -137,7 +137,7 @@ def verify(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
         say(f"{report['ref']} is sound: {report['files']:,} files, {short_bytes(report['bytes'])}")
     else:
         say("\n".join(report["problems"]))
-        say(f"{report['ref']} failed. To mend a damaged file, delete it and build the version's recipe again.")
+        say(f"{report['ref']} failed. Delete any damaged file, and build the version's recipe again.")
     raise typer.Exit(0 if report["ok"] else 1)
 
 
@@ -181,6 +181,8 @@ def copy(
     sent = f"{counted(copied['files'], 'file')}, {short_bytes(copied['bytes'])}"
     renamed = f", where it is {copied['ref']}" * (copied["ref"] != copied["source_ref"])
     say(f"{copied['source_ref']} {'is now' if copied['published'] else 'was already'} in {copied['store']}{renamed}")
+    if bars := copied["barred"]:
+        say(f"Its build read {counted(len(bars), 'forgotten document')}, now barred there too: {', '.join(bars[:5])}")
     return say(f"Sent {sent}, and verified it.")
 
 

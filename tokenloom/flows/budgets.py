@@ -167,7 +167,7 @@ def _hold_out_again(run: Runner, name: str, pieces: list[_Placed], jobs: list[Jo
 
 def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> None:
     """A source may lack the field, as books lack a site. If all do, it is misspelt."""
-    read = [each for each in selections if not each.source.validation_only and _pieces_of(each)]
+    read = [each for each in selections if _pieces_of(each)]
     seen = [
         [by in kept.tokens.meta.get("seen", []) for *_, kept in _pieces_of(each) if kept.piece.files] for each in read
     ]
@@ -178,7 +178,10 @@ def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> N
     for each, found in zip(read, seen, strict=True):
         if not all(found):
             part = "part of " * any(found) + f'source "{each.source.name}"'
-            run.notice(f'{part} has no field "{by}" for holdout.by, so there the texts decide their sides')
+            result = "there the texts decide their sides"
+            if each.source.validation_only:
+                result = "only copies of its texts are kept from training"
+            run.notice(f'{part} has no field "{by}" for holdout.by, so {result}')
 
 
 def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:

@@ -28,7 +28,7 @@ from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.steps.step import Job
 from tokenloom.steps.tokenize import TOKENS_PER_BYTE
 from tokenloom.storage.barred import held_in
-from tokenloom.storage.layout import SPLITS
+from tokenloom.storage.layout import INDEX, SPLITS
 from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing.encoder import Spec
@@ -60,7 +60,7 @@ class ExtentReader:
             Sides.of(1) if source.validation_only else Sides.of(recipe.holdout.fraction, recipe.holdout.test_fraction),
             holdout.Unknown(id=unknown.id, dtype=self._spec.dtype) if unknown else None,
         )
-        self._extent = Extent(located.config, located.listing.pin, budget)
+        self._extent = Extent(located.config, located.listing.pin, budget, source.validation_only)
         self._origins = Origins(located, run.store.files, self._extent)
         self._missing = budget or math.inf
         self._unsettled = 0  # the tokens of the pieces in this round
@@ -194,10 +194,19 @@ class ExtentReader:
                 if kept.screened
             ]
             jobs += near.jobs([piece.screened for piece in pieces if piece.screened], earlier)
-        if self._located.reading.holdout_by and not self._dedupe:
-            rows = [(side, holdout.rows_of(kept.holdout, name)) for kept in settled for side, name in enumerate(SPLITS)]
-            jobs += sides.jobs([(piece.tokens, piece.passed) for piece in pieces], self._rule.sides, rows)
+        if taken := self._sides_taken(settled):
+            jobs += sides.jobs([(piece.tokens, piece.passed) for piece in pieces], self._rule.sides, taken)
         return jobs
+
+    def _sides_taken(self, settled: list[KeptPiece]) -> sides.Settled | None:
+        """What this source's documents may meet on another side, or None if they can meet nothing."""
+        by, held_out = self._located.reading.holdout_by, self._resolved.fresh.held_out
+        if self._located.source.validation_only or not (by or held_out):
+            return None
+        rows = [(side, holdout.rows_of(kept.holdout, side)) for kept in settled for side in SPLITS]
+        chosen = [kept.tokens for extent in self._earlier if extent.validation_only for kept in extent.pieces]
+        indexes = [piece.files[INDEX] for piece in chosen if INDEX in piece.files]
+        return sides.Settled(rows, held_out, indexes) if by else sides.Settled([], held_out, [])
 
     def _unknown_warnings(self) -> list[str]:
         if not (unknown := self._resolved.unknown):

@@ -89,7 +89,7 @@ def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
     folder = recipe.folder or ""
-    reading = replace(Reading.of(source, folder), holdout_by=None if source.validation_only else recipe.holdout.by)
+    reading = replace(Reading.of(source, folder), holdout_by=recipe.holdout.by)
     configs = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
 
     def find(config: str | None) -> Listing:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -28,6 +28,7 @@ from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.texts import source_texts
 
 _COPIES = ("duplicate", "validation_copy", "near_duplicate", "other_side")
+_BY_EARLIER_VERSIONS = ("not_fresh", "other_side")
 _PASSED = [Reason.DUPLICATE, Reason.VALIDATION_COPY, Reason.NEAR_DUPLICATE, Reason.NOT_FRESH, Reason.NOT_TAKEN]
 
 
@@ -95,7 +96,7 @@ class Drops:
     def described(self, drops: list[_Drop], *, texts: bool) -> list[DroppedRow]:
         barred = set(barred_hashes(self._dataset.store))
         originals = self._originals({drop.values["match"] for drop in drops if drop.reason in _COPIES})
-        trained = self._trained({drop.values["hash"] for drop in drops if drop.reason == "not_fresh"})
+        earlier = self._earlier({drop.values["hash"] for drop in drops if drop.reason in _BY_EARLIER_VERSIONS})
         shown = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
         found = self._texts(shown) if texts else {}
         fields, items = self._fields([drop for drop in drops if drop.values["hash"] not in barred]), self._items(drops)
@@ -112,7 +113,9 @@ class Drops:
             if place in fields:
                 row["fields"] = fields[place]
             match = originals.get(value["match"]) if reason in _COPIES else items.get(place)
-            if match := trained.get(value["hash"]) if reason == "not_fresh" else match:
+            if reason in _BY_EARLIER_VERSIONS:
+                match = earlier.get(value["hash"], match)
+            if match:
                 row["matches"] = match
             rows.append(row)
         return rows
@@ -184,12 +187,13 @@ class Drops:
                 found.setdefault(value, Match(**_place(self._dataset.origins[origin], row), hash=f"{value:016x}"))
         return found
 
-    def _trained(self, hashes: set[int]) -> dict[int, Match]:
+    def _earlier(self, hashes: set[int]) -> dict[int, Match]:
         found: dict[int, Match] = {}
         store, wanted = self._dataset.store, np.array(sorted(hashes), np.uint64)
         for earlier in trained_before(store, self._dataset.artifact) if hashes else ():
             origins = orjson.loads(read_file(self._files, earlier.origins))
-            for file in takewhile(lambda _: len(found) < len(hashes), earlier.indexes):
+            indexes = chain(earlier.indexes, *earlier.held_out.values())
+            for file in takewhile(lambda _: len(found) < len(hashes), indexes):
                 index = tables.read_columns(self._files, file, ["origin", "row", "hash"])
                 for origin, row, value in _among(wanted, index["origin"], index["row"], index["hash"]):
                     found.setdefault(

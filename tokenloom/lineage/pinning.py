@@ -3,8 +3,9 @@
 from copy import deepcopy
 
 from tokenloom.recipe.source import HUB_PATH
+from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.store import Record, Store, StoreUrl
-from tokenloom.storage.trained import foreign_inputs
+from tokenloom.storage.trained import foreign_inputs, is_carried, name_and_number
 from tokenloom.storage.versions import dataset_of, resolve_ref
 
 
@@ -24,9 +25,17 @@ def recipe(ref: str, *, store: StoreUrl = None) -> Record:
     if commit := dataset.params["tokenizer_revision"]:
         pinned["tokenizer"]["name"] = f"{pinned['tokenizer']['name'].partition('@')[0]}@{commit}"
     if "fresh_from" in pinned:
-        foreign = [each.params["ref"] for each in foreign_inputs(opened, dataset)]
+        foreign = [_ref_of(each) for each in foreign_inputs(opened, dataset)]
         pinned["fresh_from"] = [*dataset.params["fresh_from"], *foreign]
     return pinned
+
+
+def _ref_of(foreign: Artifact) -> str:
+    """A version that came with a copy goes by its fingerprint, so that the recipe needs no other store."""
+    if not is_carried(foreign):
+        return str(foreign.params["ref"])
+    name, _ = name_and_number(foreign.params)
+    return f"{name}@{foreign.params['fingerprint'][:16]}"
 
 
 def _pin(source: Record, commit: object) -> None:

@@ -55,7 +55,7 @@ def copy(ref: str, to_store: str | os.PathLike[str], *, store: StoreUrl = None) 
 
 
 def verify(ref: str, *, store: StoreUrl = None) -> Verdict:
-    """Read every byte of a version. Also prove that its splits share no document, and that `fresh_from` held."""
+    """Read every byte of a version. Prove that its splits share no document or group, and that `fresh_from` held."""
     from tokenloom.storage.verify import verify as verify_version
 
     opened = Store.open(store)

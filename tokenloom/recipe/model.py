@@ -79,7 +79,6 @@ class Holdout(Model):
             "fraction and test_fraction should add up to below 1": sides.test_below >= sides.validation_from,
             f"a fraction should be 0 or at least {1 / PLACES:.9f}":
                 any(0 < each < 1 / PLACES for each in (self.fraction, self.test_fraction)),
-            "by needs a fraction or a test_fraction": self.by and not (self.fraction or self.test_fraction),
         })  # fmt: skip
         return self
 
@@ -160,7 +159,10 @@ class Recipe(Model):
         top_up = self.top_up and self.top_up.source
         endless = next((s.name for s in unbudgeted if s.on_short == "repeat" and s.name != top_up), "")
         idle = next((s.name for s in self.sources if s.take == "random" and not (s.tokens or s.weight)), "")
+        holds_out = self.holdout.fraction or self.holdout.test_fraction or training != self.sources
         refuse({
+            "holdout.by needs a fraction, a test_fraction or a validation_only source":
+                self.holdout.by and not holds_out,
             f'source "{idle}": take: random needs tokens or weight (for a share of it, set sample)': idle,
             "two benchmarks have the same name": len({b.name for b in self.decontaminate}) < len(self.decontaminate),
             f'two sources are named "{names.most_common(1)[0][0]}"': max(names.values()) > 1,

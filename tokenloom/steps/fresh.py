@@ -1,31 +1,60 @@
-"""Resolves `fresh_from` to the documents that those versions trained on. The step brings them from another store."""
+"""Resolves `fresh_from` to what those versions trained on and held out. The step brings that from another store."""
 
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenloom.errors import RecipeError
+from tokenloom.errors import RecipeError, RefError
 from tokenloom.recipe.model import Recipe
 from tokenloom.redaction import redact
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.files import Files
 from tokenloom.storage.hashset import Hashes, HashSet
+from tokenloom.storage.layout import SplitName
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import read_columns
-from tokenloom.storage.trained import STEP_NAME, Foreign, Trained, copied, foreign, foreign_inputs, trained_of
-from tokenloom.storage.versions import Version, dataset_of, ever_published, history_of, read_versions, resolve_ref
+from tokenloom.storage.trained import (
+    STEP_NAME,
+    Foreign,
+    Trained,
+    carried_versions,
+    copied,
+    foreign,
+    foreign_inputs,
+    name_and_number,
+    sides_to_keep,
+    trained_in,
+    trained_of,
+)
+from tokenloom.storage.versions import (
+    History,
+    Version,
+    dataset_of,
+    ever_published,
+    history_of,
+    read_versions,
+    resolve_ref,
+)
 
 
 @dataclass(frozen=True)
 class Freshness:
     refs: list[str]
     indexes: list[File]
+    held_out: list[tuple[SplitName, File]]  # the indexes whose texts must keep their sides
     follows: list[int] | None  # for an increment, its own name's versions as they were seen
     unmatched: list[str]  # the name@* of other datasets that have no version
     older: list[Trained]  # for an increment, its own versions that it is not fresh from
     foreign: list[Artifact]
+
+
+class _Named(NamedTuple):
+    """What a ref names in a store."""
+
+    versions: list[Version]
+    brought: list[Artifact]  # versions of other stores, of which this one has only the indexes
 
 
 class _Given(NamedTuple):
@@ -35,60 +64,93 @@ class _Given(NamedTuple):
 
 def resolve_fresh(store: Store, recipe: Recipe, make: Callable[[Job[Foreign, Record]], Artifact]) -> Freshness:
     own = history_of(store, recipe.name)
-    versions, brought = dict[str, Version](), dict[str, Artifact]()
-    increment, unmatched = False, []
+    versions: dict[str, Version] = {}
+    brought: dict[str, Artifact] = {}
+    increment = False
+    unmatched = []
     for given in recipe.fresh_from:
         place, _, ref = given.rpartition("/")
         there = _other_store(place, recipe.folder or "") if place else store
         name, _, selector = ref.partition("@")
         here = there.files.describe() == store.files.describe()
         itself = here and name == recipe.name
-        increment |= itself and selector in ("*", "", "latest")
-        if selector == "*":
-            found = read_versions(there, name, ever_published(there, own if itself else history_of(there, name)))
-            unmatched += [] if found or itself else [redact(given)]
-        elif itself and selector in ("", "latest") and not own.numbers:
-            found = []
+        follows_itself = itself and selector in ("*", "", "latest")
+        increment |= follows_itself
+        if selector == "*" or (follows_itself and not own.numbers):
+            named = _every_version(there, own if itself else history_of(there, name))
         else:
-            found = [resolve_ref(there, ref, removed_too=True)]
-        ancestors = [each for version in found for each in _ancestors(there, version)] if selector == "*" else []
+            named = _one_version(there, ref)
+        if not (named.versions or named.brought or itself):
+            unmatched.append(redact(given))
         if here:
-            versions |= {version.ref: version for version in found}
+            versions |= {version.ref: version for version in named.versions}
+            artifacts = named.brought
         else:
-            jobs = [_job(there, foreign(there.files, each), _trained(there, each)) for each in found]
-            ancestors = [make(job) for job in [*jobs, *(_job(there, each.params, copied(each)) for each in ancestors)]]
-        brought |= {each.id: each for each in ancestors}
-    trained = [*(_trained(store, version) for version in versions.values()), *map(copied, brought.values())]
+            artifacts = [make(job) for job in _jobs(there, named)]
+        brought |= {each.id: each for each in artifacts}
+
+    trained = [trained_in(store, version) for version in versions.values()]
+    trained += map(copied, brought.values())
     older: list[Trained] = []
-    for version in read_versions(store, recipe.name, ever_published(store, own) if increment else []):
-        older += [_trained(store, version)] if version.ref not in versions else []
-        older += [copied(each) for each in _ancestors(store, version) if each.id not in brought]
-    indexes, follows = {file for each in trained for file in each.indexes}, own.numbers if increment else None
-    return Freshness(list(versions), sorted(indexes), follows, unmatched, older, list(brought.values()))
+    if increment:
+        every = _every_version(store, own)
+        older += [trained_in(store, version) for version in every.versions if version.ref not in versions]
+        older += [copied(each) for each in every.brought if each.id not in brought]
+    held_out = {(side, file) for _, side, file in sides_to_keep(trained, grouped=bool(recipe.holdout.by))}
+    return Freshness(
+        refs=list(versions),
+        indexes=sorted({file for each in trained for file in each.indexes}),
+        held_out=sorted(held_out),
+        follows=own.numbers if increment else None,
+        unmatched=unmatched,
+        older=older,
+        foreign=list(brought.values()),
+    )
 
 
-def _trained(store: Store, version: Version) -> Trained:
-    return trained_of(version.ref, dataset_of(store, version))
+def _every_version(store: Store, history: History) -> _Named:
+    """All that a name has had, with those that stayed behind in another store when a later one came here."""
+    versions = read_versions(store, history.name, ever_published(store, history))
+    inputs = [each for version in versions for each in foreign_inputs(store, dataset_of(store, version))]
+    ancestors = [each for each in inputs if name_and_number(each.params)[0] == history.name]
+    brought = {each.id: each for each in [*ancestors, *carried_versions(store, history.name)]}
+    return _Named(versions, list(brought.values()))
 
 
-def _ancestors(store: Store, version: Version) -> list[Artifact]:
-    """Earlier versions of its name that came with it from another store. They are among all that the name has had."""
-    brought = foreign_inputs(store, dataset_of(store, version))
-    return [each for each in brought if each.params["ref"].rpartition("/")[2].partition("@")[0] == version.name]
+def _one_version(store: Store, ref: str) -> _Named:
+    """The store's own, or else one that `copy` has carried here, by its number or its fingerprint."""
+    try:
+        return _Named([resolve_ref(store, ref, removed_too=True)], [])
+    except RefError:
+        name, _, selector = ref.partition("@")
+        carried = [each for each in carried_versions(store, name) if _is_called(each, selector)]
+        if len({each.params["fingerprint"] for each in carried}) != 1:
+            raise
+        return _Named([], carried[:1])
+
+
+def _is_called(carried: Artifact, selector: str) -> bool:
+    _, number = name_and_number(carried.params)
+    return selector == number or (len(selector) >= 4 and carried.params["fingerprint"].startswith(selector))
 
 
 def _other_store(place: str, folder: str) -> Store:
     return Store.existing(place if "://" in place else os.path.join(folder, os.path.expanduser(place)))
 
 
-def _job(there: Store, params: Foreign, trained: Trained) -> Job[Foreign, Record]:
-    return STEP.job(params, [], lambda: _Given(there.files, trained), "run")
+def _jobs(there: Store, named: _Named) -> list[Job[Foreign, Record]]:
+    def job(params: Foreign, trained: Trained) -> Job[Foreign, Record]:
+        return STEP.job(params, [], lambda: _Given(there.files, trained), "run")
+
+    jobs = [job(foreign(there.files, version), trained_in(there, version)) for version in named.versions]
+    return jobs + [job(each.params, copied(each)) for each in named.brought]
 
 
 def _work(draft: Draft, params: Foreign, given: _Given) -> Record:
     for name, file in given.trained.files().items():
         draft.copy(name, given.files, file)
-    return {}
+    draft.features += given.trained.features()
+    return given.trained.meta()
 
 
 def refuse_retraining(store: Store, name: str, fresh: Freshness, dataset: Artifact) -> None:
@@ -106,4 +168,4 @@ def refuse_retraining(store: Store, name: str, fresh: Freshness, dataset: Artifa
             )
 
 
-STEP = Step(STEP_NAME, 1, _work, size="local")
+STEP = Step(STEP_NAME, 2, _work, size="local")

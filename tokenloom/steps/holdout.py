@@ -18,12 +18,10 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, SideCounts, SplitName
+from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, STORED_SIDES, SideCounts, SplitName
 from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
 from tokenloom.storage.tables import Columns, read_columns, write_table
-
-_STORED: tuple[SplitName, ...] = ("train", "test", "validation")
 
 
 class Unknown(TypedDict):
@@ -100,7 +98,7 @@ def rows_of(held_out: HeldOut, split: SplitName) -> RowRange:
         train["documents"] + test["documents"],
         file.size // DOCUMENT.itemsize if file else 0,
     ]
-    at = _STORED.index(split)
+    at = STORED_SIDES.index(split)
     return RowRange(file.path if file else "", edges[at], edges[at + 1])
 
 
@@ -115,7 +113,8 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
         extent = int(totals.searchsorted(budget)) + 1
         index = {name: column[:extent] for name, column in index.items()}
     reasons = index["fate"]
-    sides = {name: np.flatnonzero((reasons == Reason.KEPT) & (index["side"] == SPLITS.index(name))) for name in _STORED}
+    is_kept = reasons == Reason.KEPT
+    sides = {name: np.flatnonzero(is_kept & (index["side"] == SPLITS.index(name))) for name in STORED_SIDES}
     kept = np.concatenate(list(sides.values()))
     if "room" in params:
         fitting = np.cumsum(index["length"][sides["validation"]], dtype=np.int64).searchsorted(params["room"], "right")

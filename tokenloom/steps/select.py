@@ -52,6 +52,7 @@ class Extent:
     config: str | None
     pin: dict[str, Any]
     budget: int | None
+    validation_only: bool
     pieces: list[KeptPiece] = field(default_factory=list)
     skipped: int = 0  # by skip_docs
     over: int = 0  # the tokens that take: random cuts off a document of this extent

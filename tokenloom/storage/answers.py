@@ -52,6 +52,7 @@ class Copied(TypedDict):
     published: bool  # false if it was there already
     files: int  # that were sent this time
     bytes: int
+    barred: list[str]  # the hashes of the forgotten documents whose bars went with it
 
 
 class Pulled(TypedDict):

@@ -14,7 +14,12 @@ from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store, now
 from tokenloom.storage.tables import read_columns
 
+DELETABLE = (IDS, DOCUMENTS, UNFINISHED, BANDS, FIELDS, MEASURES)  # the files that go if they hold a barred document
 _RECORD = re.compile(r"barred/([0-9a-f]{16})\.json")
+
+
+def bar_path(document: int) -> str:
+    return f"barred/{document:016x}.json"
 
 
 def barred_hashes(store: Store) -> list[int]:
@@ -23,7 +28,7 @@ def barred_hashes(store: Store) -> list[int]:
 
 def bar(store: Store, document: int, reason: str) -> bool:
     """Whether the document was not barred before."""
-    return store.add(f"barred/{document:016x}.json", {"created": now(), "reason": reason})
+    return store.add(bar_path(document), {"created": now(), "reason": reason})
 
 
 def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | None = None) -> list[int]:
@@ -33,6 +38,17 @@ def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | 
         return []
     hashes, reasons = (column[:rows] for column in read_columns(store.files, table, ["hash", "fate"]).values())
     return np.intersect1d(hashes[reasons == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
+
+
+def read_in(store: Store, artifacts: list[Artifact], documents: list[int]) -> list[int]:
+    """Those of the documents that are among the rows of any of the tokenized pieces, kept or not."""
+    wanted = np.array(documents, np.uint64)
+
+    def among_rows(index: File) -> list[int]:
+        return list(np.intersect1d(read_columns(store.files, index, ["hash"])["hash"], wanted).tolist())
+
+    indexes = [each.files[INDEX] for each in artifacts if documents and each.step == "tokenize" and INDEX in each.files]
+    return sorted(set(chain.from_iterable(store.files.each(among_rows, indexes))))
 
 
 def dataset_holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:

@@ -12,12 +12,12 @@ from tokenloom.errors import DamagedError, RefError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.answers import Copied
 from tokenloom.storage.artifacts import Artifact, Draft, File, Manifests, lookup, manifest_path
-from tokenloom.storage.barred import barred_hashes, dataset_holds, holders_among
+from tokenloom.storage.barred import DELETABLE, bar_path, barred_hashes, dataset_holds, holders_among, read_in
 from tokenloom.storage.layout import DatasetArtifact
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store
-from tokenloom.storage.trained import STEP_NAME, foreign, trained_of
-from tokenloom.storage.verify import verify
+from tokenloom.storage.trained import carried_id, foreign, trained_in
+from tokenloom.storage.verify import damage_in
 from tokenloom.storage.versions import (
     Version,
     add_version,
@@ -25,6 +25,7 @@ from tokenloom.storage.versions import (
     history_of,
     read_versions,
     refuse_removed,
+    remove_version,
     resolve_ref,
 )
 from tokenloom.waiting import patiently
@@ -35,33 +36,51 @@ _AT_ONCE = 4
 def copy(source: Store, version: Version, target: Store) -> Copied:
     if source.files.describe() == target.files.describe():
         raise UsageError(f"{version.ref} is in {target.files.describe()} already: name another store")
-    dataset, manifests = dataset_of(source, version), Manifests(source)
-    barred = _refuse_barred(source, version, dataset, target)
-    found = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
-    artifacts = {name: each for name, each in found.items() if each}
-    unwanted = {file for files in holders_among(source, artifacts if barred else {}, barred).values() for file in files}
-    dataset, *others = _standing_alone(source, dataset, artifacts, target)
     lease = Lease(target, "builds")
     try:
-        lease.note(each.id for each in [dataset, *others])
-        upstream = {file for each in others for file in each.files.values()} - unwanted - set(dataset.files.values())
-        carrier = _Carrier(source, target)
-        try:
-            carrier.carry(set(dataset.files.values()), needed=True)
-        except DamagedError:
-            refuse_removed(source, version)
-            raise
-        carrier.carry(upstream, needed=False)
-        carrier.carry_records([*others, dataset], version.run)
-        version = replace(version, dataset=dataset.id)
-        if not verify(target, version)["ok"]:  # a file that was there already may be damaged
-            carrier.carry(set(dataset.files.values()), needed=True, again=True)
-            if problems := verify(target, version)["problems"]:
-                raise DamagedError(f"the copy of {version.ref} was not published: {'; '.join(problems[:5])}")
-        _refuse_barred(source, version, dataset, target, known=barred)
-        published, new = _publish(target, version)
+        return _copy(source, version, target, lease)
+    except DamagedError:
+        refuse_removed(source, version)
+        raise
     finally:
         lease.release()
+
+
+def _copy(source: Store, version: Version, target: Store, lease: Lease) -> Copied:
+    dataset = dataset_of(source, version)
+    barred = _refuse_barred(source, version, dataset, target)
+    artifacts = _made_from(source, dataset)
+    bars = _carry_bars(source, artifacts, target)
+    unwanted = {file for files in holders_among(source, artifacts if barred else {}, barred).values() for file in files}
+    dataset, *others = _standing_alone(source, dataset, artifacts, target)
+
+    own = set(dataset.files.values())
+    upstream = [(name, file) for each in others for name, file in each.files.items()]
+    needed = own | {file for name, file in upstream if name not in DELETABLE}
+    deletable = {file for _, file in upstream} - needed - unwanted
+    carrier = _Carrier(source, target)
+    # Twice, because a note protects an artifact's files from the target's gc only once its manifest is there.
+    for _ in range(2):
+        lease.note(each.id for each in [dataset, *others])
+        carrier.carry(needed, needed=True)
+        carrier.carry(deletable, needed=False)
+        carrier.carry_records([*others, dataset], version.run)
+    refuse_removed(source, version)  # or the source's gc may have taken what seemed to be deleted for a bar
+
+    version = replace(version, dataset=dataset.id)
+    if damage_in(target, version, dataset):  # a file that was there already may be damaged
+        carrier.carry(own, needed=True, again=True)
+        if problems := damage_in(target, version, dataset):
+            raise DamagedError(f"the copy of {version.ref} was not published: {'; '.join(problems[:5])}")
+    if (now_barred := _refuse_barred(source, version, dataset, target, known=barred)) != barred:
+        bars = _carry_bars(source, artifacts, target)
+    published, new = _publish(target, version)
+    try:  # `forget` bars and then looks for versions. So it has seen this one, or its bar shows now
+        _refuse_barred(source, version, dataset, target, known=now_barred)
+    except UsageError:
+        if new:
+            remove_version(target, published, withdrawn=True)
+        raise
     return Copied(
         ref=published.ref,
         source_ref=version.ref,
@@ -70,7 +89,17 @@ def copy(source: Store, version: Version, target: Store) -> Copied:
         published=new,
         files=len(carrier.sent),
         bytes=sum(file.size for file in carrier.sent),
+        barred=[f"{document:016x}" for document in bars],
     )
+
+
+def _made_from(source: Store, dataset: DatasetArtifact) -> dict[str, Artifact]:
+    """The dataset, all that lies upstream of it, and its evaluations."""
+    manifests = Manifests(source)
+    found = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
+    if lost := [name for name, artifact in found.items() if not artifact]:
+        raise DamagedError(f"{source.files.describe(manifest_path(lost[0]))} is missing: build the recipe again")
+    return {name: artifact for name, artifact in found.items() if artifact}
 
 
 def _refuse_barred(
@@ -85,6 +114,14 @@ def _refuse_barred(
     return barred
 
 
+def _carry_bars(source: Store, artifacts: dict[str, Artifact], target: Store) -> list[int]:
+    """Bar in the target each forgotten document that the version's build read, and give their hashes."""
+    documents = read_in(source, list(artifacts.values()), barred_hashes(source))
+    for path in map(bar_path, documents):
+        target.add(path, source.get(path) or {})
+    return documents
+
+
 def _standing_alone(
     source: Store, dataset: DatasetArtifact, artifacts: dict[str, Artifact], target: Store
 ) -> list[Artifact]:
@@ -96,9 +133,20 @@ def _standing_alone(
             if resolve_ref(target, ref, removed_too=True).fingerprint == earlier.fingerprint:
                 kept.append(ref)
                 continue
-        params, trained = foreign(source.files, earlier), trained_of(ref, dataset_of(source, earlier))
-        name = f"{STEP_NAME}/{json_digest(params)[:32]}"
-        brought.append(Artifact(name, params, [], trained.files(), {}, earlier.run, earlier.created, {}))
+        params, trained = foreign(source.files, earlier), trained_in(source, earlier)
+        brought.append(
+            Artifact(
+                id=carried_id(params),
+                params=params,
+                inputs=[],
+                files=trained.files(),
+                meta=trained.meta(),
+                run=earlier.run,
+                created=earlier.created,
+                libraries={},
+                features=trained.features(),
+            )
+        )
     others = [each for each in artifacts.values() if each.id != dataset.id]
     if not brought:
         return [dataset, *others]
@@ -114,7 +162,7 @@ class _Carrier:
         self.sent: list[File] = []
 
     def carry(self, files: set[File], *, needed: bool, again: bool = False) -> None:
-        """One that is not `needed` is a cache, which gc may have thinned."""
+        """One that is not `needed` may have been deleted for holding a barred document."""
 
         def one(file: File) -> None:
             if not again and (entry := self._target.files.entry(file.path)) and entry.size == file.size:

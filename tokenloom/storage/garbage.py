@@ -125,7 +125,7 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
     needed = {file.path for each in upstream.values() if each for file in each.files.values()} - barred
     for each in [*in_use.values(), *(datasets[version.dataset] for version in kept)]:
         needed |= {file.path for file in each.files.values()} if each else set()
-    for dataset in gone:  # what it trained on outlives it, for fresh_from
+    for dataset in gone:  # what it trained on and held out outlives it, for fresh_from
         needed |= {file.path for file in trained_of("", dataset).files().values()}
     slack = 0 if isinstance(store.files, LocalFiles) else _CLOCK_SLACK
     garbage = _Garbage(doomed, since=min([lease.started for lease in builds], default=math.inf) - slack)

@@ -12,6 +12,7 @@ from tokenloom.storage.store import Record
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")  # a dataset has the last only with the feature
+STORED_SIDES: tuple[SplitName, ...] = ("train", "test", "validation")  # their order in a holdout's rows
 TEST = "test"
 ORIGINS = "origins.json"  # the input files, which the indexes name by number
 SKIPPED_ROWS = "skipped.jsonl"

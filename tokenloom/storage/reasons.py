@@ -20,7 +20,7 @@ class Reason(IntEnum):
     NOT_SAMPLED = 12
     NEAR_DUPLICATE = 13
     NOT_TAKEN = 14  # by take: random
-    OTHER_SIDE = 15  # under holdout.by, an earlier row has put its text on another side
+    OTHER_SIDE = 15  # under holdout.by, its text or its group is on another side already
     OVER_CAP = 16  # of holdout.max_tokens
 
 

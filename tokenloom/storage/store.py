@@ -18,7 +18,7 @@ from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 
 FORMAT = 2  # the newest that this code reads. Only a manifest that lists features is written as 2
-FEATURES: frozenset[str] = frozenset({"masks", "test"})  # that this code understands
+FEATURES: frozenset[str] = frozenset({"held_out", "masks", "test"})  # that this code understands
 MARKER = "tokenloom-store.json"
 
 T = TypeVar("T")

@@ -1,24 +1,31 @@
-"""Proves that a version is what its record says, by reading every byte of it."""
+"""Proves that a version is what its record says, by reading every byte of it, and that it keeps its recipe's word."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
+import numpy as np
+
 from tokenloom.errors import DamagedError
 from tokenloom.storage.answers import Verdict
-from tokenloom.storage.artifacts import File, read_chunks
+from tokenloom.storage.artifacts import Artifact, File, manifest_path, read_chunks, read_file, read_manifest
 from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import (
+    INDEX,
+    ROWS,
+    STORED_SIDES,
     DatasetArtifact,
+    SplitName,
     dataset_fingerprint,
     split_files,
     split_fingerprint,
     split_masks,
     splits_of,
 )
+from tokenloom.storage.rows import DOCUMENT
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import digests_of_indexes, read_columns
-from tokenloom.storage.trained import trained_before
+from tokenloom.storage.trained import holdout_field, sides_to_keep, trained_before
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed
 
 
@@ -27,15 +34,20 @@ def verify(store: Store, version: Version) -> Verdict:
     try:
         dataset = dataset_of(store, version)
         files = list(dict.fromkeys(dataset.files.values()))
-        with ThreadPoolExecutor(4) as threads:
-            problems = [problem for problem in threads.map(lambda file: _damage(store, file), files) if problem]
-        problems = problems or _wrong_content(store, version, dataset) + _overlaps(store, dataset)
+        problems = damage_in(store, version, dataset) or _overlaps(store, dataset) + _parted_groups(store, dataset)
     except DamagedError as error:
         problems = [str(error)]
     if problems:
         refuse_removed(store, version)
     size = sum(file.size for file in files)
     return {"ref": version.ref, "ok": not problems, "files": len(files), "bytes": size, "problems": problems}
+
+
+def damage_in(store: Store, version: Version, dataset: DatasetArtifact) -> list[str]:
+    """Where its bytes are not the published ones."""
+    with ThreadPoolExecutor(4) as threads:
+        faults = list(threads.map(lambda file: _damage(store, file), dict.fromkeys(dataset.files.values())))
+    return [fault for fault in faults if fault] or _wrong_content(store, version, dataset)
 
 
 def _damage(store: Store, file: File) -> str | None:
@@ -63,19 +75,71 @@ def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> 
     return problems
 
 
+def _among(held: HashSet, parts: Iterable[Hashes]) -> set[int]:
+    return {value for part in parts for value in part[held.holds(part)].tolist()}
+
+
 def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
+    """Texts that are on two sides, or that `fresh_from` should have kept out or kept on their side."""
+
     def hashes(indexes: list[File]) -> Iterator[Hashes]:
         return (read_columns(store.files, file, ["hash"])["hash"] for file in indexes)
 
     def shared(held: HashSet, indexes: list[File], fault: str) -> list[str]:
-        found = {value for part in hashes(indexes) for value in part[held.holds(part)].tolist()}
+        found = _among(held, hashes(indexes))
         return [f"{len(found):,} documents, such as {min(found):016x}, {fault}"] if found else []
 
-    indexes, problems = {split: split_files(dataset, split, ".parquet") for split in splits_of(dataset)}, []
+    indexes = {split: split_files(dataset, split, ".parquet") for split in splits_of(dataset)}
+    problems = []
     for one, other in combinations(indexes, 2):
         problems += shared(HashSet(hashes(indexes[other])), indexes[one], f"are in both {one} and {other}")
+
     earlier = trained_before(store, dataset)
     own = HashSet(hashes([file for files in indexes.values() for file in files]) if earlier else ())
     for each in earlier:
         problems += shared(own, each.indexes, f"are not fresh: {each.ref} trained on them")
+
+    held_out: dict[str, list[File]] = {}
+    for each, _, file in sides_to_keep(earlier, grouped=bool(holdout_field(dataset))):
+        held_out.setdefault(each.ref, []).append(file)
+    for ref, files in held_out.items():
+        problems += shared(HashSet(hashes(files)), indexes["train"], f"are trained on, though {ref} held them out")
     return problems
+
+
+def _parted_groups(store: Store, dataset: DatasetArtifact) -> list[str]:
+    """Values of the field of `holdout.by` that are on two sides."""
+    if not (by := holdout_field(dataset)):
+        return []
+    pieces = []
+    for source in dataset.meta["sources"]:
+        holdouts = [_manifest(store, name) for name in _manifest(store, source["selection"]).inputs]
+        own = [(holdout, _manifest(store, holdout.inputs[0])) for holdout in holdouts if ROWS in holdout.files]
+        if not all("grouped" in tokenized.params for _, tokenized in own):
+            return [f'source "{source["name"]}" was read without its "{by}", so its values may be trained on too']
+        pieces += own
+
+    def groups(side: SplitName) -> Iterator[Hashes]:
+        return (_groups(store, holdout, tokenized, side) for holdout, tokenized in pieces)
+
+    problems = []
+    for one, other in combinations(splits_of(dataset), 2):
+        if found := _among(HashSet(groups(other)), groups(one)):
+            problems.append(f'{len(found):,} values of "{by}" are in both {one} and {other}')
+    return problems
+
+
+def _groups(store: Store, holdout: Artifact, tokenized: Artifact, side: SplitName) -> Hashes:
+    """Those of a piece's documents on one side. A document is known in its piece by the offset of its ids."""
+    first = sum(holdout.meta[each]["documents"] for each in STORED_SIDES[: STORED_SIDES.index(side)])
+    end = first + holdout.meta[side]["documents"]
+    offsets = np.frombuffer(read_file(store.files, holdout.files[ROWS]), DOCUMENT)["offset"][first:end]
+    index = read_columns(store.files, tokenized.files[INDEX], ["length", "group"])
+    groups: Hashes = index["group"][np.cumsum(index["length"], dtype=np.int64).searchsorted(offsets, "right")]
+    return groups[groups != 0]
+
+
+def _manifest(store: Store, name: str) -> Artifact:
+    if not (artifact := read_manifest(store, name)):
+        raise DamagedError(f"{store.files.describe(manifest_path(name))} is missing")
+    return artifact

@@ -124,9 +124,13 @@ def dataset_of(store: Store, version: Version) -> DatasetArtifact:
     return artifact
 
 
+def is_removed(store: Store, version: Version) -> bool:
+    return bool(store.files.entry(_removal_path(version.name, version.number)))
+
+
 def refuse_removed(store: Store, version: Version) -> None:
     """For files that turn out to be missing: gc has freed them if the version was removed meanwhile."""
-    if store.files.entry(_removal_path(version.name, version.number)):
+    if is_removed(store, version):
         raise RefError(f"{version.ref} was removed while it was being read")
 
 
