@@ -14,8 +14,10 @@ from tests.corpus import prose
 from tests.curation.plain import article
 from tests.faults.trial import Command
 from tests.project import Project, compressed, jsonl_bytes, work
+from tests.reference import texts
 from tests.servers.dask import DaskCluster
 from tests.servers.s3 import credentials
+from tests.sources.test_user_code import SCORER
 from tests.trap import Trap
 from tokenloom.errors import SourceError, TokenloomError
 from tokenloom.flows import build_without_server
@@ -50,6 +52,22 @@ def gated(project):
     trap = Trap(project, rows[150])
     yield project.recipe({"path": "parts", "transform": trap.transform}, **FIELDS), fingerprint, trap
     trap.release()
+
+
+def test_living_workers_run_the_model_and_the_code_of_the_key(project, cluster):
+    project.write("scorer.py", SCORER)
+    source = {"path": project.jsonl("a.jsonl", ["a", "b", "B"]), "signals": "scorer:score", "quality": "good = 1"}
+
+    def kept(model, version):
+        project.write("model.txt", model)
+        recipe = project.recipe(source | {"signals_version": version})
+        build_without_server(recipe, store=project.store, dask=cluster.address)
+        return texts(project.load().train)
+
+    for version, model in enumerate("abab"):  # more loads than workers, so one of them loads twice
+        assert kept(model, version) == [model]
+    project.write("scorer.py", SCORER.replace("text == WANTED", "text == WANTED.upper()"))
+    assert kept("b", 3) == ["B"]
 
 
 def test_local_compressed_and_s3_sources_give_the_local_fingerprint(project, s3, cluster, small_pieces):

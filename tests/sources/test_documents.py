@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -107,38 +106,6 @@ def test_a_template_on_csv(project):
 @pytest.mark.parametrize("template", ["no field", "{}", "{text", "{text!r}", "{text:>9}"])
 def test_a_template_takes_only_field_names(project, template):
     assert "template" in project.refusal(RecipeError, {"path": project.jsonl("a.jsonl", ["a"]), "template": template})
-
-
-@pytest.fixture
-def own_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    sys.modules.pop("own.rows", None)
-
-
-def test_a_transform_is_keyed_by_its_source_and_version(project, own_modules):
-    code = "def render(row):\n    return None if row['text'] == 'b' else row['text'].{}()\n"
-    project.write("own/rows.py", code.format("upper"))
-    source = {"path": project.jsonl("a.jsonl", ["aA", "b"]), "transform": "own.rows:render"}
-    assert project.build(source)["sources"][0]["dropped"] == {"blank": 0, "filtered": 1}
-    assert texts(project.load().train) == ["AA"]
-    assert work(project.build(source)) == []
-    assert len(work(project.build(source | {"transform_version": 2}), "tokenize")) == 1
-    project.write("own/rows.py", code.format("lower"))
-    assert texts(project.dataset(source, workers=2).train) == ["aa"]
-
-
-@pytest.mark.parametrize(
-    ("transform", "kind", "words"),
-    [
-        ("own.rows:render", SourceError, "a.jsonl line 1 made the transform raise KeyError: 'body'"),
-        ("own.rows:absent", RecipeError, "no such function"),
-        ("own.absent:render", RecipeError, "no module own.absent"),
-    ],
-)
-def test_a_failing_transform_is_named(project, own_modules, transform, kind, words):
-    project.write("own/rows.py", "def render(row):\n    return row['body']\n")
-    assert words in project.refusal(kind, {"path": project.jsonl("a.jsonl", ["a"]), "transform": transform})
 
 
 IDS = [(*text.encode(), BYTES_END) for text in prose(120)]

@@ -55,7 +55,7 @@ class Source(Model):
     signals: str | None = Field(default=None, pattern=_FUNCTION)
     """Your own function, as pkg.module:fn, from a list of texts to more signals, as {"name": [a value for each]}."""
     signals_version: str = ""
-    """Change this when that function's result changes for a reason outside its module's source."""
+    """Change this when that function's result changes though your code has not, as with a new model file."""
     take: Literal["first", "random"] = "first"
     """Which documents a budget takes. random reads the whole source, and goes by the hash."""
     keep_fields: Texts = []
@@ -105,7 +105,7 @@ class Source(Model):
     transform: str | None = Field(default=None, pattern=_FUNCTION)
     """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
     transform_version: str = ""
-    """Change this when the transform's result changes for a reason outside its module's source."""
+    """Change this when the transform's result changes though your code has not, as with a new model file."""
     messages_field: str | None = Field(default=None, min_length=1)
     """The field that holds a conversation: a list of messages, with role and content or ShareGPT's from and value."""
     prompt_field: str | None = Field(default=None, min_length=1)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
-from tokenloom.errors import UsageError
+from tokenloom.errors import RecipeError, UsageError
 from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow
-from tokenloom.sources.user_code import load_function
+from tokenloom.sources.user_code import UserFunction, load_function
 from tokenloom.storage.reasons import Reason
 
 GROUP_BYTES = 8
@@ -26,7 +26,9 @@ Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or
 
 def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
     if reading.transform:
-        function = load_function("transform", reading.transform, reading.folder, reading.transform_digest)
+        function = load_function(
+            "transform", reading.transform, reading.transform_version, reading.folder, reading.transform_digest
+        )
         return lambda row: _transformed(function, row)
     if reading.template:
         parts = reading.template_parts()
@@ -189,13 +191,15 @@ def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content
     return "".join(literal + text for (literal, _), text in zip(parts, texts, strict=True))
 
 
-def _transformed(function: Callable[[dict[str, Any]], object], row: dict[str, Any]) -> Content:
+def _transformed(function: UserFunction, row: dict[str, Any]) -> Content:
     try:
         result = function(row)
-    except (MemoryError, OSError, ImportError):  # these say nothing about the row, so it must not be skipped
+    except (MemoryError, RecipeError):
         raise
+    except (OSError, ImportError) as error:  # these say nothing about the row or its file, so neither may be skipped
+        raise RecipeError(f"the transform raised {function.describe(error)}") from error
     except Exception as error:
-        return BadRow(f"made the transform raise {type(error).__name__}: {str(error)[:200]}", passing=True)
+        return BadRow(f"made the transform raise {function.describe(error)}", passing=True)
     if result is None:
         return Reason.FILTERED
     content = as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")

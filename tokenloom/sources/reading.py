@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from tokenloom.errors import RecipeError
-from tokenloom.sources.user_code import code_digest
+from tokenloom.sources.user_code import load_function
 
 if TYPE_CHECKING:  # workers and queries do without pydantic
     from tokenloom.recipe.model import Source
@@ -44,7 +44,9 @@ class Reading:
 
     @classmethod
     def of(cls, source: "Source", folder: str) -> "Reading":
-        digest = code_digest("transform", source.transform, folder) if source.transform else ""
+        digest = ""
+        if source.transform:
+            digest = load_function("transform", source.transform, source.transform_version, folder).digest
         reading = replace(cls.of_keys(dict(source)), transform_digest=digest, folder=folder)
         reading.needed_fields()
         return reading

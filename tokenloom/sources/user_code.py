@@ -1,56 +1,70 @@
-"""A user's own function, under a recipe's `key`. The source that is hashed for the cache is the source that runs."""
+"""A user's own function, under a recipe's `key`. The code that is hashed for the cache is the code that runs."""
 
-import importlib
-import importlib.util
-import sys
 import threading
-from collections.abc import Callable
-from functools import cache
+import traceback
 from hashlib import sha256
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
 from tokenloom.errors import RecipeError
+from tokenloom.hashing import json_digest
+from tokenloom.sources.own_modules import OwnModules
 
-_loading = threading.RLock()
+_KEPT = 8  # loaded functions, each of which may hold a model
+_loaded: dict[tuple[str, str, str], "UserFunction"] = {}
+_loading = threading.Lock()
 
 
-def code_digest(key: str, function: str, folder: str) -> str:
-    return sha256(_source(key, function, folder)[1]).hexdigest()[:32]
+class UserFunction:
+    """Freshly loaded, with its own copy of every module of the user's that it imports."""
 
-
-@cache
-def load_function(key: str, function: str, folder: str, digest: str) -> Callable[[Any], object]:
-    spec, source = _source(key, function, folder)
-    if sha256(source).hexdigest()[:32] != digest:
-        raise RecipeError(f"{key} {function}: {spec.origin} is not what it was when the build began")
-    with _loading:
-        # A fresh module, since an imported one may predate an edit.
-        module = importlib.util.module_from_spec(spec)
-        sys.modules.setdefault(spec.name, module)
+    def __init__(self, key: str, function: str, folder: str) -> None:
+        self._modules = OwnModules(folder)
+        module_name, _, name = function.partition(":")
         try:
-            exec(compile(source, spec.origin or spec.name, "exec"), module.__dict__)
+            module = self._modules.load(module_name)
         except Exception as error:
-            raise RecipeError(f"{key} {function}: its module raised {type(error).__name__}: {error}") from error
-    found: Callable[[Any], object] | None = getattr(module, function.partition(":")[2], None)
-    if not callable(found):
-        raise RecipeError(f"{key} {function}: {spec.origin} has no such function")
-    return found
+            raise RecipeError(f"{key} {function}: its module raised {self.describe(error)}") from error
+        if not module:
+            raise RecipeError(f"{key} {function}: there is no module {module_name}, installed or in {folder}")
+        if not callable(found := getattr(module, name, None)):
+            raise RecipeError(f"{key} {function}: {module.__file__} has no such function")
+        self._function = found
+        contents = {name: file.content.replace(b"\r\n", b"\n") for name, file in self._modules.pinned.items()}
+        self.digest = json_digest(sorted((name, sha256(each).hexdigest()) for name, each in contents.items()))[:32]
+
+    def __call__(self, argument: Any) -> object:
+        with self._modules:
+            return self._function(argument)
+
+    def is_current(self) -> bool:
+        return self._modules.is_current()
+
+    def describe(self, error: BaseException) -> str:
+        """With the last line of the user's own that it passed."""
+        said = f"{type(error).__name__}: {str(error)[:200]}"
+        names = {str(file.path): _as_written(name, file.path) for name, file in self._modules.pinned.items()}
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if file := names.get(frame.f_code.co_filename):
+                return f"{said} ({file} line {line})"
+        return said
 
 
-def _source(key: str, function: str, folder: str) -> tuple[ModuleSpec, bytes]:
-    name = function.partition(":")[0]
-    beside = Path(folder, *name.split(".")).with_suffix(".py")
+def _as_written(module: str, path: Path) -> str:
+    """The file's path from the recipe's folder, which is the same on every machine."""
+    depth = module.count(".") + 1 + (path.stem == "__init__")
+    return "/".join(path.parts[-depth:])
+
+
+def load_function(key: str, function: str, version: str, folder: str, digest: str | None = None) -> UserFunction:
+    """Loaded once in a process, and again for another version or after an edit. A worker passes the flow's `digest`."""
     with _loading:
-        if folder not in sys.path:
-            sys.path.append(folder)  # for the module's own imports
-        importlib.invalidate_caches()
-        try:
-            found = beside.is_file()
-            spec = importlib.util.spec_from_file_location(name, beside) if found else importlib.util.find_spec(name)
-        except (ImportError, ValueError):
-            spec = None
-    if not spec or not (spec.origin or "").endswith(".py"):
-        raise RecipeError(f"{key} {function}: there is no module {name}, installed or in {folder}")
-    return spec, Path(str(spec.origin)).read_bytes().replace(b"\r\n", b"\n")
+        known = _loaded.pop((function, version, folder), None)
+        is_usable = known and (known.digest == digest if digest else known.is_current())
+        loaded = known if known and is_usable else UserFunction(key, function, folder)
+        _loaded[function, version, folder] = loaded
+        if len(_loaded) > _KEPT:
+            del _loaded[next(iter(_loaded))]
+    if digest and loaded.digest != digest:
+        raise RecipeError(f"{key} {function}: its code in {folder} is not what it was when the build began")
+    return loaded

@@ -17,7 +17,7 @@ from tokenloom.curation.characters import UNICODE, blocks
 from tokenloom.curation.words import Words
 from tokenloom.errors import RecipeError
 from tokenloom.sources.conversations import words_of
-from tokenloom.sources.user_code import code_digest, load_function
+from tokenloom.sources.user_code import load_function
 from tokenloom.steps.benchmark import GRAMS, Benchmarked
 from tokenloom.steps.documents import Input, Loaded, PieceParams, read_sample
 from tokenloom.steps.step import Job, Step
@@ -71,17 +71,17 @@ SKETCHES = Measure("sketches", [UNICODE], _sketches)
 
 
 def own_signals(function: str, version: str, folder: str) -> Measure:
-    digest = code_digest("signals", function, folder)
-    load_function("signals", function, folder, digest)  # a misspelt name shows before anything is read
-    return Measure("own signals", [function, digest, version], partial(_own_signals, function, folder, digest))
+    digest = load_function("signals", function, version, folder).digest
+    work = partial(_own_signals, function, version, folder, digest)
+    return Measure("own signals", [function, digest, version], work)
 
 
-def _own_signals(function: str, folder: str, digest: str, files: Files, texts: list[str]) -> Columns:
-    called = load_function("signals", function, folder, digest)
+def _own_signals(function: str, version: str, folder: str, digest: str, files: Files, texts: list[str]) -> Columns:
+    called = load_function("signals", function, version, folder, digest)
     try:
         found = called(texts.copy())
     except Exception as error:  # no document may be dropped, or kept, for a fault of the code
-        raise RecipeError(f"signals {function} raised {type(error).__name__}: {error}") from error
+        raise RecipeError(f"signals {function} raised {called.describe(error)}") from error
     if not isinstance(found, Mapping) or not found:
         raise RecipeError(f'signals {function} gave a {type(found).__name__}, not {{"name": [a value for each text]}}')
     columns = {}

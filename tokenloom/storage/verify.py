@@ -136,7 +136,7 @@ def _groups(store: Store, holdout: Artifact, tokenized: Artifact, side: SplitNam
     offsets = np.frombuffer(read_file(store.files, holdout.files[ROWS]), DOCUMENT)["offset"][first:end]
     index = read_columns(store.files, tokenized.files[INDEX], ["length", "group"])
     groups: Hashes = index["group"][np.cumsum(index["length"], dtype=np.int64).searchsorted(offsets, "right")]
-    return groups[groups != 0]
+    return groups[np.nonzero(groups)]
 
 
 def _manifest(store: Store, name: str) -> Artifact:
