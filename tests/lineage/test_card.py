@@ -5,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.corpus import prose
+from tests.curation.plain import article
 from tests.reference import documents
 from tokenloom import lineage
 from tokenloom.lineage.card_forms import card_markdown
@@ -23,7 +24,7 @@ def test_lengths_and_copies_count_each_document_once_across_shards_repeats_and_c
     assert sum(each["documents"] for each in bins) == len(held)
     distinct = len({document[1] for document in held})
     assert distinct < len(held)
-    assert card["duplicates"] == {"dropped": 0, "distinct": distinct, "copies": len(held) - distinct}
+    assert card["duplicates"] == {"dropped": 0, "near_dropped": 0, "distinct": distinct, "copies": len(held) - distinct}
 
 
 def test_the_mixture_asked_for_stands_beside_the_one_reached(project):
@@ -80,3 +81,48 @@ def test_text_stays_text_in_markdown_and_in_the_terminal(project):
     assert "a._b_.c" in [child.content for child in inline]
     shown = project.cli("show", "corpus").out
     assert all(f"│ {line}\n" in shown for line in visible.split("\n"))
+
+
+def test_near_duplicates_count_as_duplicates(project):
+    rows = [article(0), article(0), article(0).upper(), article(1), article(1).upper()]
+    project.build(project.jsonl("a.jsonl", rows), dedupe=True, near_dedupe=True)
+    assert lineage.card("corpus")["duplicates"] == {"dropped": 1, "near_dropped": 2, "distinct": 2, "copies": 0}
+    assert "1 exact and 2 near dropped" in project.cli("show", "corpus").out
+
+
+def test_documents_far_below_a_threshold_are_not_drawn_at_it(project):
+    rows = ["word " * count for count in [20, 120, 300, *range(301, 901), 9000]]
+    project.build({"path": project.jsonl("a.jsonl", rows), "quality": "words > 300"})
+    card = lineage.card("corpus")
+    (words,) = card["signals"]
+    below = [(each["from"], each["to"], each["documents"]) for each in words["histogram"] if each["from"] <= 300]
+    assert (below, card["dropped"]) == ([(20, 120, 2), (300, 300, 1)], {"quality:words > 300": 3})
+    assert "2 at 20 to 120" in project.cli("show", "corpus").out and not words["sampled"]
+
+
+def test_a_histogram_of_some_pieces_says_so(project, monkeypatch):
+    monkeypatch.setattr("tokenloom.lineage.funnel._PIECES", 2)
+    paths = [project.jsonl(f"{number}.jsonl", prose(5, str(number))) for number in range(4)]
+    project.build({"path": paths, "quality": "words > 1"})
+    (words,) = lineage.card("corpus")["signals"]
+    assert (words["documents"], words["sampled"]) == (10, True)
+    assert "web: words (a sample)" in project.cli("show", "corpus").out
+
+
+def test_a_terminal_of_ascii_gets_every_answer_and_can_name_any_text(project):
+    project.build({"path": project.jsonl("a.jsonl", ["café 日本", "x"]), "quality": "words > 1"})
+    script = """
+import sys
+from tokenloom.cli import main
+for command in [["peek", "corpus"], ["show", "corpus"], ["lineage", "corpus"], ["find", "--text", sys.argv[1]]]:
+    sys.argv[1:] = command
+    try:
+        main()
+    except SystemExit as stop:
+        assert not stop.code, command
+"""
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0, "PYTHONIOENCODING": None}
+    outcome = project.python("-c", script, "café 日本", **ascii_only)
+    assert outcome.code == 0, outcome.err
+    assert outcome.out.isascii() and r"[[caf\xe9 \u65e5\u672c" in outcome.out and "`- fingerprint" in outcome.out
+    assert project.cli("find", "--text", "café 日本").out in outcome.out

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.corpus import prose
+from tests.curation.plain import article
 from tests.servers.browser import browser_page
 
 TEXT = "\n</pre><script>document.title = 'ran'</script><img src=x.png> &amp; é"
@@ -56,3 +57,33 @@ def test_a_page_that_cannot_be_written_is_named(project):
     project.build(project.jsonl("a.jsonl", prose(3)))
     outcome = project.cli("show", "corpus", "--html", project.folder / "absent" / "card.html")
     assert outcome.code == 2 and "absent/card.html" in outcome.err
+
+
+BROKEN_WORDS = """() => [...document.querySelectorAll("td, th")].flatMap(cell => [...cell.childNodes]).flatMap(node =>
+    [...node.textContent.matchAll(/[a-z]+|[0-9][0-9,.]*/g)].filter(word => {
+        const range = new Range()
+        range.setStart(node, word.index)
+        range.setEnd(node, word.index + word[0].length)
+        return range.getClientRects().length > 1
+    }).map(word => word[0]))"""
+
+
+@pytest.mark.slow
+def test_cleaned_sources_have_a_graph_and_a_funnel_of_whole_words_at_every_width(project):
+    names = ["encyclopedia", "newspapers", "conversations", "textbooks"]
+    rows = {name: [article(name), article(name).upper(), article(f"{name} 2"), "short"] for name in names}
+    cleaned = {"quality": ["gopher", "repetition"], "take": "random", "tokens": 200}
+    sources = [{"name": name, "path": project.jsonl(f"{name}.jsonl", rows[name])} | cleaned for name in names]
+    quiz = {"name": "quiz", "path": project.jsonl("quiz.jsonl", [article("item", 24)])}
+    project.build(*sources, dedupe=True, near_dedupe=True, decontaminate=[quiz])
+    file = project.folder / "card.html"
+    assert project.cli("show", "corpus", "--html", file).code == 0
+    with browser_page() as page:
+        page.goto(file.as_uri())
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            graph = page.get_by_role("img", name="Lineage")
+            assert all(f"{name}: 1 file" in graph.text_content() for name in names)
+            box = graph.bounding_box()
+            assert box["x"] >= 0 and box["x"] + box["width"] <= width
+            assert page.evaluate(BROKEN_WORDS) == []

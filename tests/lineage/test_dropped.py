@@ -136,7 +136,7 @@ def test_the_card_has_the_funnel_and_each_used_signal_with_its_threshold(project
         sum(each["documents"] for each in words["histogram"] if (each["from"] >= 50) == up) for up in (False, True)
     ] == [1, 5]
     markdown = project.cli("show", "corpus", "--markdown").out  # which is the Prefect artifact too
-    assert "| web: words | 2 | " in markdown
+    assert "| web: words, against 50 and 100,000 | 2 " in markdown
     assert "| rows read |  | 8 | 100.0% |" in markdown and "| documents kept |  | 2 |" in markdown
     assert "documents kept" in project.cli("show", "corpus").out
     project.cli("show", "corpus", "--html", tmp_path / "card.html")

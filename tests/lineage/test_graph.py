@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 
 from tests.corpus import prose
+from tests.curation.plain import article
+from tests.project import Project
 from tests.servers.hub import serving
 from tokenloom import lineage
-from tokenloom.lineage.card_forms import card_page
-from tokenloom.lineage.notations import mermaid
+from tokenloom.lineage.card_forms import card_page, lineage_markdown
+from tokenloom.lineage.notations import mermaid, run_events
+from tokenloom.lineage.outline import outline, upstream_of
 from tokenloom.storage.store import Store
 
 
@@ -148,6 +151,59 @@ def test_the_first_releases_steps_are_drawn_as_they_ran(tmp_path):
     assert of_kind(graph, "mix")[0]["counts"]["train_tokens"] == 350
 
 
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_every_version_of_an_earlier_release_is_drawn_whole(project, folder):
+    shutil.copytree(Path(__file__).parents[1] / "storage" / folder / "store", project.store)
+    assert project.refs()
+    for ref in project.refs():
+        graph = lineage.upstream(ref)
+        top, *others = outline(graph)
+        assert upstream_of([top]) == set(others)
+        assert ref in card_page(lineage.card(ref), graph) and ref in lineage_markdown(graph)
+
+
+@pytest.mark.parametrize("options", [{}, {"dedupe": True, "near_dedupe": True}], ids=["plain", "cleaned"])
+def test_a_random_take_is_drawn_down_to_its_files_and_counts_each_piece_once(project, options):
+    texts = [article(number) for number in range(30)]
+    paths = [project.jsonl("a.jsonl", texts[:15]), project.jsonl("b.jsonl", texts[15:])]
+    project.build({"path": paths, "take": "random", "tokens": 3000, "quality": "gopher"}, **options)
+    top, *others = outline(lineage.upstream("corpus"))
+    assert upstream_of([top]) == set(others)
+    read = sum(len(text.encode()) + 1 for text in texts)
+    tokens = {box.step: box.counts["train_tokens"] for box in others if box.kind == "holdout"}
+    assert tokens["holdout"] == read and 3000 <= tokens["holdout again"] < 3000 + max(map(len, texts))
+    assert [box.counts["rows"] for box in others if box.kind == "tokenize"] == [30]
+    assert all(path in project.cli("lineage", "corpus").out for path in paths)
+
+
+def test_what_only_says_what_to_leave_out_is_never_shown_as_trained_on(project, tmp_path):
+    other = Project(tmp_path / "other")
+    far = other.jsonl("far.jsonl", prose(5, "far"))
+    other.build(far, name="far")
+    project.build(project.jsonl("near.jsonl", prose(5, "near")), name="near")
+    quiz, web = project.jsonl("quiz.jsonl", [article("item", 24)]), project.jsonl("web.jsonl", prose(9))
+    earlier = ["near@v1", f"{other.store}/far@v1"]
+    project.build(web, fresh_from=earlier, decontaminate=[{"name": "quiz", "path": quiz}])
+    graph = lineage.upstream("corpus")
+
+    inputs = [box for box in outline(graph)[1:] if box.kind in ("file", "version")]
+    assert {node["id"] for box in inputs if not box.left_out for node in box.nodes} == {web}
+    tree = project.cli("lineage", "corpus").out
+    assert "2 versions (not trained on)" in tree and "1 benchmark file (not trained on)" in tree
+    trained, _, left_out = lineage_markdown(graph).partition("## Not trained on")
+    assert web in trained and quiz not in trained and all(name in left_out for name in [quiz, *earlier])
+    facets = {each["name"]: each.get("inputFacets") for each in run_events(graph, "/store")[1]["inputs"]}
+    assert [name for name, facet in facets.items() if not facet] == [web]
+    assert facets[quiz]["tokenloom_use"]["trainedOn"] is False
+
+    assert lineage.downstream(quiz)["versions"] == [{"ref": "corpus@v1", "through": quiz, "used_as": "benchmark"}]
+    assert f"benchmark {quiz}" in project.cli("lineage", quiz, "--downstream").out
+    assert dependents(project, far) == {"corpus@v1": f"fresh_from {earlier[1]}"}
+    lineage.remove("corpus@v1")
+    lineage.gc(delete=True)
+    assert dependents(project, far) == {}
+
+
 def test_a_reused_artifact_names_the_run_that_made_it(project):
     path = project.jsonl("a.jsonl", prose(20))
     graphs = [lineage.upstream(project.build(path, order="shuffle", seed=seed)["ref"]) for seed in (1, 2)]
@@ -233,7 +289,7 @@ def test_openlineages_own_client_takes_the_events_and_writes_them_back_the_same(
     if os.environ.get("CI") != "true":
         pytest.importorskip("openlineage.client", reason="openlineage-python is not installed")
     from openlineage.client import event_v2
-    from openlineage.client.facet_v2 import RunFacet, dataset_version_dataset
+    from openlineage.client.facet_v2 import InputDatasetFacet, RunFacet, dataset_version_dataset
     from openlineage.client.serde import Serde
 
     def dataset(kind, facets, **fields):
@@ -257,11 +313,13 @@ def test_openlineages_own_client_takes_the_events_and_writes_them_back_the_same(
         written = Serde.to_dict(parsed)
         for each in [written["job"], *written["inputs"], *written["outputs"]]:
             for key in ("inputFacets", "outputFacets", *(["facets"] if each is written["job"] else [])):
-                assert not each.pop(key, None)
+                if each.get(key) == {}:  # as the client writes those that were left out
+                    del each[key]
         assert written | {"run": event["run"]} == event
         assert event["run"]["facets"]["tokenloom_build"]["_schemaURL"] == RunFacet._get_schema()
     assert (start["eventType"], end["eventType"], start["run"]) == ("START", "COMPLETE", end["run"])
     assert start["eventTime"] <= end["eventTime"]
+    assert end["inputs"][1]["inputFacets"]["tokenloom_use"]["_schemaURL"] == InputDatasetFacet._get_schema()
     assert [each["name"] for each in end["inputs"]] == [chain["two"], f"{project.store}/one@v1"]
     assert end["outputs"][0]["facets"]["version"]["datasetVersion"] == project.load("two").fingerprint
 

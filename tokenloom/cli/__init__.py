@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from tokenloom.cli.terminal import print_any_text
 from tokenloom.errors import TokenloomError, UsageError
 from tokenloom.tasks import processes
 from tokenloom.wording import visible
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
         sys.setswitchinterval(0.0003)  # the threads that feed the workers must not queue behind Prefect's import
         processes.tune_memory()
+        print_any_text()
         atexit.register(gc.freeze)  # which spares the last collection
         warnings.formatwarning = lambda message, *_, **__: f"warning: {visible(str(message))}\n"
     from tokenloom.cli.app import app

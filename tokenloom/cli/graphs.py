@@ -67,23 +67,26 @@ def lineage(
 
 
 def _print_dependents(dependents: "Dependents", form: Format) -> None:
-    from tokenloom.lineage.notations import dependents_mermaid
+    from tokenloom.lineage.notations import dependents_mermaid, way_of
 
     if form is Format.MERMAID:
         say(dependents_mermaid(dependents))
     elif dependents["versions"]:
-        print_table(["version", "through"], [[each["ref"], each["through"]] for each in dependents["versions"]])
+        print_table(["version", "through"], [[each["ref"], way_of(each)] for each in dependents["versions"]])
     else:
         say(f"No version depends on {one_line(dependents['of'])}.")
 
 
 def _tree(box: "Box", shown: set["Box"], most: int | None, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Runs and libraries are printed where they differ from those of the box `above`."""
+    from tokenloom.lineage.outline import LEFT_OUT
+
+    title = box.title + f" ({LEFT_OUT})" * box.left_out
     if box in shown:
-        yield f"{box.title} (see above)"
+        yield f"{title} (see above)"
         return
     shown.add(box)
-    yield box.title
+    yield title
     makers = _makers(box)
     for line in [*_facts(box, most), *(line for line in makers if line not in above)]:
         yield ("│  " if box.inputs else "   ") + line

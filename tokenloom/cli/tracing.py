@@ -11,6 +11,7 @@ import typer
 from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
+from tokenloom.cli.terminal import typed_text
 from tokenloom.errors import UsageError
 from tokenloom.sources.encoding import decode_file
 from tokenloom.wording import counted, one_line, visible
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
-_Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.")]
+_Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.", callback=typed_text)]
 _Hash = Annotated[str | None, typer.Option("--hash", help="The document's hash: 16 hex digits.")]
 _File = Annotated[str | None, typer.Option(help="An input file, with --row.")]
 _Row = Annotated[int | None, typer.Option(min=0, help="A row of --file, from 0.")]

@@ -167,6 +167,7 @@ class Graph(TypedDict):
 class Dependent(TypedDict):
     ref: str
     through: str  # a file, an artifact, or "fresh_from <ref>"
+    used_as: NotRequired[str]  # of a file that is no source's
 
 
 class Dependents(TypedDict):
@@ -184,6 +185,7 @@ class Lengths(TypedDict):
 
 class Duplicates(TypedDict):
     dropped: int  # by dedupe
+    near_dropped: int  # by near_dedupe
     distinct: int  # different texts in train
     copies: int  # training documents beyond the first of each text, a source's repeats included
 
@@ -219,7 +221,8 @@ class Signal(TypedDict):
     name: str
     thresholds: list[float]
     documents: int  # in the histogram: all that were measured, or those of 32 pieces from all over the source
-    histogram: list[dict[str, Any]]  # from, to and documents; for a signal that is text, value and documents
+    sampled: bool  # whether those are only some of the source's pieces
+    histogram: list[dict[str, Any]]  # from, to (for text, value) and documents; and tail, outside the even bins
 
 
 class Card(Summary):

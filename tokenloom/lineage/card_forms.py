@@ -3,18 +3,23 @@
 import json
 import re
 from importlib.resources import files
+from math import ceil, floor
 
-from tokenloom.lineage import drawings
+from tokenloom.lineage import drawings, histograms, markdown
 from tokenloom.lineage.answers import Card, Graph, Sample, Signal, Summary
+from tokenloom.lineage.flowchart import graph_chart
+from tokenloom.lineage.markdown import Table
 from tokenloom.lineage.notations import sources_mermaid
-from tokenloom.lineage.outline import outline
+from tokenloom.lineage.outline import Box, outline
+from tokenloom.storage.layout import SourceSummary
 from tokenloom.wording import counted, one_line, short_count, visible
 
-Table = tuple[list[str], list[list[str]]]  # a header and rows
 _INPUTS = ("file", "version")
 _LISTED_FILES = 100
+_LISTED_VALUES = 5
 _BARS = "\u00b7\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)|@(?=\S*\.)")
+_STROKE = "\u2506"
+_LONGEST_WORD = 24
 
 
 def mixture_table(card: Card) -> Table:
@@ -48,7 +53,11 @@ def mixture_table(card: Card) -> Table:
 
 def dropped_table(card: Card) -> Table:
     """The funnel, with a column for each source if there are several."""
-    funnel, sources = card["funnel"], card["sources"] if len(card["sources"]) > 1 else []
+    return _funnel_table(card, card["sources"] if len(card["sources"]) > 1 else [])
+
+
+def _funnel_table(card: Card, sources: list[SourceSummary]) -> Table:
+    funnel = card["funnel"]
     rows = [["rows read", *[""] * (len(sources) + 1), f"{funnel['rows']:,}", "100.0%"]]
     for stage in funnel["stages"]:
         counts = [*(source["dropped"].get(stage["reason"], 0) for source in sources), stage["dropped"], stage["left"]]
@@ -57,22 +66,53 @@ def dropped_table(card: Card) -> Table:
     return ["reason", *(source["name"] for source in sources), "dropped", "left", "share"], rows
 
 
+def _narrow_dropped_tables(card: Card) -> list[Table]:
+    """The funnel, and then its sources in rows, where any number of them fit."""
+    rows = [
+        [stage["reason"], source["name"], f"{count:,}"]
+        for stage in card["funnel"]["stages"]
+        for source in card["sources"]
+        if (count := source["dropped"].get(stage["reason"]))
+    ]
+    return [_funnel_table(card, []), *[(["reason", "source", "dropped"], rows)] * (len(card["sources"]) > 1)]
+
+
 def signals_table(card: Card) -> Table:
-    """Each histogram as a line of bars, in which a threshold is a stroke."""
-    rows = []
-    for signal in card["signals"]:
-        bins, limits = signal["histogram"], signal["thresholds"]
-        if "value" in bins[0]:
-            edges, shape = ["", ""], ", ".join(f"{each['value'][:20]} {each['documents']:,}" for each in bins[:5])
-        else:
-            most, edges = max(each["documents"] for each in bins), [f"{bins[0]['from']:.4g}", f"{bins[-1]['to']:.4g}"]
-            shape = "".join("\u2506" * (b["from"] in limits) + _BARS[-(-8 * b["documents"] // most)] for b in bins)
-        rows.append([f"{signal['source']}: {signal['name']}", edges[0], shape, edges[1], _thresholds(signal)])
-    return ["signal", "from", "documents", "to", "thresholds"], rows
+    rows = [
+        [_signal_name(each), *_bars(each), _thresholds(each), histograms.tails(each["histogram"])]
+        for each in card["signals"]
+    ]
+    return ["signal", "from", "documents", "to", "thresholds", "further out"], rows
+
+
+def _signal_name(signal: Signal) -> str:
+    return f"{signal['source']}: {signal['name']}" + " (a sample)" * signal["sampled"]
+
+
+def _narrow_signals_table(card: Card) -> Table:
+    rows = [
+        [name + f", against {limits}" * bool(limits), f"{first} {bars} {last}".strip() + f", and {tails}" * bool(tails)]
+        for name, first, bars, last, limits, tails in signals_table(card)[1]
+    ]
+    return ["signal", "documents"], rows
+
+
+def _bars(signal: Signal) -> tuple[str, str, str]:
+    """The even bins as a line of bars, between their ends. A threshold is a stroke, or two around its own bin."""
+    bins = [each for each in signal["histogram"] if "tail" not in each]
+    if "value" in bins[0]:
+        listed = [f"{each['value'][:20]} {each['documents']:,}" for each in bins[:_LISTED_VALUES]]
+        others = sum(each["documents"] for each in signal["histogram"][_LISTED_VALUES:])
+        return "", ", ".join(listed) + f", and {others:,} others" * bool(others), ""
+    most = max(each["documents"] for each in bins)
+    strokes = {edge(place) for place in histograms.marks(bins, signal["thresholds"]) for edge in (floor, ceil)}
+    bars = [*(_BARS[ceil(8 * each["documents"] / most)] for each in bins), ""]
+    line = "".join(_STROKE * (number in strokes) + bar for number, bar in enumerate(bars))
+    return histograms.number(bins[0]["from"]), line, histograms.number(bins[-1]["to"])
 
 
 def _thresholds(signal: Signal) -> str:
-    return ", ".join(f"{value:,g}" for value in signal["thresholds"])
+    return " and ".join(f"{value:,.12g}" for value in signal["thresholds"])
 
 
 def lengths_table(card: Card) -> Table:
@@ -87,10 +127,11 @@ def lengths_table(card: Card) -> Table:
 def facts(card: Card) -> list[tuple[str, str]]:
     duplicates = card["duplicates"]
     copies = f"{duplicates['copies']:,} in train, beside {counted(duplicates['distinct'], 'distinct text')}"
+    dropped = f"{duplicates['dropped']:,} exact and {duplicates['near_dropped']:,} near dropped"
     return [
         *build_facts(card),
         ("created", card["created"][:16].replace("T", " ") + " UTC"),
-        ("duplicates", f"{copies}; {duplicates['dropped']:,} dropped"),
+        ("duplicates", f"{dropped}; {copies}"),
     ]
 
 
@@ -138,17 +179,18 @@ def _number(value: float | None, form: str, absent: str = "-") -> str:
 
 def card_markdown(card: Card) -> str:
     """What came from a user's files stands in code spans and fences, where nothing is markup."""
-    blocks = [f"# {_escaped(card['ref'])}", "\n".join(f"- {name}: {_code(text)}" for name, text in facts(card))]
-    blocks += ["## Mixture", _table(mixture_table(card))]
-    blocks += ["## Dropped rows", _table(dropped_table(card)) if card["dropped"] else "None."]
-    blocks += ["## Signals", _table(signals_table(card))] if card["signals"] else []
+    blocks = [markdown.heading(1, card["ref"]), "\n".join(markdown.item(text, name) for name, text in facts(card))]
+    blocks += ["## Mixture", markdown.table(mixture_table(card))]
+    blocks += [
+        "## Dropped rows",
+        *(map(markdown.table, _narrow_dropped_tables(card)) if card["dropped"] else ["None."]),
+    ]
+    blocks += ["## Signals", markdown.table(_narrow_signals_table(card))] if card["signals"] else []
     bins = [[f"{b['from']:,} to {b['to']:,}", f"{b['documents']:,}"] for b in card["lengths"]["histogram"]]
-    blocks += ["## Document lengths", _table(lengths_table(card)), _table((["tokens", "documents"], bins))]
+    blocks += ["## Document lengths", *map(markdown.table, [lengths_table(card), (["tokens", "documents"], bins)])]
     blocks += ["## Samples"] if card["samples"] else []
     for sample in card["samples"]:
-        text = excerpt(sample)
-        fence = _ticks(text, 3)
-        blocks += [_code(caption(sample)), f"{fence}text\n{text}\n{fence}"]
+        blocks += [markdown.code(caption(sample)), markdown.fence(excerpt(sample))]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -157,40 +199,28 @@ def lineage_markdown(graph: Graph) -> str:
     boxes = outline(graph)
     blocks = [f"```mermaid\n{sources_mermaid(boxes)}\n```"]
     for source in [*dict.fromkeys(box.source for box in boxes if box.source), None]:
-        own = sorted((box for box in boxes if box.source == source), key=lambda box: box.depth)
-        steps = [[box.kind, f"{len(box.nodes):,}", ", ".join(box.details)] for box in own if box.kind not in _INPUTS]
-        names = [node["id"] for box in own if box.kind in _INPUTS for node in box.nodes if node["id"] != graph["ref"]]
-        listed = [f"- {_code(name)}" for name in names[:_LISTED_FILES]]
-        if len(names) > _LISTED_FILES:
-            listed.append(
-                f"- and {len(names) - _LISTED_FILES:,} more, which `tokenloom lineage {graph['ref']} --json` lists"
-            )
-        blocks += [
-            f"## {_escaped(source or 'All sources')}",
-            "\n".join(listed),
-            _table((["step", "jobs", "result"], steps)),
-        ]
+        own = sorted((box for box in boxes if box.source == source and not box.left_out), key=lambda box: box.depth)
+        steps = [[box.step, f"{len(box.nodes):,}", ", ".join(box.details)] for box in own if box.kind not in _INPUTS]
+        blocks += [markdown.heading(2, source or "All sources"), _listed(own, graph["ref"])]
+        blocks.append(markdown.table((["step", "jobs", "result"], steps)))
+    if left_out := [box for box in boxes if box.left_out]:
+        blocks += ["## Not trained on", "Documents that match these were left out.", _listed(left_out, graph["ref"])]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _table(table: Table) -> str:
-    header, rows = table
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
+def _listed(boxes: list[Box], ref: str) -> str:
+    """The files and earlier versions in these boxes."""
+    inputs = [(node["id"], box) for box in boxes if box.kind in _INPUTS for node in box.nodes if node["id"] != ref]
+    lines = [markdown.item(name, box.used_as or "") for name, box in inputs[:_LISTED_FILES]]
+    if len(inputs) > _LISTED_FILES:
+        lines.append(f"- and {len(inputs) - _LISTED_FILES:,} more, which `tokenloom lineage {ref} --json` lists")
+    return "\n".join(lines)
 
 
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", one_line(text))
-
-
-def _code(text: str) -> str:
-    ticks = _ticks(text, 1)
-    return f"{ticks} {one_line(text)} {ticks}"
-
-
-def _ticks(text: str, least: int) -> str:
-    """More backticks than the text has in a row, so that it cannot close its own span."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _unbroken(text: str) -> list[str]:
+    """The parts between which a page may break a name: at its punctuation, or after more letters than a word has."""
+    parts = re.split(r"(?<=[_:.])(?=[^\W\d_])", text)
+    return [each for part in parts for each in re.split(rf"(\S{{{_LONGEST_WORD}}})", part) if each]
 
 
 def card_page(card: Card, graph: Graph) -> str:
@@ -205,18 +235,27 @@ def card_page(card: Card, graph: Graph) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"short_count": short_count, "visible": visible, "one_line": one_line}
+    environment.filters |= {"counted": counted, "unbroken": _unbroken}
+    boxes = outline(graph)
     template = environment.from_string((files("tokenloom.lineage") / "card.html").read_text(encoding="utf-8"))
     return template.render(
         card=card,
         facts=facts(card),
-        tables={"mixture": mixture_table(card), "dropped": dropped_table(card), "lengths": lengths_table(card)},
+        tables={
+            "mixture": mixture_table(card),
+            "dropped": _narrow_dropped_tables(card),
+            "lengths": lengths_table(card),
+        },
         charts={
             "mixture": drawings.mixture_chart(card["mixture"]),
             "lengths": drawings.lengths_chart(card["lengths"]),
-            "lineage": drawings.graph_chart(graph),
+            "lineage": graph_chart(boxes, most_lanes=3),
+            "narrow_lineage": graph_chart(boxes, most_lanes=1),
         },
-        signals=[(each, _thresholds(each), drawings.signal_chart(each)) for each in card["signals"]],
-        boxes=sorted(outline(graph), key=lambda box: (not box.source, box.source or "", box.depth)),
+        signals=[
+            (each, _thresholds(each), histograms.tails(each["histogram"]), drawings.signal_chart(each))
+            for each in card["signals"]
+        ],
         samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
         recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
     )

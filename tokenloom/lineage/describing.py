@@ -38,7 +38,12 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
         dropped=dict(dropped.most_common()),
         funnel=funnel(sources, described["recipe"]),
         signals=signals(dataset),
-        duplicates=Duplicates(dropped=dropped["duplicate"], distinct=distinct, copies=lengths.total() - distinct),
+        duplicates=Duplicates(
+            dropped=dropped["duplicate"],
+            near_dropped=dropped["near_duplicate"],
+            distinct=distinct,
+            copies=lengths.total() - distinct,
+        ),
         lengths=_lengths(lengths),
         bytes_per_token=_bytes_per_token(sources),
         samples=[

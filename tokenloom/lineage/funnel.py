@@ -2,8 +2,6 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +10,7 @@ from tokenloom.curation.rules import rules_of
 from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Funnel, Signal, Stage
 from tokenloom.lineage.drops import Drops
+from tokenloom.lineage.histograms import Bin, number_bins, text_bins
 from tokenloom.storage.artifacts import Manifests
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import MEASURES, SourceSummary
@@ -22,7 +21,6 @@ _ORDER = ["skipped", "repeated_header", "bad_row", "where", "missing", "null", "
           "not_sampled", "quality", "contaminated", "not_fresh", "validation_copy", "duplicate",
           "near_duplicate", "other_side", "not_taken", "over_cap"]  # fmt: skip
 _PIECES = 32
-_BINS = 20
 
 
 def funnel(sources: list[SourceSummary], recipe: Record) -> Funnel:
@@ -65,28 +63,20 @@ def signals(dataset: Contents) -> list[Signal]:
                             values[name].append(column.drop_null())
         for name in filter(values.__contains__, dict.fromkeys([*limits, *values])):
             if columns := [column for column in values[name] if len(column)]:
-                thresholds, count = limits.get(name, []), sum(map(len, columns))
-                histogram = _histogram(columns, thresholds)
-                found.append(
-                    Signal(source=source, name=name, thresholds=thresholds, documents=count, histogram=histogram)
+                thresholds = limits.get(name, [])
+                signal = Signal(
+                    source=source,
+                    name=name,
+                    thresholds=thresholds,
+                    documents=sum(map(len, columns)),
+                    sampled=len(pieces) > _PIECES,
+                    histogram=_histogram(columns, thresholds),
                 )
+                found.append(signal)
     return found
 
 
-def _histogram(columns: list[pa.ChunkedArray], thresholds: list[float]) -> list[dict[str, Any]]:
-    """Even bins over nearly all values, with an edge at each threshold among them. The outer bins take the rest."""
+def _histogram(columns: list[pa.ChunkedArray], thresholds: list[float]) -> list[Bin]:
     if pa.types.is_string(columns[0].type):
-        tally = Counter(value for column in columns for value in column.to_pylist())
-        return [{"value": value, "documents": count} for value, count in tally.most_common(_BINS)]
-    values = np.nan_to_num(np.concatenate([column.to_numpy() for column in columns]))
-    low, high = np.quantile(values, [0.005, 0.98], method="nearest").tolist()
-    near = [value for value in thresholds if low - 3 * (high - low or 1) <= value <= high + 3 * (high - low or 1)]
-    low, high = min([low, *near]), max([high, *near])
-    step = (high - low) / _BINS or 1
-    step = float(np.ceil(step)) if (values == values.round()).all() else step
-    even = low + step * np.arange(int(np.ceil((high - low) / step - 1e-9)) + 2)
-    edges = sorted({*near, *(edge for edge in even.tolist() if all(abs(edge - value) > step / 2 for value in near))})
-    counts = np.bincount(np.searchsorted(edges[1:-1], values, "right"), minlength=len(edges) - 1)
-    return [
-        {"from": a, "to": b, "documents": int(count)} for (a, b), count in zip(pairwise(edges), counts, strict=True)
-    ]
+        return text_bins(value for column in columns for value in column.to_pylist())
+    return number_bins(np.concatenate([column.to_numpy() for column in columns], dtype=np.float64), thresholds)

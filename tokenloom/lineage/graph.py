@@ -18,7 +18,20 @@ from tokenloom.storage.trained import STEP_NAME, foreign_inputs
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
 
 # Parameters that other nodes show better, or that are only digests.
-_BULKY = ("slices", "places", "origins", "sources", "recipe", "benchmarks", "limits", "earlier", "files", "by", "paths")
+_BULKY = (
+    "slices",
+    "places",
+    "origins",
+    "sources",
+    "recipe",
+    "benchmarks",
+    "limits",
+    "earlier",
+    "files",
+    "by",
+    "paths",
+    "limit",
+)
 _POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
 
@@ -63,6 +76,8 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             files += [artifact.params["ref"]] if artifact.step == STEP_NAME else []
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *files]))
             node["params"] = _params(artifact, dataset)
+            if artifact_id in benchmarks:
+                node["params"] |= {"used_as": "benchmark", "name": benchmarks[artifact_id]["name"]}
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
             node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
         nodes.append(node)
@@ -76,7 +91,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
                 {"used_as": "fresh_from", "fingerprint": each.params["fingerprint"], "removed": False},
             )
         )
-    nodes += [_node(file, "file", [], {}) for file in sorted(items)]
+    nodes += [_node(file, "file", [], {"used_as": "benchmark"}) for file in sorted(items)]
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
 
 
@@ -122,6 +137,8 @@ def _params(artifact: Artifact, dataset: Artifact) -> Record:
     named = {key: dataset.meta["tokenizer"][key] for key in ("name", "revision")}
     if artifact.step == "evaluate":
         return params | {key: artifact.meta[key] for key in ("fingerprint", "overall")}
+    if artifact.step == STEP_NAME:
+        return params | {"used_as": "fresh_from"}
     return named | params if artifact.step == "tokenizer" else params
 
 
@@ -155,34 +172,43 @@ def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Depende
         start = {resolve_ref(opened, subject, removed_too=True).ref}
     while start:
         reached = {
-            ref: f"fresh_from {earlier}"
+            ref: Dependent(ref=ref, through=f"fresh_from {earlier}")
             for ref, dataset in datasets.items()
             for earlier in dataset.params["fresh_from"]
             if earlier in start and ref not in through
         }
         through, start = through | reached, set(reached)
     kept = [v.ref for v in versions if v.number not in known[v.name].removed]
-    return Dependents(of=redact(subject), versions=[Dependent(ref=r, through=through[r]) for r in kept if r in through])
+    return Dependents(of=redact(subject), versions=[through[ref] for ref in kept if ref in through])
 
 
-def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, str]:
+def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
     place, _, revision = redact(subject).partition("@") if subject.startswith("hf://") else (redact(subject), "", "")
     local = os.path.expanduser(place)
     names = {place.rstrip("/"), f"hf://datasets/{place}", os.path.abspath(local), os.path.realpath(local)}
     inside = tuple(name + mark for name in names for mark in ("/", "::"))
-    found: dict[str, str] = {}
+    found: dict[str, Dependent] = {}
     for ref, dataset in datasets.items():
-        for origin in read_origins(store.files, dataset):
-            named = origin["file"] in names or origin["file"].startswith(inside)
-            if named and str(origin.get("revision", "")).startswith(revision):
-                found.setdefault(ref, origin["file"])
-        for file in (file for benchmark in dataset.params.get("benchmarks", []) for file in benchmark["files"]):
-            if (file in names or file.startswith(inside)) and not revision:
-                found.setdefault(ref, file)
+        for file, pinned, dependent in _files_behind(store, ref, dataset):
+            if (file in names or file.startswith(inside)) and pinned.startswith(revision):
+                found.setdefault(ref, dependent)
     return found
 
 
-def _users_of_artifact(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, str]:
+def _files_behind(store: Store, ref: str, dataset: Artifact) -> Iterator[tuple[str, str, Dependent]]:
+    """Each file that shaped a dataset, with its hub revision and the way in which it did."""
+    for origin in read_origins(store.files, dataset):
+        yield origin["file"], str(origin.get("revision", "")), Dependent(ref=ref, through=origin["file"])
+    for benchmark in dataset.params.get("benchmarks", []):
+        for file in benchmark["files"]:
+            yield file, benchmark.get("revision", ""), Dependent(ref=ref, through=file, used_as="benchmark")
+    for earlier in foreign_inputs(store, dataset):  # a version in another store, which is not asked
+        dependent = Dependent(ref=ref, through=f"fresh_from {earlier.params['ref']}")
+        for origin in read_origins(store.files, earlier):
+            yield origin["file"], str(origin.get("revision", "")), dependent
+
+
+def _users_of_artifact(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
     matches = [
         found
         for found in all_artifact_ids(store)
@@ -194,7 +220,7 @@ def _users_of_artifact(store: Store, subject: str, datasets: dict[str, Artifact]
         raise RefError(f"there is no artifact {subject}")
     manifests = Manifests(store)
     return {
-        ref: found
+        ref: Dependent(ref=ref, through=found)
         for found in matches
         for ref, dataset in datasets.items()
         if found in manifests.upstream([dataset.id])

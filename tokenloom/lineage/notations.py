@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 from uuid import NAMESPACE_URL, uuid5
 
 from tokenloom import __version__
-from tokenloom.lineage.answers import Dependents, Graph, Node
-from tokenloom.lineage.outline import Box, outline
+from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node
+from tokenloom.lineage.outline import LEFT_OUT, Box, outline
 from tokenloom.storage.store import Record
 from tokenloom.wording import counted, one_line
 
@@ -23,7 +23,7 @@ def mermaid(graph: Graph) -> str:
     """Without a Markdown fence. Its size follows the number of sources, not of files or pieces."""
     boxes = outline(graph)
     lines = [_node(box.number, box.kind, [box.title, *box.details]) for box in boxes]
-    return _chart(lines + [f"n{earlier.number} --> n{box.number}" for box in boxes for earlier in box.inputs])
+    return _chart(lines + [_edge(earlier, box.number) for box in boxes for earlier in box.inputs])
 
 
 def sources_mermaid(boxes: list[Box]) -> str:
@@ -34,7 +34,19 @@ def sources_mermaid(boxes: list[Box]) -> str:
         read = counted(len(own["file"].nodes) if "file" in own else 0, "file")
         given = "".join(own["select"].details) if "select" in own else ""
         lines += [_node(number, "file", [source or "", read]), f'n{number} -->|"{_escaped(given) or " "}"| n0']
+    for box in (box for box in boxes if box.left_out and box.kind in ("benchmark", "version")):
+        name = f"left{box.number}"
+        lines += [_node(name, box.kind, [box.title, box.details[0]]), f'n{name} -.->|"{LEFT_OUT}"| n0']
     return _chart(lines)
+
+
+def _edge(earlier: Box, later: int) -> str:
+    return f"n{earlier.number} {'-.->' if earlier.left_out else '-->'} n{later}"
+
+
+def way_of(dependent: Dependent) -> str:
+    """What a version depends through, in words."""
+    return f"{dependent.get('used_as', '')} {dependent['through']}".lstrip()
 
 
 def dependents_mermaid(dependents: Dependents) -> str:
@@ -43,7 +55,7 @@ def dependents_mermaid(dependents: Dependents) -> str:
     lines = [_node(0, "", [dependents["of"]]), *(_node(number, "version", [ref]) for ref, number in numbers.items())]
     for version in versions:
         earlier = numbers.get(version["through"].removeprefix("fresh_from "), 0)
-        lines.append(f'n{earlier} -->|"{_escaped(version["through"])}"| n{numbers[version["ref"]]}')
+        lines.append(f'n{earlier} -->|"{_escaped(way_of(version))}"| n{numbers[version["ref"]]}')
     return _chart(lines)
 
 
@@ -51,7 +63,7 @@ def _chart(lines: list[str]) -> str:
     return "\n  ".join(["flowchart LR", *lines])
 
 
-def _node(number: int, kind: str, label: list[str]) -> str:
+def _node(number: int | str, kind: str, label: list[str]) -> str:
     opening, closing = _SHAPES.get(kind, ("[", "]"))
     return f'n{number}{opening}"{"<br/>".join(map(_escaped, label))}"{closing}'
 
@@ -76,13 +88,21 @@ def run_events(graph: Graph, store: str) -> list[Record]:
         "schemaURL": f"{_SPEC}RunEvent",
         "run": {"runId": str(run_id), "facets": {"tokenloom_build": described}},
         "job": {"namespace": "tokenloom", "name": f"build.{version['id'].partition('@')[0]}"},
-        "inputs": [_dataset(node, store) for node in others if node["kind"] in ("file", "version")],
+        "inputs": [_input(node, store) for node in others if node["kind"] in ("file", "version")],
         "outputs": [_dataset(version, store)],
     }
     return [
         {"eventType": "START", "eventTime": run.get("started") or version["created"]} | event,
         {"eventType": "COMPLETE", "eventTime": version["created"]} | event,
     ]
+
+
+def _input(node: Node, store: str) -> Record:
+    """The specification has one kind of input, so a facet tells apart those that only said what to leave out."""
+    if not (used_as := node["params"].get("used_as")):
+        return _dataset(node, store)
+    use = _facet(f"{_SPEC}InputDatasetFacet", usedAs=used_as, trainedOn=False)
+    return _dataset(node, store) | {"inputFacets": {"tokenloom_use": use}}
 
 
 def _dataset(node: Node, store: str) -> Record:
