@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.curation import plain
-from tokenloom.curation.overlap import Benchmark, grams
+from tokenloom.curation.overlap import Benchmark, first_items, grams
 from tokenloom.curation.words import Words
 
 TEXTS = st.lists(
@@ -29,7 +29,7 @@ def test_the_pairs_are_those_of_a_plain_search(texts, items, size):
     benchmark = Benchmark(grams(items, size), size)
     assert benchmark.pairs(Words(texts)) == expected
     firsts = [min((i for t, i in expected if t == number), default=-1) for number in range(len(texts))]
-    assert benchmark.first_items(Words(texts)).tolist() == firsts
+    assert first_items([benchmark], Words(texts)).tolist() == [firsts]
 
 
 @pytest.mark.parametrize("form", ["Janet's 1,000 well-fed", "janet s 1 000 well fed", "JANETS 1000 WELLFED"])

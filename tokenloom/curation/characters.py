@@ -6,7 +6,7 @@ The constants here decide every sketch and n-gram, and are pinned by golden valu
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,10 +64,33 @@ class Spans:
     def __call__(self, starts: Numbers, ends: Numbers) -> Hashes:
         return (self._sums.take(ends) - self._sums.take(starts)) * self._inverses.take(starts)
 
-    def between(self, edges: Numbers, apart: int) -> Hashes:
+    def at(self, places: Numbers) -> "Edges":
+        return Edges(self._sums.take(places), self._inverses.take(places))
+
+
+class Edges(NamedTuple):
+    """Places in a text, with all that it takes to hash the span between any two, as `Spans` would."""
+
+    sums: Hashes
+    inverses: Hashes
+
+    def spans(self, starts: Numbers, ends: Numbers) -> Hashes:
+        return (self.sums.take(ends) - self.sums.take(starts)) * self.inverses.take(starts)
+
+    def between(self, apart: int) -> Hashes:
         """From each edge to the one so many after it."""
-        sums = self._sums.take(edges)
-        return (sums[apart:] - sums[:-apart]) * self._inverses.take(edges[:-apart])
+        return (self.sums[apart:] - self.sums[:-apart]) * self.inverses[:-apart]
+
+    def after(self, count: int, total: int) -> "Edges":
+        """As they would be if `count` values, whose running sum is `total`, stood before theirs."""
+        up, down = np.uint64(pow(_BASE, count, 1 << 64)), np.uint64(pow(_BASE, -count, 1 << 64))
+        return Edges(self.sums * up + np.uint64(total), self.inverses * down)
+
+    def part(self, which: slice) -> "Edges":
+        return Edges(self.sums[which], self.inverses[which])
+
+    def then(self, other: "Edges") -> "Edges":
+        return Edges(np.append(self.sums, other.sums), np.append(self.inverses, other.inverses))
 
 
 def _powers(count: int) -> tuple[Hashes, Hashes]:

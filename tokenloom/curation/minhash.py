@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.curation.characters import Hashes, blocks
-from tokenloom.curation.words import Words
+from tokenloom.curation.characters import Hashes, Numbers
+from tokenloom.curation.words import Division, Words
 from tokenloom.randomness import derive_key, scramble
 
 SIZE = 112
@@ -47,19 +47,22 @@ class Banding(NamedTuple):
 
 
 def sketch(texts: Sequence[str]) -> Sketches:
-    return np.concatenate([np.empty((0, SIZE), np.uint32), *(_sketch(block) for block in blocks(texts))])
+    sketches = np.zeros((len(texts), SIZE), np.uint32)
+    for first, division in Words(texts).divisions(SHINGLE, ["parted"]):
+        owners, least = _least(division)
+        earlier = sketches[first + owners]  # from other parts of a long text
+        sketches[first + owners] = np.where(earlier == 0, least, np.minimum(earlier, least))
+    return sketches
 
 
-def _sketch(texts: Sequence[str]) -> Sketches:
-    words = Words(texts)
-    firsts, ends, owners = words.parted.runs(SHINGLE, fewest=1)
-    shingles = words.hashes(words.parted, firsts, ends)
+def _least(division: Division) -> tuple[Numbers, Sketches]:
+    """The texts that have words, and their sketches."""
+    firsts, ends, owners = division.runs(SHINGLE, fewest=1)
+    shingles = division.hashes(firsts, ends)
     # Neighbouring values come from different halves, or texts of one shingle would agree on 31 bits by chance.
     halves = [(half | np.uint64(1)).astype(np.uint32) for half in (shingles, shingles >> np.uint64(32))]
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     least, permuted = np.empty((SIZE, len(starts)), np.uint32), np.empty(len(shingles), np.uint32)
     for number, factor in enumerate(_FACTORS):
         np.minimum.reduceat(np.multiply(halves[number % 2], factor, out=permuted), starts, out=least[number])
-    sketches = np.zeros((len(texts), SIZE), np.uint32)
-    sketches[owners[starts]] = least.T
-    return sketches
+    return owners[starts], least.T

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenloom.curation.characters import Hashes, Numbers, blocks
-from tokenloom.curation.words import Division, Words
+from tokenloom.curation.words import Division, Letters, Words
 from tokenloom.storage.rows import consecutive
 
 FEWEST_WORDS = 5  # a shorter item would be found everywhere
@@ -28,15 +28,14 @@ def grams(items: Sequence[str], size: int) -> Grams:
     """Sorted by hash and item, each once. An item that has none cannot be checked."""
     parts, before = [Grams(*(np.empty(0, kind) for kind in ("u8", "i8", "i8", "u8")))], 0
     for block in blocks(items):
-        words = Words(block)
-        for division in (words.parted, words.joined):
+        letters = Letters(block)
+        parted, joined = letters.division("parted"), letters.division("joined")
+        for division in (parted, joined):
             firsts, ends, owners = division.runs(size, FEWEST_WORDS)
             # "1,000 to 2,000" has three words for a reader, however its punctuation is taken.
-            firsts, ends, owners = (
-                each[words.joined.counts[owners] >= FEWEST_WORDS] for each in (firsts, ends, owners)
-            )
-            openings = words.hashes(division, firsts, firsts + FEWEST_WORDS)
-            parts.append(Grams(words.hashes(division, firsts, ends), before + owners, ends - firsts, openings))
+            firsts, ends, owners = (each[joined.counts[owners] >= FEWEST_WORDS] for each in (firsts, ends, owners))
+            openings = division.hashes(firsts, firsts + FEWEST_WORDS)
+            parts.append(Grams(division.hashes(firsts, ends), before + owners, ends - firsts, openings))
         before += len(block)
     found = Grams(*map(np.concatenate, zip(*parts, strict=True)))
     order = np.lexsort(found[::-1])
@@ -69,40 +68,44 @@ class _Lookup:
 
 class Benchmark:
     def __init__(self, found: Grams, size: int) -> None:
-        self._items, self._size, self._runs = found.items, size, _Lookup(found.hashes)
+        self.items, self.size, self._runs = found.items, size, _Lookup(found.hashes)
         short = found.sizes < size
         self._short_sizes = np.unique(found.sizes[short]).tolist()
         self._openings = _Lookup(np.unique(found.openings[short]))
 
-    def first_items(self, words: Words) -> Numbers:
-        """For each text, the earliest item that it overlaps, or -1."""
-        earliest = np.full(len(words.parted.counts), none := np.iinfo(np.int64).max)
-        for texts, starts, _ in self._hits(words):
-            np.minimum.at(earliest, texts, self._items[starts])
-        return np.where(earliest == none, -1, earliest)
-
     def pairs(self, words: Words) -> list[tuple[int, int]]:
         """Every text and item that overlap."""
         found: set[tuple[int, int]] = set()
-        for texts, starts, counts in self._hits(words):
-            items = self._items[consecutive(starts, counts)]
-            found.update(zip(np.repeat(texts, counts).tolist(), items.tolist(), strict=True))
+        for first, division in words.divisions(self.size):
+            for texts, starts, counts in self.hits(division):
+                items = self.items[consecutive(starts, counts)]
+                found.update(zip(np.repeat(first + texts, counts).tolist(), items.tolist(), strict=True))
         return sorted(found)
 
-    def _hits(self, words: Words) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
-        for division in (words.parted, words.joined):
-            for firsts, hashes, size in self._candidates(words, division):
-                which, starts, counts = self._runs.find(hashes)
-                which = which if firsts is None else firsts[which]
-                texts = division.firsts.searchsorted(which, "right") - 1
-                within = which + size <= division.firsts[texts + 1]
-                yield texts[within], starts[within], counts[within]
+    def hits(self, division: Division) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
+        """For each run that is found: its text, where its items start in `items`, and how many they are."""
+        for firsts, hashes, size in self._candidates(division):
+            which, starts, counts = self._runs.find(hashes)
+            which = which if firsts is None else firsts[which]
+            texts = division.firsts.searchsorted(which, "right") - 1
+            within = which + size <= division.firsts[texts + 1]
+            yield texts[within], starts[within], counts[within]
 
-    def _candidates(self, words: Words, division: Division) -> Iterator[tuple[Numbers | None, Hashes, int]]:
+    def _candidates(self, division: Division) -> Iterator[tuple[Numbers | None, Hashes, int]]:
         """Runs, by their first words or all. Few are found, so those that cross into the next text go later."""
-        yield None, words.every_run(division, self._size), self._size
+        yield None, division.every_run(self.size), self.size
         if self._short_sizes:
-            opened, _, _ = self._openings.find(words.every_run(division, FEWEST_WORDS))
+            opened, _, _ = self._openings.find(division.every_run(FEWEST_WORDS))
             for size in self._short_sizes if len(opened) else ():
                 firsts = opened[opened + size <= division.firsts[-1]]
-                yield firsts, words.hashes(division, firsts, firsts + size), size
+                yield firsts, division.hashes(firsts, firsts + size), size
+
+
+def first_items(benchmarks: Sequence[Benchmark], words: Words) -> Numbers:
+    """For each benchmark and text, the earliest item that the text overlaps, or -1."""
+    earliest = np.full((len(benchmarks), len(words.texts)), none := np.iinfo(np.int64).max)
+    for first, division in words.divisions(max(benchmark.size for benchmark in benchmarks)):
+        for own, benchmark in zip(earliest, benchmarks, strict=True):
+            for texts, starts, _ in benchmark.hits(division):
+                np.minimum.at(own, first + texts, benchmark.items[starts])
+    return np.where(earliest == none, -1, earliest)

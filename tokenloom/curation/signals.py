@@ -10,32 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.curation.characters import Classes, Flags, Hashes, Numbers, Spans, blocks, code_points
+from tokenloom.curation import long_signals
+from tokenloom.curation.characters import Flags, Hashes, Numbers, Spans, blocks, code_points
+from tokenloom.curation.marks import BULLET, LETTER, QUOTE, SHORT_LINE, SPACE, STOP, STOP_HASHES, classes_of
 from tokenloom.randomness import scramble
 
 Signals = dict[str, NDArray[np.float64]]
 
-_SPACE, _LETTER, _BULLET, _STOP, _QUOTE = 1, 2, 4, 8, 16
-_STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
-_SHORT_LINE = 30
-
-
-def _classify(character: str) -> int:
-    return (
-        _SPACE * character.isspace()
-        + _LETTER * character.isalpha()
-        + _BULLET * (character in "-*\u2022\u2023\u2043\u2013\u25aa\u25ab\u25a0\u25a1\u25b6\u25cf\u25e6")
-        + _STOP * (character in ".!?\u3002\uff01\uff1f\uff0e\u061f\u06d4\u0964\u0965\u1362\u104b\u0589")
-        + _QUOTE * (character in "\"'\u201d\u2019")
-    )
-
-
-_classes = Classes(_classify)
+_LONG = 1 << 21  # characters; measuring a text at once takes up to 100 bytes for each
 
 
 def measure(texts: Sequence[str]) -> Signals:
-    parts = [_Block(block).signals() for block in blocks(texts or [""])]
-    return {name: np.concatenate([part[name] for part in parts], dtype=np.float64)[: len(texts)] for name in parts[0]}
+    parts = [_measure_block(block) for block in blocks(texts or [""])]
+    return {name: np.concatenate([part[name] for part in parts], dtype=np.float64)[: len(texts)] for name in NAMES}
+
+
+def _measure_block(texts: Sequence[str]) -> dict[str, NDArray[Any]]:
+    if len(texts[0]) > _LONG:  # then it has the block to itself
+        return {name: np.array([value]) for name, value in long_signals.measure(texts[0]).items()}
+    return _Block(texts).signals()
 
 
 def _share(part: NDArray[Any], whole: NDArray[Any]) -> NDArray[np.float64]:
@@ -58,8 +51,8 @@ class _Block:
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts = texts
         self._codes, text_starts = code_points(texts)
-        self._classes, self._spans = _classes(self._codes), Spans(self._codes + np.uint32(1))
-        edges = np.flatnonzero(np.diff(self._classes & _SPACE == 0, prepend=False))
+        self._classes, self._spans = classes_of(self._codes), Spans(self._codes + np.uint32(1))
+        edges = np.flatnonzero(np.diff(self._classes & SPACE == 0, prepend=False))
         self._starts, self._ends = edges[::2], edges[1::2]  # of the words
         self._words = np.diff(self._starts.searchsorted(text_starts))
         self._owners = np.repeat(np.arange(len(texts)), self._words)
@@ -83,9 +76,9 @@ class _Block:
         return np.array([sum(map(text.count, parts)) for text in self._texts])
 
     def _of_words(self, hashes: Hashes) -> dict[str, NDArray[Any]]:
-        lettered = np.bitwise_or.reduceat(self._classes, self._starts) & _LETTER > 0
+        lettered = np.bitwise_or.reduceat(self._classes, self._starts) & LETTER > 0
         stop_words = np.zeros(len(self._texts), np.int64)
-        for forms in _STOP_HASHES:
+        for forms in STOP_HASHES:
             stop_words += self._sum(None, np.flatnonzero(np.any([hashes == form for form in forms], axis=0))) > 0
         return {
             "characters": self._characters,
@@ -111,15 +104,15 @@ class _Block:
         dots = np.all([self._codes.take(ends - back, mode="wrap") == ord(".") for back in (1, 2, 3)], axis=0)
         ellipsis = dots | (self._codes[ends - 1] == 0x2026)
         last, before = self._classes[self._ends - 1], self._classes[self._ends - 2]
-        closing = (last & _STOP > 0) | ((last & _QUOTE > 0) & (before & _STOP > 0))
-        prose = (last[lasts] & (_STOP | _QUOTE) > 0) & ~ellipsis & (lasts - firsts >= 2)
+        closing = (last & STOP > 0) | ((last & QUOTE > 0) & (before & STOP > 0))
+        prose = (last[lasts] & (STOP | QUOTE) > 0) & ~ellipsis & (lasts - firsts >= 2)
         sentences = np.maximum(np.add.reduceat(closing, firsts, dtype=np.int64), 1) * prose
         return {
             "lines": lines,
-            "bullet_lines": _share(self._sum(self._classes[self._starts[firsts]] & _BULLET > 0, firsts), lines),
+            "bullet_lines": _share(self._sum(self._classes[self._starts[firsts]] & BULLET > 0, firsts), lines),
             "ellipsis_lines": _share(self._sum(ellipsis, firsts), lines),
             "punctuated_lines": _share(self._sum(closing[lasts], firsts), lines),
-            "short_lines": _share(self._sum(ends - self._starts[firsts] <= _SHORT_LINE, firsts), lines),
+            "short_lines": _share(self._sum(ends - self._starts[firsts] <= SHORT_LINE, firsts), lines),
             "sentences": self._sum(sentences, firsts),
         }
 
@@ -156,11 +149,4 @@ class _Block:
         return found
 
 
-def _hash(word: str) -> np.uint64:
-    value: np.uint64 = Spans(code_points([word])[0] + np.uint32(1))(np.array([0]), np.array([len(word)]))[0]
-    return value
-
-
-_STOP_HASHES = [[_hash(form) for form in (word, word.title(), word.upper())] for word in _STOP_WORDS]
-
-NAMES = tuple(measure([]))
+NAMES = tuple(_Block([""]).signals())

@@ -4,15 +4,17 @@ In a script without spaces, each character is a word.
 """
 
 import unicodedata
-from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenloom.curation.characters import Classes, Hashes, Numbers, Spans, code_points
+from tokenloom.curation.characters import BLOCK, Classes, Edges, Hashes, Numbers, Spans, blocks, code_points
 from tokenloom.randomness import scramble
+
+# Punctuation parts words, and "don't" is two; or it is left out, and "don't" is one, and equals "dont".
+Way = Literal["parted", "joined"]
+WAYS: tuple[Way, ...] = ("parted", "joined")
 
 _UNSEEN, _SPACE, _PUNCTUATION, _LETTER, _MARK, _ALONE = range(6)
 _UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TAI ", "YI ")
@@ -43,7 +45,7 @@ def _folded(text: str) -> str:
 class Division(NamedTuple):
     """One way to divide some texts' letters into words."""
 
-    starts: Numbers  # each word's first letter, and then the end
+    edges: Edges  # each word's first letter, and then the end
     firsts: Numbers  # each text's first word, and then the end
 
     @property
@@ -61,8 +63,18 @@ class Division(NamedTuple):
         firsts = np.arange(len(texts)) + (self.firsts[:-1] - (np.cumsum(runs) - runs)).take(texts)
         return firsts, firsts + np.minimum(counts, size).take(texts), texts
 
+    def hashes(self, firsts: Numbers, ends: Numbers) -> Hashes:
+        """Of runs of words, from their letters alone."""
+        return scramble(self.edges.spans(firsts, ends))
 
-class Words:
+    def every_run(self, size: int) -> Hashes:
+        """The `hashes` of the run from each word, whichever text it ends in."""
+        return scramble(self.edges.between(size))
+
+
+class Letters:
+    """The letters of a block of texts, all at once."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         codes, text_starts = code_points([_folded(text) for text in texts])
         classes = _classes(codes)
@@ -73,27 +85,79 @@ class Words:
         self._first_letters = self._letters.searchsorted(text_starts)
         self._spans = Spans(codes.take(self._letters))
 
-    @cached_property
-    def parted(self) -> Division:
-        """Punctuation parts words: "don't" is two."""
-        return self._division(self._classes, self._letters)
+    def __len__(self) -> int:
+        return len(self._letters)
 
-    @cached_property
-    def joined(self) -> Division:
-        """Punctuation is left out: "don't" is one, and equals "dont"."""
-        classes = np.frombuffer(self._classes.tobytes().translate(None, bytes([_PUNCTUATION])), np.uint8)
-        return self._division(classes, np.flatnonzero(classes >= _LETTER))
-
-    def hashes(self, division: Division, firsts: Numbers, ends: Numbers) -> Hashes:
-        """Of runs of words, from their letters alone."""
-        return scramble(self._spans(division.starts.take(firsts), division.starts.take(ends)))
-
-    def every_run(self, division: Division, size: int) -> Hashes:
-        """The `hashes` of the run from each word, whichever text it ends in."""
-        return scramble(self._spans.between(division.starts, size))
-
-    def _division(self, classes: NDArray[np.uint8], letters: Numbers) -> Division:
-        before = np.roll(classes, 1)  # a line break ends the last text
+    def division(self, way: Way, preceding: int = _SPACE) -> Division:
+        """`preceding` is the class of the character before the first."""
+        classes, letters = self._classes, self._letters
+        if way == "joined":
+            classes = np.frombuffer(self._heeded(way), np.uint8)
+            letters = np.flatnonzero(classes >= _LETTER)
+        before = np.roll(classes, 1)
+        before[:1] = preceding
         opens = (before < _LETTER) | (classes == _ALONE) | ((before == _ALONE) & (classes != _MARK))
         starts = np.flatnonzero(opens.take(letters))
-        return Division(np.append(starts, len(letters)), starts.searchsorted(self._first_letters))
+        return Division(self._spans.at(np.append(starts, len(letters))), starts.searchsorted(self._first_letters))
+
+    def last_class(self, way: Way, preceding: int) -> int:
+        """What precedes the next part of the last text."""
+        classes = self._heeded(way)[:-1]  # without the line break that ends each text
+        return classes[-1] if classes else preceding
+
+    def _heeded(self, way: Way) -> bytes:
+        return self._classes.tobytes().translate(None, bytes([_PUNCTUATION] if way == "joined" else []))
+
+
+class Words:
+    """The words of texts of any length, a block at a time."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+
+    def divisions(self, size: int, ways: Sequence[Way] = WAYS) -> Iterator[tuple[int, Division]]:
+        """Each with the number of its first text. Every run of up to `size` words lies whole in some division."""
+        first = 0
+        for block in blocks(self.texts):
+            if len(block[0]) > BLOCK:
+                yield from ((first, window) for window in _windows(block[0], size, ways))
+            else:
+                letters = Letters(block)
+                yield from ((first, letters.division(way)) for way in ways)
+            first += len(block)
+
+
+def _windows(text: str, size: int, ways: Sequence[Way]) -> Iterator[Division]:
+    """A long text in overlapping parts, of which each has `size` words or more, unless the whole has fewer."""
+    end = Letters([""]).division("parted").edges
+    held = dict.fromkeys(ways, end.part(slice(0)))  # the last words' edges
+    preceding = dict.fromkeys(ways, _SPACE)
+    count = 0
+    for part in _parts(text):
+        letters, total = Letters([part]), int(end.sums[0])
+        for way in ways:
+            edges = letters.division(way, preceding[way]).edges.after(count, total)
+            preceding[way] = letters.last_class(way, preceding[way])
+            end = edges.part(slice(-1, None))  # the last word may go on in the next part
+            held[way] = held[way].then(edges.part(slice(-1)))
+            if len(held[way].sums) > size:
+                yield _of_one_text(held[way])
+                held[way] = held[way].part(slice(-size, None))
+        count += len(letters)
+    for way in ways:
+        yield _of_one_text(held[way].then(end))
+
+
+def _of_one_text(edges: Edges) -> Division:
+    return Division(edges, np.array([0, len(edges.sums) - 1]))
+
+
+def _parts(text: str) -> Iterator[str]:
+    """About BLOCK characters at a time. None starts among the marks on a letter, which normalising puts in order."""
+    start = 0
+    while start < len(text):
+        end, furthest = start + BLOCK, min(len(text), start + 2 * BLOCK)
+        while end < furthest and unicodedata.combining(unicodedata.normalize("NFKD", text[end])[0]):
+            end += 1
+        yield text[start:end]
+        start = end

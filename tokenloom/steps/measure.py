@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.curation import minhash, overlap, signals
-from tokenloom.curation.characters import UNICODE, blocks
+from tokenloom.curation.characters import UNICODE
 from tokenloom.curation.words import Words
 from tokenloom.errors import RecipeError
 from tokenloom.sources.conversations import words_of
@@ -119,8 +119,8 @@ def _overlaps(grams: Sequence[tuple[File, int]], files: Files, texts: list[str])
         ]
         _benchmarks.clear()
         _benchmarks[grams] = benchmarks
-    found = [[benchmark.first_items(words) for benchmark in benchmarks] for words in map(Words, blocks(texts))]
-    return {f"item{number}": np.concatenate(items) for number, items in enumerate(zip(*found, strict=True))}
+    found = overlap.first_items(benchmarks, Words(texts))
+    return {f"item{number}": items for number, items in enumerate(found)}
 
 
 def job(piece: Input, measure: Measure, barred: list[int]) -> Job[Params, Result]:
