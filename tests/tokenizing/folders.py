@@ -27,6 +27,29 @@ NAMED = {
     "decoder-second": ({"eos_token": "<new>"} | decoder(_6="<new>", _5="<pad>"), None, 6),
 }
 
+THINK = token("<think>") | {"special": False}
+ENDED = {"eos_token": END}
+# The files beside the tokenizer.json, and the ids of ADDED_TEXT where special tokens' text gives their ids
+ADDED_TEXT = "a<think>b <fin>"
+ADDED = {
+    "decoder": ({"tokenizer_config": {"added_tokens_decoder": {5: THINK}}}, [1, 5, 2]),
+    "decoder-after-another": ({"tokenizer_config": decoder(_6="<think>", _5="<pad>")}, [1, 6, 2]),
+    "decoder-with-a-gap": ({"tokenizer_config": {"added_tokens_decoder": {9: THINK}}}, [1, 5, 2]),
+    "decoder-of-a-known-piece": ({"tokenizer_config": decoder(_5="<think>", _3="<fin>")}, [1, 5, 2, 3]),
+    "additional": ({"tokenizer_config": {"additional_special_tokens": ["<think>"], "pad_token": "<p>"}}, [1, 6, 2]),
+    "extra": ({"tokenizer_config": {"extra_special_tokens": {"think_token": "<think>"}}}, [1, 5, 2]),
+    "own-key": ({"tokenizer_config": {"think_token": "<think>", "add_bos_token": False}}, [1, 5, 2]),
+    "map": ({"special_tokens_map": {"additional_special_tokens": ["<think>"]}}, [1, 5, 2]),
+    "old-file": ({"added_tokens": {"<think>": 5}}, [1, 5, 2]),
+}
+
+
+def folder_with(project, files):
+    path = folder(project, ENDED | files.get("tokenizer_config", {}), files.get("special_tokens_map"))
+    if "added_tokens" in files:
+        project.write("tiny/added_tokens.json", json.dumps(files["added_tokens"]))
+    return path
+
 
 def folder(project, config, tokens_map=None):
     tokenizer_file(project, MODEL, added_tokens=[added(0, END)])

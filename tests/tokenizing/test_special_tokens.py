@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from tests.chats import chat, chat_source
 from tests.project import work
-from tests.tokenizing.folders import NAMED, decoder, folder
+from tests.tokenizing.folders import ADDED, ADDED_TEXT, NAMED, THINK, decoder, folder, folder_with
 from tests.tokenizing.test_tokenizers import BPE, END, UNIGRAM, WORDPIECE, built_ids, tokenizer_file
 from tokenloom import stream
 from tokenloom.errors import TokenizerError
@@ -52,6 +53,28 @@ def test_an_unclear_end_token_is_asked_for(project, config, cause):
 def test_a_token_that_only_the_decoder_defines_can_be_chosen(project):
     path = folder(project, decoder(_5="<new>"))
     assert built_ids(project, {"name": path, "eos": "<new>"}, ["a"]) == [[1, 5]]
+
+
+@pytest.mark.parametrize("case", ADDED)
+def test_a_token_that_only_the_files_beside_the_tokenizer_define_is_one_id(project, case):
+    files, ids = ADDED[case]
+    tokenizer = {"name": folder_with(project, files), "special_text": "special"}
+    assert built_ids(project, tokenizer, [ADDED_TEXT]) == [[*ids, 0]]
+    assert [each.tolist() for each in stream.encode([ADDED_TEXT], tokenizer)] == [[*ids, 0]]
+
+
+@pytest.mark.parametrize("eos", ["auto", "none", "<fin>"])
+def test_an_added_token_that_is_not_special_is_one_id_in_plain_text_and_after_an_earlier_build(project, eos):
+    assert 5 not in built_ids(project, {"name": folder(project, {}), "eos": eos}, ["a<think>b"])[0]
+    path = folder(project, {"added_tokens_decoder": {5: THINK}})
+    assert built_ids(project, {"name": path, "eos": eos}, ["a<think>b"])[0][:3] == [1, 5, 2]
+
+
+def test_a_chat_template_can_write_a_token_that_only_the_config_names(project):
+    template = "{% for m in messages %}{{ m.content }}<think>{{ eos_token }}{% endfor %}"
+    path = folder(project, {"eos_token": END, "additional_special_tokens": ["<think>"], "chat_template": template})
+    source = chat_source(project, [chat("a", "b")], train_on="all")
+    assert project.dataset(source, tokenizer=path).train.tokens().tolist() == [1, 5, 0, 2, 5, 0]
 
 
 @pytest.mark.parametrize("name", ["tokenizer_config.json", "special_tokens_map.json"])

@@ -4,9 +4,11 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -43,7 +45,7 @@ def resolve(name: str, folder: str) -> Definition:
         if os.path.isfile(candidate):
             return _from_file(candidate, partial(os.path.join, os.path.dirname(candidate)))
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", name) or name.lower().endswith(".json"):
-        raise TokenizerError(f"tokenizer {redact(name)}: there is no such file in {folder}")
+        raise TokenizerError(f'tokenizer "{redact(name)}": there is no such file in {folder}')
     if "/" not in name:
         import tiktoken
 
@@ -128,7 +130,20 @@ def _download_if_present(repository: str, commit: str, name: str) -> str | None:
         statuses = [getattr(getattr(cause, "response", None), "status_code", None) for cause in causes]
         if 404 not in statuses:  # a guessed end id or template could be silently wrong
             raise
+        _note_absent(repository, commit, name)
         return None
+
+
+def _note_absent(repository: str, commit: str, name: str) -> None:
+    """Leave the mark by which the hub's cache knows a missing file, so that the tokenizer works offline."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, "tokenizer.json", revision=commit)
+    if isinstance(cached, str):
+        mark = Path(cached).parents[2] / ".no_exist" / commit / name
+        with suppress(OSError):  # a cache may be read-only
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
 
 def _download(repository: str, revision: str | None, name: str) -> str:

@@ -1,5 +1,6 @@
-"""The end token and the unknown token of a tokenizer.json. The end token is transformers', or the user is asked."""
+"""A tokenizer.json's added tokens, end token and unknown token. They are transformers', or the user is asked."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -9,13 +10,12 @@ from typing import Any
 import orjson
 
 from tokenloom.errors import TokenizerError
+from tokenloom.tokenizing.added import MAP, Beside, Token, declared_tokens, named_tokens, role_tokens
 from tokenloom.tokenizing.resolve import CONFIG, Definition, parse_json, text_of
 
 USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>", "<|eos|>", "[SEP]")
-_MAP = "special_tokens_map.json"
 _CHAT = re.compile(r"im_end|\beo[tm](_id)?\b|turn\b|utterance|role_end|^<\|end\|>$", re.IGNORECASE)
 _PLAIN_CLASSES = (None, "PreTrainedTokenizerFast", "PreTrainedTokenizer", "TokenizersBackend")  # with no default end
-_FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": False}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class _Vocabulary:
     ids: dict[str, int]
     end: list[int]  # what the post-processor appends
     unknown: Unknown | None
+    added: list[Token]
 
     def usual_ends(self) -> list[str]:
         return [token for token in USUAL_ENDS if token in self.ids]
@@ -59,7 +60,7 @@ def _parsed(definition: Definition) -> _Vocabulary | None:
         ids = {token["content"]: token["id"] for token in parsed.get("added_tokens") or []} | ids
         spelt = model.get("byte_fallback") and all(f"<0x{byte:02X}>" in ids for byte in range(256))
         found = Unknown(unknown, ids[unknown]) if unknown in ids and not spelt else None
-        return _Vocabulary(ids, frame_of(parsed)[1], found)
+        return _Vocabulary(ids, frame_of(parsed)[1], found, parsed.get("added_tokens") or [])
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
@@ -85,15 +86,15 @@ def chat_notice(options: dict[str, str], definition: Definition) -> str | None:
 
 
 def with_end(options: dict[str, str], definition: Definition) -> Definition:
-    """The definition, amended if the files beside it give another end id. Otherwise it keeps its key."""
-    choice, vocabulary = options["eos"], _vocabulary(definition)
-    if not (vocabulary and definition.beside) or choice == "none" or choice.isdecimal() or choice in vocabulary.ids:
+    """The definition, amended if the files beside it add tokens or give another end id. Otherwise it keeps its key."""
+    beside = definition.beside
+    if not (beside and (vocabulary := _vocabulary(definition))):
         return definition
-    config = definition.beside(CONFIG)
-    if choice != "auto":
-        return _extended(definition, vocabulary, config, choice) or definition
-    if vocabulary.end:
+    definition, unsure = _with_added(options, definition, vocabulary, beside)
+    vocabulary = _vocabulary(definition) or vocabulary
+    if options["eos"] != "auto" or vocabulary.end:
         return definition
+    config = beside(CONFIG)
 
     def ask(why: str) -> TokenizerError:
         return TokenizerError(
@@ -103,10 +104,10 @@ def with_end(options: dict[str, str], definition: Definition) -> Definition:
 
     named, usual = config.get("eos_token"), vocabulary.usual_ends()
     if "added_tokens_decoder" not in config:  # transformers reads the map only then, and lets it win
-        named = definition.beside(_MAP).get("eos_token") or named
+        named = beside(MAP).get("eos_token") or named
     guesses = []
     if not named:
-        named = definition.beside(_MAP).get("eos_token")
+        named = beside(MAP).get("eos_token")
         # Each of transformers' classes has an end token of its own to fall back on, and it is not in the files.
         guesses = usual if config.get("tokenizer_class") not in _PLAIN_CLASSES else []
     ends = [text_of(end) for end in (named if isinstance(named, list) else [named] if named else [])]
@@ -116,34 +117,57 @@ def with_end(options: dict[str, str], definition: Definition) -> Definition:
         raise ask(f"has several end tokens ({', '.join(ends)})")
     if not ends:
         return definition
-    if ends[0] in vocabulary.ids:
-        same = isinstance(definition.eos_token, str | None) and vocabulary.end_token(definition.eos_token) == ends[0]
-        return definition if same else replace(definition, eos_token=ends[0])
-    if extended := _extended(definition, vocabulary, config, ends[0]):
-        return extended
-    raise ask(f"names the end token {ends[0]}, but its files give that no id, or one that transformers would change")
+    if ends[0] not in vocabulary.ids or ends[0] in unsure:
+        raise ask(
+            f"names the end token {ends[0]}, but its files give that no id, or one that transformers would change"
+        )
+    same = isinstance(definition.eos_token, str | None) and vocabulary.end_token(definition.eos_token) == ends[0]
+    return definition if same else replace(definition, eos_token=ends[0])
 
 
-def _extended(definition: Definition, vocabulary: _Vocabulary, config: dict[str, Any], end: str) -> Definition | None:
-    """With the tokens that only added_tokens_decoder has, if `end` is one, and their ids are the next free ones.
-
-    transformers gives them the next free ids whatever they declare, so any other id has two meanings.
-    """
+def _with_added(
+    options: dict[str, str], definition: Definition, vocabulary: _Vocabulary, beside: Beside
+) -> tuple[Definition, set[str]]:
+    """The definition with the tokens that transformers would add, and those of them whose id no file states."""
     try:
-        declared = sorted((int(number), token) for number, token in config.get("added_tokens_decoder", {}).items())
-        added = [
-            {"id": number, "content": token["content"]} | {flag: token.get(flag, off) for flag, off in _FLAGS.items()}
-            for number, token in declared
-            if token["content"] not in vocabulary.ids
-        ]
+        declared = declared_tokens(beside, vocabulary.added)
+        named = named_tokens(beside)
     except (ValueError, LookupError, TypeError, AttributeError):
-        return None
-    first = len(vocabulary.ids)
-    if end not in [token["content"] for token in added] or first != 1 + max(vocabulary.ids.values(), default=-1):
-        return None
-    if [token["id"] for token in added] != list(range(first, first + len(added))):
-        return None
-    parsed = parse_json(definition.read())
-    added = [token | {"special": True} if token["content"] == end else token for token in added]
-    data = orjson.dumps(parsed | {"added_tokens": [*(parsed.get("added_tokens") or []), *added]})
-    return replace(definition, digest=sha256(data).hexdigest(), read=partial(bytes, data), eos_token=end)
+        raise TokenizerError(
+            f"tokenizer {options['name']} lists added tokens that cannot be read, in {CONFIG} or a file beside it: "
+            "save it again with transformers' save_pretrained"
+        ) from None
+    own = {token["content"]: token for token in vocabulary.added}
+    special = role_tokens(beside) + [options["eos"]] * (options["eos"] not in vocabulary.ids)
+    wanted = {
+        token["content"]: token | {"special": token["special"] or token["content"] in special} for token in declared
+    }
+    wanted |= {token["content"]: token for token in named if token["content"] not in own | wanted}
+    new = [text for text in wanted if text not in vocabulary.ids]
+    # transformers gives a new token the next free id, whatever id it declares.
+    ids = vocabulary.ids | {text: number for number, text in enumerate(new, len(vocabulary.ids))}
+    numbered = {text: token | {"id": ids[text]} for text, token in wanted.items()}
+    changed = {text: token for text, token in numbered.items() if token != own.get(text)}
+
+    def alters_plain_text(text: str) -> bool:
+        return not (changed[text]["special"] and own.get(text, changed[text])["special"])
+
+    is_needed = any(token["content"] in new for token in declared) or any(map(alters_plain_text, changed))
+    if not (is_needed or (changed and _may_meet_special_tokens(options, definition, beside))):
+        return definition, set()
+    if new and len(vocabulary.ids) != 1 + max(vocabulary.ids.values(), default=-1):
+        raise TokenizerError(
+            f"tokenizer {options['name']} has gaps among its ids, so {new[0]}, which only the files beside its "
+            "tokenizer.json define, has no certain id: add it to that file's added_tokens"
+        )
+    data = orjson.dumps(parse_json(definition.read()) | {"added_tokens": list((own | changed).values())})
+    amended = replace(definition, digest=sha256(data).hexdigest(), read=partial(bytes, data))
+    return amended, {text for text in new if wanted[text].get("id") != ids[text]}
+
+
+def _may_meet_special_tokens(options: dict[str, str], definition: Definition, beside: Beside) -> bool:
+    """Whether a special token's text can become its id: as the recipe asks, or where a chat template writes it."""
+    if options["special_text"] == "special" or options.get("chat_template") or "chat_template" in beside(CONFIG):
+        return True
+    path = definition.find("chat_template.jinja") if definition.find else None
+    return bool(path and os.path.isfile(path))
