@@ -284,7 +284,7 @@ def test_a_429_waits_as_told(project, hub, push, route, told):
 
 def test_a_5xx_backs_off_whatever_the_rate_limit_window(project, hub, push):
     push({"a.parquet": ["a"]})
-    hub.fail("*/a.parquet", status=503, headers={"RateLimit": '"resolvers";r=2999;t=290'}, times=4)
+    hub.fail("*/a.parquet", status=502, headers={"RateLimit": '"resolvers";r=2999;t=290'}, times=4)
     assert texts(project.dataset(PATH).train) == ["a"]
     assert hub.waits == [0.25, 0.5, 1, 2]
 
@@ -487,9 +487,19 @@ def test_a_listing_that_always_stalls_fails(project, hub, one_file, monkeypatch)
     assert "timed out" in project.refusal(UnavailableError, PATH)
 
 
+@pytest.mark.parametrize(("status", "seconds"), [(503, 600), (502, 120)])
+def test_a_download_outlasts_minutes_of_5xx_and_then_gives_up(project, hub, http, status, seconds):
+    project.jsonl("a.jsonl", ["a"])
+    http.fail("a.jsonl", status=status, methods=["GET"])
+    assert f"HTTP {status}; try again later" in project.refusal(UnavailableError, http.url("a.jsonl"))
+    assert seconds <= sum(hub.waits) < seconds + 60
+    http.faults[0].times = len(hub.waits)
+    assert texts(project.dataset(http.url("a.jsonl")).train) == ["a"]
+
+
 def test_a_listing_outlasts_two_minutes_of_5xx(project, hub, one_file):
     hub.on_request = lambda _: sum(hub.waits) > 120 and hub.faults.clear()
-    hub.fail("*/tree/*", status=503)
+    hub.fail("*/tree/*", status=502)
     assert texts(project.dataset(PATH).train) == ["a"]
 
 

@@ -1,6 +1,8 @@
 """A failure that may pass is neither kept in the store nor taken as final."""
 
 import threading
+import time
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -130,3 +132,22 @@ def test_a_403_as_gcsfs_raises_it_points_to_permissions_at_once(project, flaky, 
     flaky[call] = [OSError("Forbidden: b/data/o\ncaller does not have storage.objects.get access")] * 2
     assert "check your credentials and their permissions" in project.refusal(SourceError, "flaky://data")
     assert len(flaky[call]) == 1
+
+
+def slow_down():
+    """As s3fs raises it."""
+    from botocore.exceptions import ClientError
+    from s3fs.errors import translate_boto_error
+
+    answer = {"Error": {"Code": "SlowDown", "Message": "Reduce your rate"}, "ResponseMetadata": {"HTTPStatusCode": 503}}
+    return translate_boto_error(ClientError(answer, "GetObject"))
+
+
+def test_a_busy_file_system_is_waited_for_ten_minutes(project, flaky, monkeypatch):
+    waits = []
+    monkeypatch.setattr("tokenloom.sources.inputs.time", SimpleNamespace(time=time.time, sleep=waits.append))
+    flaky["cat_file"] = [slow_down()] * 99
+    assert "Reduce your rate); try again later" in project.refusal(SourceError, "flaky://data")
+    assert sum(waits) == 600
+    flaky["cat_file"] = [slow_down()] * len(waits)
+    assert texts(project.dataset("flaky://data").train) == ["one", "two"]

@@ -19,7 +19,7 @@ from tokenloom.waiting import patiently
 
 UNFINISHED = "UNFINISHED"
 _NOTICE = b"This export is still running, or was killed. If it was killed, delete the folder and export again.\n"
-_ATOMIC_UPLOADS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "hf")
+_ATOMIC_UPLOADS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 
 
 class Destination:

@@ -1,4 +1,4 @@
-"""Files over HTTP: waits out a 429, backs off on resets and 5xx, and resumes where a connection was cut.
+"""Files over HTTP: waits out a 429 or 503, backs off on resets and other 5xx, and resumes where a connection was cut.
 
 The hub's listings come this way too, so that every request has the same timeout, retries and trust.
 """
@@ -28,11 +28,13 @@ R = TypeVar("R")
 
 TIMEOUT = 60.0  # seconds of silence
 FIRST_WAIT = 0.25  # seconds; doubles each time
-TRIES = 6
+# How often each kind of failure is tried: about 8 seconds for the network's, and two minutes for a server's.
+_TRIES = {"network": 6, "server": 10, "busy": 6}
 _LONGEST_SILENT_WAIT = 15
 _LONGEST_OWN_WAIT = 60
 _LONGEST_TOLD_WAIT = 900
-_RATE_LIMIT_PATIENCE = 600  # seconds: twice the window in which the hub counts requests
+_BUSY = (429, 503)  # "not now": Common Crawl answers 503 for minutes when it has too many readers
+_BUSY_PATIENCE = 600  # seconds: twice the window in which the hub counts requests
 _ADVICE = {
     401: "give credentials for it (HF_TOKEN, for the hub)",
     402: "a quota is used up or a payment is due, so check the billing of its owner's account and of yours",
@@ -43,21 +45,21 @@ redact_log("httpx")
 
 
 class _PassingError(Exception):
-    def __init__(self, kind: Literal["limit", "server", "network"], reason: str, told: float = 0) -> None:
+    def __init__(self, kind: Literal["busy", "server", "network"], reason: str, told: float = 0) -> None:
         self.kind, self.reason, self.told = kind, reason, told  # `told` is the wait that the server asked for
 
 
-def patiently(label: str, attempt: Callable[[], R], *, server_tries: int = TRIES, hint: str = "") -> R:
+def patiently(label: str, attempt: Callable[[], R], *, hint: str = "") -> R:
     """The attempt's result, once its passing failures are over. Each kind of failure has its own count."""
     failures: Counter[str] = Counter()
 
     def next_wait(state: Any) -> float:
         failure, waited = state.outcome.exception(), state.idle_for
         failures[kind := failure.kind] += 1
-        spent = failures[kind] >= (server_tries if kind == "server" else TRIES)
-        if failure.told > _LONGEST_TOLD_WAIT or (spent and (kind != "limit" or waited >= _RATE_LIMIT_PATIENCE)):
+        spent = failures[kind] >= _TRIES[kind]
+        if failure.told > _LONGEST_TOLD_WAIT or (spent and (kind != "busy" or waited >= _BUSY_PATIENCE)):
             raise UnavailableError(f"cannot fetch {label}: {failure.reason}; try again later")
-        first = 1 if kind == "limit" else FIRST_WAIT
+        first = 1 if kind == "busy" else FIRST_WAIT
         wait: float = max(failure.told, min(first * 2 ** (failures[kind] - 1), _LONGEST_OWN_WAIT))
         if waited <= _LONGEST_SILENT_WAIT < waited + wait:
             logging.getLogger(__name__).warning("waiting for %s, which may take minutes: %s", label, failure.reason)
@@ -77,8 +79,8 @@ def _explained(label: str, attempt: Callable[[], R], hint: str) -> R:
         status, reason = error.response.status_code, status_of(error.response)
         if status not in (408, 429) and status < 500:
             raise UnavailableError(f"{label} answered {reason}: {_ADVICE.get(status, 'check the address')}") from None
-        told = _told_wait(error.response.headers) if status in (429, 503) else 0
-        raise _PassingError("limit" if status == 429 else "server", reason, told) from None
+        told = _told_wait(error.response.headers) if status in _BUSY else 0
+        raise _PassingError("busy" if status in _BUSY else "server", reason, told) from None
     except httpx.RequestError as error:
         if "CERTIFICATE_VERIFY_FAILED" in (reason := redact(str(error) or type(error).__name__)):
             raise UnavailableError(

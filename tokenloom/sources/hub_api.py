@@ -25,7 +25,6 @@ R = TypeVar("R")
 
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _COMMIT = re.compile("[0-9a-f]{40}")
-_SERVER_TRIES = 10  # about two minutes of 5xx
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class Repository:
         headers = build_hf_headers(library_name="tokenloom") | {"accept-encoding": "gzip"}
         attempt = partial(send, "GET", url, headers, accept=(401, 403, 404), read=read)
         hint = " (to repeat a build offline, set revision to its commit)"
-        response = patiently(self.label, attempt, server_tries=_SERVER_TRIES, hint=hint)
+        response = patiently(self.label, attempt, hint=hint)
         response.close()
         code, status = response.headers.get("x-error-code"), status_of(response)
         if response.is_success or code == "EntryNotFound":

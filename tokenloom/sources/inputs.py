@@ -1,6 +1,7 @@
 """One input file, pinned: where it is, and a stamp that changes whenever its content does."""
 
 import io
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -12,10 +13,13 @@ from urllib.parse import unquote, urlsplit
 
 from tokenloom.errors import PassingError, TokenloomError, UnavailableError
 from tokenloom.redaction import redact
-from tokenloom.storage.remote import connect, kind_of
+from tokenloom.storage.remote import connect, is_busy, kind_of
 from tokenloom.waiting import patiently
 
 R = TypeVar("R")
+
+BUSY_WAITS = (1, 2, 4, 8, 15, 30, *[60] * 9)  # seconds, ten minutes in all
+_WARNED_WAIT = 15  # the one with which the waiting gets long
 
 
 class WrongBytesError(UnavailableError):
@@ -129,9 +133,25 @@ def file_system(url: str) -> tuple[Any, str]:
 def asking(failure: str, request: Callable[[], R]) -> R:
     """A request to a source's file system, tried again while its fault may pass. `failure` starts the error."""
 
+    busy_waits = iter(BUSY_WAITS)
+
+    def when_not_busy() -> R:
+        while True:
+            try:
+                return request()
+            except Exception as error:
+                if not is_busy(error):
+                    raise
+                reason = redact(f"{failure} ({error})")
+                if (wait := next(busy_waits, None)) is None:
+                    raise UnavailableError(f"{reason}; try again later") from None
+                if wait == _WARNED_WAIT:
+                    logging.getLogger(__name__).warning("waiting for a busy server, which may take minutes: %s", reason)
+                time.sleep(wait)
+
     def attempt() -> R:
         try:
-            return request()
+            return when_not_busy()
         except TokenloomError:
             raise
         except Exception as error:

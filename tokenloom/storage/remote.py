@@ -3,6 +3,7 @@
 import base64
 import errno
 import hashlib
+import math
 import os
 import threading
 import uuid
@@ -23,6 +24,7 @@ S3 = ("s3://", "s3a://")
 Fault = Literal["full", "denied", "malformed", "passing"]
 _ATOMIC = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "memory")  # these can create a file only if it is absent
 _PART_BYTES = 32 << 20
+_MOST_PARTS = 10_000  # of one upload to S3
 
 
 def connect(url: str) -> tuple[Any, str]:
@@ -77,11 +79,26 @@ def files_below(system: Any, folder: str, depth: int | None = None) -> dict[str,
     return found
 
 
+def _response(error: Exception) -> dict[str, Any]:
+    """What S3 answered, if it was S3."""
+    response = getattr(error.__cause__ or error, "response", None)
+    return response if isinstance(response, dict) else {}
+
+
+def _status(error: Exception) -> Any:
+    """The HTTP status, from where botocore, gcsfs or Azure's client keeps it."""
+    of_s3 = _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return of_s3 or getattr(error, "code", None) or getattr(error, "status_code", None)
+
+
+def is_busy(error: Exception) -> bool:
+    """Whether the server asked for fewer requests, as S3 does with SlowDown."""
+    return _status(error) in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+
+
 def kind_of(error: Exception) -> Fault:
     """Each backend has errors of its own. One that is not known may pass."""
-    name, response = type(error).__name__, getattr(error.__cause__ or error, "response", None)
-    response = response if isinstance(response, dict) else {}
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") or getattr(error, "code", None)
+    name, response, status = type(error).__name__, _response(error), _status(error)
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or status == HTTPStatus.INSUFFICIENT_STORAGE:
         return "full"
     if str(response.get("Error", {}).get("Code")).endswith("QuotaExceeded"):  # S3 has no code for a full bucket
@@ -150,7 +167,7 @@ class RemoteFiles(Files):
         if not self.url.startswith(S3):
             return {}
         if size >= 2 * _PART_BYTES:  # it goes up in parts, and shows only once the client has finished them all
-            return {"chunksize": _PART_BYTES}
+            return {"chunksize": max(_PART_BYTES, math.ceil(size / _MOST_PARTS))}
         digest = hashlib.md5(read(), usedforsecurity=False).digest()
         return {"chunksize": _PART_BYTES, "ContentMD5": base64.b64encode(digest).decode()}
 
