@@ -24,7 +24,7 @@ from tokenloom.sources.slices import Slice
 from tokenloom.storage.store import Store, from_record
 
 UNFETCHED = "unfetched"  # the kind of a slice that stands, in a plan, for the rest of a remote file
-_VERSION = 3  # of how files are cut
+_VERSION = 4  # of how files are cut
 _PIECES_AT_ONCE = 16
 _PACKING = 2.5  # about how much larger text is than its compressed file
 

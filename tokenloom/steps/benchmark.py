@@ -69,4 +69,4 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     return Result(items=len(items), unchecked=unchecked, files=list(numbers), warnings=warnings)
 
 
-STEP = Step("benchmark", 1, _work)
+STEP = Step("benchmark", 2, _work)

@@ -11,6 +11,7 @@ import re
 import stat
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -44,11 +45,17 @@ class _PassedOver:
 
     def __init__(self) -> None:
         self._slices: dict[str, Slice] = {}
+        self.any_read = False
 
     def add(self, name: str) -> None:
         if not is_clutter(name):
             empty = Slice(SKIPPED, "", 0, 0, member=_storable(name))
             self._slices.setdefault(PurePosixPath(name).suffix, empty).passed_over += 1
+
+    def summary(self) -> str:
+        """Words for those that have not been taken. It is empty if there are none."""
+        counts = Counter({suffix: each.passed_over for suffix, each in self._slices.items()})
+        return ", ".join(f"{count:,} like {self._slices[suffix].member}" for suffix, count in counts.most_common(5))
 
     def take(self) -> Iterable[Slice]:
         taken, self._slices = self._slices, {}
@@ -81,6 +88,10 @@ def _cut_archive(
     for slice_ in _cut_members(entry, _data(members(entry, passed), passed), cutting, passed):
         yield from passed.take()
         yield slice_
+    if not passed.any_read and (held := passed.summary()):
+        raise SourceError(
+            f"{entry.label} holds no member that is named as data ({held}): set format if they are, or else exclude it"
+        )
     yield from passed.take()
 
 
@@ -151,6 +162,7 @@ def _cut_members(entry: Entry, members: Iterator[_Member], cutting: Cutting, pas
             rows = ((next(numbers), *sample) for sample in _samples(entry, run, reading, passed))
             yield from (replace(slice_, format="webdataset") for slice_ in slice_rows(rows, cutting))
             continue
+        passed.any_read = True
         for member in run:
             with ExitStack() as opened:
                 inner = Entry(f"{entry.label}::{member.name}", member.name, entry.file, opened, member.stream)
@@ -196,6 +208,7 @@ def _samples(
         if not asked and kind not in ("text", "json") and reading.format != "webdataset":
             passed.add(member.name)  # a picture, say
             continue
+        passed.any_read = True
         if sample and (sample["__key__"] != key or suffix in sample or (kind == "text" and "text" in sample)):
             yield _row(sample), size
             sample, size = {}, 0

@@ -13,6 +13,7 @@ from tokenloom.errors import SourceError
 from tokenloom.hashing import json_digest
 from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
+from tokenloom.sources.formats.arrow_values import needs_restoring, row_restorer
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow, Cutting, Row, Rows, Slice, content_digest
@@ -96,8 +97,13 @@ def _slice(batches: list[pa.RecordBatch], size: int, first_row: int, cutting: Cu
         for batch in batches:
             writer.write_batch(batch)
     data = b"".join(sink)
-    slice_ = Slice("arrow", content_digest(data), size, first_row, data=data)
+    slice_ = Slice("arrow", _keyed(content_digest(data), list(batches[0].schema)), size, first_row, data=data)
     return cutting.skipping(slice_, sum(batch.num_rows for batch in batches))
+
+
+def _keyed(digest: str, fields: list[pa.Field]) -> str:
+    """A slice's digest, which also says whether its values are restored. A store may hold them as they were stored."""
+    return json_digest([digest, "restored"])[:32] if needs_restoring(fields) else digest
 
 
 def read_arrow(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
@@ -106,14 +112,21 @@ def read_arrow(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
 
 def _batch_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
     for batch in batches:
-        try:
-            yield from batch.to_pylist()
-        except UnicodeDecodeError:
-            for number in range(batch.num_rows):
-                try:
-                    yield batch.slice(number, 1).to_pylist()[0]
-                except UnicodeDecodeError:
-                    yield BadRow(NOT_UTF8.partition(" (")[0])
+        rows = _stored_rows(batch)
+        if restore := row_restorer(batch.schema):
+            rows = (restore(row) if isinstance(row, dict) else row for row in rows)
+        yield from rows
+
+
+def _stored_rows(batch: pa.RecordBatch) -> Iterator[Row]:
+    try:
+        yield from batch.to_pylist()
+    except UnicodeDecodeError:
+        for number in range(batch.num_rows):
+            try:
+                yield batch.slice(number, 1).to_pylist()[0]
+            except UnicodeDecodeError:
+                yield BadRow(NOT_UTF8.partition(" (")[0])
 
 
 def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
@@ -133,7 +146,8 @@ def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
                 yield cutting.skipping(slice_, group.num_rows)
             elif entry.addressable and size <= 2 * cutting.piece_bytes:
                 content = [entry.file.identity, number] if entry.file.remote else _digests(raw, chunks)
-                slice_.digest = json_digest([content, group.num_rows, str(parquet.schema_arrow.remove_metadata())])[:32]
+                digest = json_digest([content, group.num_rows, str(parquet.schema_arrow.remove_metadata())])[:32]
+                slice_.digest = _keyed(digest, [field for field in parquet.schema_arrow if field.name in columns])
                 yield cutting.skipping(slice_, group.num_rows)
             else:
                 yield from _slice_batches(_batches(parquet, number, columns, size), cutting, first_row)

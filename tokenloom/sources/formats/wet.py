@@ -1,11 +1,13 @@
 """Common Crawl's WET files: a WARC file with a `conversion` record for each page's text."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from tokenloom import limits
+from tokenloom.errors import SourceError
 from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
@@ -42,6 +44,7 @@ def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
 
 def _rows(entry: Entry) -> Iterator[tuple[Row, int]]:
     records = ArchiveIterator(_Whole(entry), no_record_parse=True)
+    kinds = Counter[str]()
     try:
         for record in records:
             # warcio only warns of these, and each may hide the records after it.
@@ -50,12 +53,20 @@ def _rows(entry: Entry) -> Iterator[tuple[Row, int]]:
             data = record.raw_stream.read(limits.DOCUMENT_BYTES + 1)
             if len(data) < min(record.length, limits.DOCUMENT_BYTES):
                 raise EOFError("it ends within a record")
+            kinds[str(record.rec_type)] += 1
             if record.rec_type == "conversion":
                 yield _row(data, {name: record.rec_headers.get_header(key) for name, key in _FIELDS.items()}), len(data)
         if records.err_count:
             raise EOFError("a record's length is wrong")
     except ArchiveLoadFailed as error:
         raise EOFError(str(error).strip()[:200]) from None
+    del kinds["warcinfo"]  # which only describes the file
+    if kinds and "conversion" not in kinds:
+        held = ", ".join(f"{count:,} {kind[:40]}" for kind, count in kinds.most_common(5))
+        raise SourceError(
+            f"{entry.label} holds WARC records ({held}), and no conversion record, which has a page's text: "
+            "read the crawl's WET files instead, or exclude it"
+        )
 
 
 def _row(data: bytes, fields: dict[str, str | None]) -> Row:
