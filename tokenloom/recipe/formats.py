@@ -11,7 +11,7 @@ class FileFormat(NamedTuple):
 
 _ROWS = "text_field template transform ids_field messages_field prompt_field document_start join_rows where keep_fields"
 _TEXT = f"{_ROWS} encoding"
-_TABLE = f"{_TEXT} delimiter quoting escape"
+_TABLE = f"{_TEXT} delimiter header quoting escape"
 _JSON = f"{_TEXT} records_field"
 
 FORMATS = {

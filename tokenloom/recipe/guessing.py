@@ -5,9 +5,10 @@ import json
 import re
 from collections import Counter, defaultdict
 from contextlib import closing
+from statistics import median
 from typing import Any
 
-from tokenloom.errors import BadRowError, SourceError
+from tokenloom.errors import BadRowError, SourceError, UnavailableError
 from tokenloom.sources import formats
 from tokenloom.sources.conversations import is_conversation
 from tokenloom.sources.encoding import NOT_UTF8
@@ -22,6 +23,8 @@ from tokenloom.storage.reasons import Reason
 Options = dict[str, tuple[Any, str]]  # a source's keys, each with its value and the reason for it
 
 _ROWS_READ = 2000
+_ROWS_OF_TITLES = 5  # a header is looked for among so many
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
 _LONG_TEXT_BYTES = 1 << 20
 _LONE_CHARACTERS = 500  # a file of one object with less prose than this is somebody's settings
 _PAIR = {"prompt_field": "the rows are pairs", "completion_field": "only this is trained on"}
@@ -34,6 +37,9 @@ def options_for(file: InputFile, file_format: str) -> Options:
     is_text = formats.format_by_name(file.name) == "text" and file_format in ("auto", "text")
     if is_text and (file.size or 0) > _LONG_TEXT_BYTES:
         options["split_on"] = "blank_line", "the file is long; file or line are the other choices"
+    is_table = (formats.format_by_name(file.name) if file_format == "auto" else file_format) in ("csv", "tsv")
+    if is_table and _starts_with_a_row(file, options):
+        options["header"] = False, 'its first line reads like a row; template: "{0} {1}" would join two columns'
     try:
         rows = _rows(file, options)
     except BadRowError as error:
@@ -78,6 +84,33 @@ def options_for(file: InputFile, file_format: str) -> Options:
     elif not texts:
         raise SourceError(f"{file.label} has no field that holds text" + (f": a row {bad[0].reason}" if bad else ""))
     return options
+
+
+def _starts_with_a_row(file: InputFile, options: Options) -> bool:
+    """Whether a table's first line is like those below it, and so no header."""
+    headless = options | {"header": (False, "")}
+    try:
+        found = _rows(file, headless)
+        if found and isinstance(found[0], BadRow) and found[0].reason == NOT_UTF8:
+            found = _rows(file, headless | {"encoding": ("cp1252", "")})
+    except UnavailableError:
+        raise
+    except SourceError:  # reading it with a header will say what is wrong
+        return False
+    rows = [[cell.strip() for cell in row.values()] for row in found if isinstance(row, dict)]
+    if len(rows) < 2 or not isinstance(found[0], dict):
+        return False
+    if any(cell.lower() in _TEXT_NAMES for row in rows[:_ROWS_OF_TITLES] for cell in row):
+        return False
+    if sum(map(bool, rows[0])) == 1 < median(sum(map(bool, row)) for row in rows):  # a title
+        return False
+    columns = [(first, below) for first, *below in zip(*rows, strict=True) if first and any(below)]
+    numeric = [first for first, below in columns if all(map(_NUMBER.fullmatch, filter(None, below)))]
+    if not all(map(_NUMBER.fullmatch, numeric)):  # a name above numbers
+        return False
+    words = max((len(_WORD.findall(first[:1000])) for first, _ in columns), default=0)
+    is_like_a_value = bool(numeric) or any(first in below for first, below in columns)
+    return words >= (2 if is_like_a_value else 5)
 
 
 def _conversation_keys(rows: list[dict[str, Any]], file: InputFile) -> dict[str, str]:

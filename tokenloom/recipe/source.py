@@ -87,7 +87,9 @@ class Source(Model):
     encoding: str = "utf-8"
     """The encoding of text formats, such as cp1252. A byte order mark overrides it."""
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
-    """What separates the columns of a CSV file. Empty finds it from the header."""
+    """What separates the columns of a CSV file. Empty finds it from the header, or from the first rows."""
+    header: bool = True
+    """Whether a CSV or TSV file has a header. Without one its columns are named by number, from 0."""
     quoting: bool = True
     """Whether double quotes wrap CSV and TSV values. Turn it off if they are plain text."""
     escape: str | None = Field(default=None, min_length=1, max_length=1)
@@ -211,8 +213,8 @@ class Source(Model):
 
 
 _READING = ("path", "exclude", "text_field", "template", "config", "revision", "data_files", "skip_docs", "where",
-            "format", "encoding", "delimiter", "quoting", "escape", "records_field", "split_on", "transform",
-            "transform_version")  # fmt: skip
+            "format", "encoding", "delimiter", "header", "quoting", "escape", "records_field", "split_on",
+            "transform", "transform_version")  # fmt: skip
 
 
 class _Benchmark(Model):

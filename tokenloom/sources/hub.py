@@ -107,6 +107,8 @@ def _keys_for(option: str, value: Any, source: Source) -> Record | None:
             return {"delimiter": value}
         case "quoting", 3:  # csv.QUOTE_NONE
             return {"quoting": False}
+        case "header", None:
+            return {"header": False}
         case ("quoting", 1) | ("header", 0) | ("skiprows", 0):
             return {}
         case "columns" | "usecols", list() if not source.transform:

@@ -19,6 +19,7 @@ class Reading:
     format: str = "auto"
     encoding: str = "utf-8"
     delimiter: str | None = None
+    header: bool = True
     quoting: bool = True
     escape: str | None = None
     records_field: str | None = None

@@ -1,12 +1,15 @@
-"""CSV and TSV with a header. The header that names the needed fields decides the delimiter."""
+"""CSV and TSV. The header that names the needed fields decides the delimiter.
+
+In a table with no header the first rows decide it, and the columns are named by number, from 0.
+"""
 
 import csv
 import io
 import itertools
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenloom import limits
 from tokenloom.errors import BadRowError, SourceError
@@ -17,11 +20,13 @@ from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Row, Slice, sli
 from tokenloom.storage.reasons import Reason
 
 _LINES_BEFORE_HEADER = 20
+_LINES_SAMPLED = 200  # of a table with no header
+_DECLARED = re.compile(r'"?sep=(.)"?\s*')  # a first line that names the delimiter, as Excel writes and reads it
 ESCAPE_HINT = "escape: '\\' if a backslash marks the inner ones"
 
 
 class _Header(NamedTuple):
-    line: int  # from 0
+    line: int  # from 0. The rows follow it, so it is -1 if they start the file
     delimiter: str
     names: list[str]
     padded: bool  # a space follows each delimiter
@@ -50,23 +55,18 @@ def cut_tsv(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
 def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterator[tuple[int, Row, int]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_BYTES))
     lines = _lines(entry, reading)
-    top = list(itertools.islice(lines, _LINES_BEFORE_HEADER))
+    top = list(itertools.islice(lines, _LINES_BEFORE_HEADER)) if reading.header else _sample(lines)
     if not "".join(top).strip():
         return
-    header = _header(entry, top, reading, reading.delimiter or delimiters)
+    find_columns = _header if reading.header else _numbered
+    header = find_columns(entry, top, reading, reading.delimiter or delimiters)
     read = [*(reading.needed_fields() or header.names), *reading.further_fields]
     wanted = [(at, name) for at, name in enumerate(header.names) if name in read]
     if len({name for _, name in wanted}) < len(wanted) and reading.needed_fields():
         raise SourceError(f"{entry.label} has two columns of the same name: {', '.join(name for _, name in wanted)}")
     body: Iterator[str] = itertools.chain(top[header.line + 1 :], lines)
     latest: deque[str] = deque(maxlen=1)
-    reader = csv.reader(
-        _remembered(_unescaped(body, header, reading.escape) if reading.escape else body, latest),
-        delimiter=header.delimiter,
-        quoting=csv.QUOTE_MINIMAL if reading.quoting else csv.QUOTE_NONE,
-        skipinitialspace=header.padded,
-        strict=True,
-    )
+    reader = _reader(body, header, reading, latest)
     numbers, width, repeats = itertools.count(), len(header.names), 0
     while True:
         line = header.line + reader.line_num + 2
@@ -90,21 +90,34 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
         if blank:
             yield next(numbers), Reason.BLANK, 0
             continue
-        if header.repeated_by(cells):
+        if reading.header and header.repeated_by(cells):
             # skip_docs does not count it, so that appended tables skip as they would apart.
             if (number := next(numbers)) - repeats >= skip:
                 yield number, Reason.REPEATED_HEADER, 0
             repeats += 1
             continue
         if len(cells) < width or any(cells[width:]):
-            reason = (
-                f"has {len(cells)} fields, and the header {width} (quote values that hold the delimiter or a newline)"
-            )
+            others = "the header" if reading.header else "most rows"
+            way_out = "quote values that hold the delimiter or a newline"
+            if not reading.header and line <= _LINES_BEFORE_HEADER:
+                way_out += ", or pass over titles with skip_docs"
+            reason = f"has {len(cells)} fields, and {others} {width} ({way_out})"
             yield next(numbers), BadRow(reason, line), 0
             continue
         row = {name: cells[at] for at, name in wanted}
         broken = any(not value.isascii() and ESCAPED_BYTE.search(value) for value in row.values())
         yield next(numbers), BadRow(NOT_UTF8, line) if broken else row, sum(map(len, row.values()))
+
+
+def _reader(lines: Iterator[str], header: _Header, reading: Reading, latest: deque[str]) -> Any:
+    """A csv.reader that leaves each line that it takes in `latest`."""
+    return csv.reader(
+        _remembered(_unescaped(lines, header, reading.escape) if reading.escape else lines, latest),
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_MINIMAL if reading.quoting else csv.QUOTE_NONE,
+        skipinitialspace=header.padded,
+        strict=True,
+    )
 
 
 def _remembered(lines: Iterator[str], latest: deque[str]) -> Iterator[str]:
@@ -147,7 +160,7 @@ def _header(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> 
     needed = {name.casefold(): name for name in reading.needed_fields() or []}
     above = 0  # a line no wider than one above it is a row that happens to hold a field's name
     for number, line in enumerate(top):
-        if declared := re.fullmatch(r'"?sep=(.)"?\s*', line):  # as Excel writes and reads it
+        if declared := _DECLARED.fullmatch(line):
             delimiters = declared[1]
             continue
         splits = [(mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])) for mark in delimiters]
@@ -169,4 +182,70 @@ def _header(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> 
                 break
     first = next(line for line in top if line.strip())
     widest = max((next(csv.reader([first], delimiter=mark)) for mark in delimiters), key=len)
-    raise SourceError(f"{entry.label} {reading.lacks([name.strip() for name in widest])}")
+    raise SourceError(
+        f"{entry.label} {reading.lacks([name.strip() for name in widest])}. "
+        "If its first line is a row, set header: false, and name the columns by number, from 0"
+    )
+
+
+def _sample(lines: Iterator[str]) -> list[str]:
+    """The first lines, but no more once they are as large as a document may be."""
+    top, size = [], 0
+    for line in itertools.islice(lines, _LINES_SAMPLED):
+        top.append(line)
+        if (size := size + len(line)) > limits.DOCUMENT_BYTES:
+            break
+    return top
+
+
+def _numbered(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> _Header:
+    """The columns of a table with no header. Its delimiter is the one that parts most rows into equally many."""
+    line = -1
+    if declared := _DECLARED.fullmatch(top[0]):
+        line, delimiters = 0, declared[1]
+    fits = {mark: _fit(top[line + 1 :], mark, reading) for mark in delimiters}
+    parting = [mark for mark in delimiters if fits[mark].width > 1 and fits[mark].share >= 0.5]
+    best = max((fits[mark].share for mark in parting), default=0)
+    marks = [mark for mark in parting if fits[mark].share >= 0.9 * best] or [delimiters[0]]
+    if len(marks) > 1 and "\t" not in marks:  # prose has commas and semicolons, but no tab in every row
+        raise SourceError(
+            f"{entry.label} has no header, and both {marks[0]!r} and {marks[1]!r} part its rows evenly: set delimiter"
+        )
+    mark = "\t" if "\t" in marks else marks[0]
+    names = [str(number) for number in range(fits[mark].width)]
+    if reading.columns(names) is None:
+        raise SourceError(f"{entry.label} {reading.lacks(names)}")
+    return _Header(line, mark, names, fits[mark].padded)
+
+
+class _Fit(NamedTuple):
+    """How a delimiter parts some lines."""
+
+    width: int  # the commonest number of cells
+    share: float  # of the records, those that have so many
+    padded: bool
+
+
+def _fit(lines: list[str], mark: str, reading: Reading) -> _Fit:
+    parted = [cells for cells in _records(lines, _Header(-1, mark, [], False), reading) if len(cells) > 1]
+    padded = bool(parted) and all(cells[1].startswith(" ") for cells in parted)
+    records = _records(lines, _Header(-1, mark, [], padded), reading)
+    widths = Counter(len(cells) for cells in records if cells)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return _Fit(width, widths[width] / max(len(records), 1), padded)
+
+
+def _records(lines: list[str], header: _Header, reading: Reading) -> list[list[str]]:
+    """Those that are not blank. One that cannot be parsed has no cells."""
+    reader = _reader(iter(lines), header, reading, deque(maxlen=0))
+    records: list[list[str]] = []
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return records
+        except csv.Error:
+            if reader.line_num < len(lines):  # else the sample may just end within it
+                records.append([])
+        else:
+            records += [cells] if any(map(str.strip, cells)) else []
