@@ -146,7 +146,7 @@ def test_plain_files_are_read_once_each_or_refused_by_name(project):
     assert tokenloom.load_raw([literal, project.folder / "*.bin"]).tokens().tolist() == [1, 2]
     with pytest.raises(SourceError, match=r"odd\.bin has 3 bytes"):
         tokenloom.load_raw(project.write("odd.bin", b"abc"))
-    with pytest.raises(SourceError, match=r"\.ids matches no file"):
+    with pytest.raises(SourceError, match=r'\.ids" matches no file'):
         tokenloom.load_raw([literal, project.folder / "*.ids"])
     for arguments in ([literal, ">u2"], [literal, "int64"], [literal, "ids"], [[]]):
         with pytest.raises(UsageError):

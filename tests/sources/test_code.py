@@ -56,7 +56,9 @@ def test_braces_and_exclude_choose_the_same_files_anywhere(project, repo, path, 
 def test_a_pattern_that_matches_nothing_is_named_and_a_literal_name_comes_first(project, repo):
     report = project.build({"path": "repo/**/*.{py,rs}", "format": "text", "exclude": "tset"})
     assert [any(words in each for each in report["warnings"]) for words in ("*.rs matches no", "tset")] == [True, True]
-    assert "mian.py matches no file" in project.refusal(SourceError, {"path": "repo/{mian,src/a}.py", "format": "text"})
+    assert 'mian.py" matches no file' in project.refusal(
+        SourceError, {"path": "repo/{mian,src/a}.py", "format": "text"}
+    )
     assert "exclude leaves none" in project.refusal(SourceError, {"path": "repo", "exclude": "*"})
     assert "alternatives" in project.refusal(RecipeError, "{a,b}" * 40)
     project.write("{a,b}/x.txt", "literal"), project.write("a/x.txt", "expanded")

@@ -114,14 +114,6 @@ def test_the_train_split_takes_files_that_name_no_other(project):
     assert texts(project.dataset({"path": "test/data", "split": "train"}).train) == ["two", "one"]
 
 
-def test_without_a_split_a_folder_of_splits_is_read_with_a_warning(project):
-    for split in ("train", "test"):
-        project.jsonl(f"data/{split}.jsonl", [split])
-    report = project.build("data")
-    assert texts(project.load().train) == ["test", "train"]
-    assert any("both train.jsonl and test.jsonl" in warning for warning in report["warnings"])
-
-
 @pytest.mark.parametrize("options", [{}, {"tokens": 2}], ids=str)
 @pytest.mark.parametrize("name", ["a.jsonl", "a.data"])
 @pytest.mark.parametrize("item", ["a", {"text": "a"}, {"text": "a" * 70_000}], ids=["strings", "objects", "long"])

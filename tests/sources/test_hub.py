@@ -70,7 +70,7 @@ def configs(push):
         ({"config": ["fr", "en"], "tokens": 13}, ["fr", "en 0", "en 1"]),
         ({"data_files": ["fr/train.json.gz", "en/*-1?.parquet"]}, ["en 10", "en 11", "fr"]),
         ({"data_files": "x y/[a].jsonl"}, ["odd"]),
-        ({"path": f"{PATH}/fr"}, ["fr", "fr validation"]),
+        ({"path": f"{PATH}/en", "exclude": "test.*"}, [f"en {number}" for number in range(12)]),
         ({"path": f"{PATH}@main/en/test.jsonl"}, ["en test"]),
         ({"path": f"{PATH}/*/t*.gz"}, ["fr"]),
     ],

@@ -1,7 +1,10 @@
 """Paths, folders, globs and fsspec URLs."""
 
+import re
+
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.corpus import prose
 from tests.project import jsonl_bytes, work
@@ -74,3 +77,46 @@ def test_local_files_are_not_copied_into_the_store(project):
     report = project.build(project.jsonl("a.jsonl", prose(10)))
     assert work(report, "download") == []
     assert project.stored("artifacts/download/*") == {}
+
+
+@pytest.mark.parametrize("path", ["a.jsonl ", " a.jsonl", "memory://nothing/*.jsonl "])
+def test_a_stray_space_in_a_path_shows_in_its_error(project, path):
+    project.jsonl("a.jsonl", ["a"])
+    message = project.refusal(SourceError, path)
+    assert f'"{path}" matches no file' in message and "white space" in message
+
+
+@pytest.fixture
+def boxes():
+    """A file system with Azure's URLs, in which `boxes://box@account.example/web` is the path `box/web`."""
+
+    class Boxes(MemoryFileSystem):
+        protocol = "boxes"
+        cachable = False
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(re.sub(r"^boxes://(\w+)@account\.example", r"\1", path))
+
+    Boxes.store, Boxes.pseudo_dirs = {}, [""]
+    fsspec.register_implementation("boxes", Boxes, clobber=True)
+    return Boxes()
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("", ["web/a.jsonl", "web/box/b.jsonl"]),
+        ("/*/*.jsonl", ["web/a.jsonl"]),
+        ("/web", ["a.jsonl", "box/b.jsonl"]),
+        ("/web/", ["a.jsonl", "box/b.jsonl"]),
+        ("/web/**/*.jsonl", ["a.jsonl", "box/b.jsonl"]),
+        ("/web/box", ["b.jsonl"]),
+        ("/web/a.jsonl", ["a.jsonl"]),
+    ],
+)
+def test_a_url_that_starts_otherwise_than_its_path(project, boxes, ending, expected):
+    for name in ("a.jsonl", "box/b.jsonl"):
+        boxes.pipe_file(f"box/web/{name}", jsonl_bytes(["row"]))
+    source = {"path": f"boxes://box@account.example{ending}", "template": "{__path__} {text}"}
+    assert texts(project.dataset(source).train) == [f"{name} row" for name in expected]

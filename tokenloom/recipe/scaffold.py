@@ -20,7 +20,10 @@ from tokenloom.sources import formats
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
 from tokenloom.sources.patterns import Excluded
+from tokenloom.sources.splits import held_out, splits_named
 from tokenloom.storage.store import Store
+
+Group = tuple[list[InputFile], Options]  # files, and the keys of the source that reads them
 
 _FILES_OPENED = 200
 _FILES_LISTED = 3
@@ -29,6 +32,7 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "g
 _PACKAGES = ["node_modules", "site-packages", "venv"]
 _NOT_ONES_OWN = [*_PACKAGES, "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
 _FOREIGN = Excluded(_NOT_ONES_OWN)
+_HELD_OUT: Options = {"validation_only": (True, "its name says that it is not for training")}
 _TOP = """\
 # Build it with `tokenloom build {file}`; `tokenloom plan {file}` says what that would do.
 name: {name}
@@ -58,11 +62,11 @@ class _Drafter:
         )
         if not (is_folder and len(kinds) > 1 and len(folders) <= _MOST_FOLDERS) or is_project:
             return self._add_source(path, everything, {})
-        has_train = any("train" in formats.splits_named(name) for name in folders)
+        has_train = any("train" in splits_named(name) for name in folders)
         self.passed_over += [f"{name} holds installed packages" for name in sorted(folders & set(_PACKAGES))]
         for name in sorted(folders - set(_PACKAGES)):
-            inner, held_out = f"{path.rstrip('/')}/{name}", has_train and formats.splits_named(name) - {"train"}
-            role: Options = {"validation_only": (True, "its name says that it is not for training")} if held_out else {}
+            inner = f"{path.rstrip('/')}/{name}"
+            role = _HELD_OUT if has_train and splits_named(name) - {"train"} else {}
             try:
                 self._add_source(inner, self._listed(inner), role)
             except UnavailableError:
@@ -77,7 +81,7 @@ class _Drafter:
 
     def _listed(self, path: str) -> list[InputFile]:
         """Data or not. None is opened, since a repository may hold broken links."""
-        source = Source(name="new", path=[path], format="text")
+        source = _every_split(path, "text")
         return (
             [] if path.startswith("hf://") else list_files(source, None, os.getcwd(), self._store, pinned=False).files
         )
@@ -115,7 +119,7 @@ class _Drafter:
 
     def _add_data(self, path: str, role: Options, *, loose: bool = False) -> None:
         try:
-            listing = list_files(Source(name="new", path=[path], format=self._format), None, os.getcwd(), self._store)
+            listing = list_files(_every_split(path, self._format), None, os.getcwd(), self._store)
         except SourceError as error:
             raise type(error)(str(error).replace("set format", "give --format")) from None
         wanted = [file for file in listing.files if not (loose and "/" in file.below)]
@@ -128,7 +132,8 @@ class _Drafter:
                 f"{redact(path)} holds no documents: {unusable[0].replace('set format', 'give --format')}"
             )
         self.passed_over = list(dict.fromkeys(unusable + self.passed_over + unnamed))
-        for files, options in groups:
+        held = set() if role or path.startswith("hf://") else {file.url for file in held_out(listing.files)}
+        for files, options in _by_role(groups, held):
             whole = len(files) == len(listing.files) or path.startswith("hf://")
             stem = _name(path) if whole else _name(f"{_name(path)}-{_trait(files)}", whole=True)
             self._name(stem, [path] if whole else _places(files, self._store), options | role)
@@ -136,6 +141,18 @@ class _Drafter:
     def _name(self, stem: str, places: list[str], options: Options) -> None:
         names = (stem, *(f"{stem}-{number}" for number in range(2, len(self.sources) + 3)))
         self.sources[next(name for name in names if name not in self.sources)] = places, options
+
+
+def _every_split(path: str, file_format: str) -> Source:
+    """A source that lists the files of all splits, which one for training would refuse."""
+    return Source(name="new", path=[path], format=file_format, validation_only=True)
+
+
+def _by_role(groups: list[Group], held: set[str]) -> list[Group]:
+    """The groups, with the files whose URLs are `held` moved to validation-only ones."""
+    training = [([file for file in files if file.url not in held], options) for files, options in groups]
+    others = [([file for file in files if file.url in held], options | _HELD_OUT) for files, options in groups]
+    return [(files, options) for files, options in training + others if files]
 
 
 def _suffix(file: InputFile) -> str:
@@ -201,7 +218,7 @@ def _glob(urls: list[str], suffix: str, store: Store) -> list[str]:
     for start in ("", shared):
         pattern = f"{base}/{start}*{suffix}"
         with suppress(SourceError):  # the names may hold a glob's own characters
-            if [file.url for file in list_files(Source(name="new", path=[pattern]), None, "/", store).files] == urls:
+            if [file.url for file in list_files(_every_split(pattern, "auto"), None, "/", store).files] == urls:
                 return [pattern]
     return []
 
@@ -213,14 +230,14 @@ def _source_text(name: str, paths: list[str], options: Options) -> str:
     return f"  - name: {_quoted(name)}\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _groups(files: list[InputFile], file_format: str) -> tuple[list[tuple[list[InputFile], Options]], list[str]]:
+def _groups(files: list[InputFile], file_format: str) -> tuple[list[Group], list[str]]:
     """Files that need the same options, and what is wrong with those that give no documents.
 
     Of very many files, or of remote ones, the first usable one of each format stands for all.
     """
     unusable = []
     sampled: dict[Any, Options] = {}
-    groups: dict[str, tuple[list[InputFile], Options]] = {}
+    groups: dict[str, Group] = {}
     for file in files:
         key = formats.format_by_name(file.name) if file.remote or len(files) > _FILES_OPENED else file
         try:

@@ -232,6 +232,7 @@ class _Benchmark(Model):
 
     def as_source(self) -> Source:
         fields = self.model_dump(exclude_defaults=True, exclude={"ngram"})
+        fields["validation_only"] = True  # nothing of it is trained on, so it may be several splits
         hub = HUB_PATH.fullmatch(fields["path"][0].rstrip("/"))
         by_split = hub and not (hub[3] or "data_files" in fields)  # files that are named have no split
         return Source.model_validate({"split": "test"} | fields if by_split else fields)

@@ -11,12 +11,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokenloom.errors import RecipeError, SourceError, TokenloomError
-from tokenloom.recipe.formats import ARCHIVES, CODE, FORMATS, NOTES
+from tokenloom.recipe.formats import ARCHIVES, FORMATS
 from tokenloom.recipe.model import Source
+from tokenloom.recipe.source import HUB_PATH
 from tokenloom.redaction import redact
-from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over, splits_named
+from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
 from tokenloom.sources.patterns import Excluded, alternatives
+from tokenloom.sources.splits import check_held_out, check_split, splits_named
 from tokenloom.storage.remote import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 
@@ -28,17 +30,15 @@ class Listing:
     files: list[InputFile]
     pin: Record = field(default_factory=dict)  # what the location resolved to, such as a hub commit
     ignored: list[str] = field(default_factory=list)
-    idle: list[str] = field(default_factory=list)  # words for the patterns that matched nothing
+    notes: list[str] = field(default_factory=list)  # warnings, as of a pattern that matched nothing
+    asked_for: set[str] = field(default_factory=set)  # the URLs of the files whose split, if any, the recipe spells out
 
     def warnings(self) -> list[str]:
-        found = self.idle + ([passed_over(len(self.ignored), self.ignored)] if self.ignored else [])
-        first: dict[str, str] = {}
-        paths = (file.below for file in self.files if file.name.rpartition(".")[2] not in CODE | NOTES)
-        for path in () if self.pin else paths:
-            first |= dict.fromkeys(splits_named(path) - first.keys(), path)
-        if "train" in first and (other := next((path for path in first.values() if path != first["train"]), None)):
-            found.append(f"it reads both {first['train']} and {other}: if these are splits, name one's files in path")
-        return found
+        return self.notes + ([passed_over(len(self.ignored), self.ignored)] if self.ignored else [])
+
+    def note_asked_for(self, files: list[InputFile], pattern: str) -> None:
+        spelt = splits_named(pattern)
+        self.asked_for |= {file.url for file in files if splits_named(file.below) - {"train"} <= spelt}
 
 
 def list_files(source: Source, config: str | None, folder: str, store: Store, *, pinned: bool = True) -> Listing:
@@ -50,6 +50,8 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
         found, pin, ignored = list_hub_files(source, config, store)
         listing = Listing([file for file in found if file.below not in excluded], pin, ignored)
         listing.files.sort(key=lambda file: file.label.split("/"))
+        inside = HUB_PATH.sub(r"\3", source.path[0])
+        listing.note_asked_for(listing.files, " ".join([inside, *source.data_files]))
     else:
         listing, files = Listing([]), dict[str, InputFile]()
         for path in source.path:
@@ -57,16 +59,29 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
                 for file in _files_at(path, source, folder, excluded, listing):
                     pin_now = pinned and not file.remote
                     files.setdefault(file.url, replace(local_file(file.url), below=file.below) if pin_now else file)
+            except SourceError as error:
+                if path == path.strip():
+                    raise
+                raise type(error)(f"{error}; the path begins or ends with white space") from None
             except TokenloomError:
                 raise
             except Exception as error:  # each file system has errors of its own
-                raise SourceError(redact(f"cannot list {path} ({error or type(error).__name__})")) from None
+                raise SourceError(
+                    f"cannot list {_quoted(path)} ({redact(str(error) or type(error).__name__)})"
+                ) from None
         listing.files = sorted(files.values(), key=lambda file: file.url.split("/"))
-        _check_split(source, listing)
+        check_split(source, listing.files)
     if not listing.files:
-        raise SourceError(f"exclude leaves none of the files of {redact(source.path[0])}")
-    listing.idle += [f"exclude: {pattern} matches no file" for pattern in excluded.idle]
+        raise SourceError(f"exclude leaves none of the files of {_quoted(source.path[0])}")
+    if not (source.validation_only or listing.pin.get("split")):  # a data set's card may call any file a training one
+        listing.notes += check_held_out(listing.files, listing.asked_for, "data_files" if listing.pin else "path")
+    listing.notes += [f"exclude: {_quoted(pattern)} matches no file" for pattern in excluded.idle]
     return listing
+
+
+def _quoted(path: str) -> str:
+    """A path as the recipe has it, so that a stray space shows."""
+    return f'"{redact(path)}"'
 
 
 def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listing: Listing) -> list[InputFile]:
@@ -78,8 +93,8 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
         found = [file for files, _ in places.values() for file in files]
         empty = [each for each, (files, _) in places.items() if not files] if found else []
         if missing := [each for each in empty if not glob.has_magic(each)]:
-            raise SourceError(f"{redact(missing[0])} matches no file")
-        listing.idle += [f"{redact(each)} matches no file" for each in empty]
+            raise SourceError(f"{_quoted(missing[0])} matches no file")
+        listing.notes += [f"{_quoted(each)} matches no file" for each in empty]
         roots = [each.split("/") for each in (root, *(own for _, own in places.values()))]
         root = "/".join(os.path.commonprefix(roots))  # noqa: RUF071 (of lists of names)
 
@@ -92,22 +107,12 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
     if not found:
         why = f": {len(ignored)} there are no data by their names (set format)" if ignored else ""
         within = "" if "://" in path or os.path.isabs(path) else f" in {folder}"
-        raise SourceError(f"{redact(path)} matches no file{within}{why}")
+        raise SourceError(f"{_quoted(path)} matches no file{within}{why}")
     named = ((file, file.name if isinstance(file, WebFile) else below(file.url)) for file in found)
-    return [replace(file, below=name) for file, name in named if name not in excluded]
-
-
-def _check_split(source: Source, listing: Listing) -> None:
-    """Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must fit every file."""
-    wanted = splits_named(source.split)
-    for file in listing.files if "split" in source.model_fields_set else ():
-        unnamed = source.split != "train" and source.split not in "/".join(file.url.split("/")[-2:])
-        named = splits_named(file.below)
-        if unnamed or (named and wanted and not named & wanted):
-            raise SourceError(
-                f'split "{source.split}" chooses nothing among plain files such as {file.label}: '
-                "name that split's files in path, and remove split"
-            )
+    files = [replace(file, below=name) for file, name in named if name not in excluded]
+    above = root.split("/")
+    listing.note_asked_for(files, " ".join(name for name in path.replace("\\", "/").split("/") if name not in above))
+    return files
 
 
 def _at(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[list[InputFile], str]:
@@ -119,7 +124,7 @@ def _at(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[lis
         return _local(rest, source, sysconfig.get_path("stdlib"), ignored)
     if scheme in ("file", "local") or not rest:
         return _local(os.path.expanduser(rest or path), source, folder, ignored)
-    return asking(f"cannot list {path}", lambda: _fsspec(path, source, ignored))
+    return asking(f"cannot list {_quoted(path)}", lambda: _fsspec(path, source, ignored))
 
 
 def _web_file(url: str) -> WebFile:
@@ -189,9 +194,8 @@ def _read_local(path: str) -> bytes:
 
 def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFile], str]:
     (system, path), known = file_system(url), len(ignored)
-    # The URL's head may hold a host and credentials, and its tail a chained file system.
-    own, chain, outer = url.partition("::")
-    head = own.rstrip("/").removesuffix(path.strip("/"))
+    own, chain, outer = url.partition("::")  # its tail may be a chained file system
+    url_of = _url_maker(own, path)
     try:
         info = system.info(path)  # `isfile` and `isdir` would take any failure for a no
     except FileNotFoundError:
@@ -208,12 +212,25 @@ def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFil
         paths = [name for name in files if _matched(name, path, source, ignored)]
         if any(name.endswith(".parquet") for name in paths):
             _check_delta(files_below(system, f"{root}/{_DELTA_LOG}"), paths, system.cat_file)
-    ignored[known:] = [head + name.lstrip("/") for name in ignored[known:]]
+    ignored[known:] = map(url_of, ignored[known:])
     found: list[InputFile] = [
-        FsspecFile(head + name.lstrip("/") + chain + outer, infos[name]["size"], fsspec_stamp(infos[name]))
-        for name in paths
+        FsspecFile(url_of(name) + chain + outer, infos[name]["size"], fsspec_stamp(infos[name])) for name in paths
     ]
-    return found, head + root.lstrip("/")
+    return found, url_of(root)
+
+
+def _url_maker(url: str, path: str) -> Callable[[str], str]:
+    """From a file system's paths to URLs, given one URL and its path.
+
+    The two end alike and may start differently: `abfss://box@account.dfs.core.windows.net/web` is `box/web`, and
+    a URL's start may hold a host and credentials.
+    """
+    scheme, _, rest = url.partition("://")
+    outer, inner = rest.rstrip("/").split("/"), path.strip("/").split("/")
+    while outer and inner and outer[-1] == inner[-1]:
+        del outer[-1], inner[-1]
+    head = f"{scheme}://" + "".join(f"{name}/" for name in outer)
+    return lambda name: head + "/".join(name.lstrip("/").split("/")[len(list(filter(None, inner))) :])
 
 
 def _glob(system: Any, pattern: str, root: str) -> dict[str, dict[str, Any]]:

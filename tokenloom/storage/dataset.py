@@ -214,7 +214,7 @@ def load_raw(globs: Pattern | Iterable[Pattern], dtype: DTypeLike = "uint16") ->
         text = os.path.expanduser(pattern)
         matches = [text] if os.path.isfile(text) else list(filter(os.path.isfile, glob.glob(text, recursive=True)))
         if not matches:
-            raise SourceError(f"{text} matches no file")
+            raise SourceError(f'"{text}" matches no file')
         paths.update(Path(os.path.realpath(match)) for match in matches)
     if not paths:
         raise UsageError("load_raw needs at least one path or glob")

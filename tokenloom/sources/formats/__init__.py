@@ -33,11 +33,6 @@ _CLUTTER = re.compile(
     r"|_(SUCCESS|(common_)?metadata|(started|committed)_\w+)$)|_\$folder\$$",
     re.IGNORECASE,
 )
-_SPLITS = {  # as the datasets library reads names
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "dev", "val"),
-    "test": ("test", "testing", "eval", "evaluation"),
-}
 _NOTES = re.compile(
     r"(readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_infos?|dataset_dict|state|tokenizer(_config)?)\.json", re.IGNORECASE
 )
@@ -123,11 +118,6 @@ def is_unnamed_tar(path: str, opener: Callable[[], BufferedReader]) -> bool:
         with opener() as raw, suppress(*DECOMPRESSION_FAULTS):
             return is_tar(decompressed(raw, path, raw.tell).read(512))
     return False
-
-
-def splits_named(path: str) -> set[str]:
-    words = set(re.split(r"[-._ /0-9]+", path.lower()))
-    return {split for split, names in _SPLITS.items() if words.intersection(names)}
 
 
 def passed_over(count: int, paths: list[str]) -> str:

@@ -1,0 +1,87 @@
+"""Files that are named for a validation or test split are not trained on unless the recipe spells them out."""
+
+import pytest
+import yaml
+
+from tests.corpus import prose
+from tests.project import jsonl_bytes
+from tests.reference import texts
+from tokenloom import stream
+from tokenloom.errors import SourceError
+
+
+@pytest.fixture
+def splits(project):
+    for split in ("train", "test"):
+        project.jsonl(f"data/{split}.jsonl", [split])
+
+
+@pytest.mark.parametrize("path", ["data", "data/*", "data/**/*.jsonl", ["data", "data/train.jsonl"]], ids=str)
+@pytest.mark.parametrize("other", ["test.jsonl", "valid-00001-of-00002.jsonl", "wiki.dev.jsonl", "eval/a.jsonl"])
+def test_a_folder_of_splits_is_refused(project, path, other):
+    project.jsonl("data/train.jsonl", ["seen"])
+    project.jsonl(f"data/{other}", ["unseen"])
+    message = project.refusal(SourceError, {"path": path})
+    assert f"both train.jsonl and {other}" in message and "validation_only" in message
+
+
+@pytest.mark.parametrize(
+    "path",
+    [["data/train.jsonl", "data/test.jsonl"], "data/{train,test}.jsonl", ["data/train*", "data/test*"]],
+    ids=str,
+)
+def test_splits_that_the_path_names_are_read(project, splits, path):
+    assert project.build({"path": path})["warnings"] == []
+    assert texts(project.load().train) == ["test", "train"]
+
+
+def test_a_folder_above_the_files_does_not_ask_for_a_split(project):
+    for split in ("train", "test"):
+        project.jsonl(f"test/{split}.jsonl", [split])
+    assert "different splits" in project.refusal(SourceError, str(project.folder / "test"))
+
+
+def test_an_excluded_split_is_no_fault(project, splits):
+    assert texts(project.dataset({"path": "data", "exclude": "test.*"}).train) == ["train"]
+
+
+def test_a_stream_refuses_them_too(project, splits):
+    with pytest.raises(SourceError, match="different splits"):
+        stream.rows(project.folder / "data")
+
+
+def test_a_validation_only_source_may_hold_several_splits(project, splits):
+    data = project.dataset(project.jsonl("a.jsonl", ["a"]), {"path": "data", "validation_only": True})
+    assert (texts(data.train), texts(data.validation)) == (["a"], ["test", "train"])
+
+
+@pytest.mark.parametrize("names", [("wiki.train.tokens", "wiki.valid.tokens"), ("train/1.txt", "test/2.txt")])
+def test_text_files_that_differ_only_in_their_split_are_refused(project, names):
+    for name in names:
+        project.write(f"data/{name}", name)
+    assert "different splits" in project.refusal(SourceError, "data")
+
+
+def test_titles_that_happen_to_hold_a_splits_word_are_read_with_a_warning(project):
+    for name in ("blood-test.txt", "dog-training.txt"):
+        project.write(f"data/{name}", name)
+    [warning] = project.build("data")["warnings"]
+    assert "both dog-training.txt and blood-test.txt" in warning
+    assert len(texts(project.load().train)) == 2
+
+
+@pytest.mark.parametrize("fields", [{"path": "hf://datasets/org/web/en"}, {"data_files": "en/*"}], ids=str)
+def test_a_hub_folder_of_splits_is_refused(project, hub, fields):
+    hub.push("org/web", {f"en/{split}.jsonl": jsonl_bytes([split]) for split in ("train", "test")})
+    source = {"path": "hf://datasets/org/web"}
+    assert "both en/train.jsonl and en/test.jsonl" in project.refusal(SourceError, source | fields)
+    assert texts(project.dataset(source | {"data_files": "en/{train,test}.jsonl"}).train) == ["test", "train"]
+
+
+def test_init_makes_the_other_splits_validation_only(project):
+    for split in ("train", "test"):
+        project.jsonl(f"data/{split}.jsonl", prose(3, split))
+    recipe = project.folder / "drafted.yaml"
+    assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
+    data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
+    assert (texts(data.train), texts(data.validation)) == (prose(3, "train"), prose(3, "test"))
