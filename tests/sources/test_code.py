@@ -55,7 +55,7 @@ def test_braces_and_exclude_choose_the_same_files_anywhere(project, repo, path, 
 
 def test_a_pattern_that_matches_nothing_is_named_and_a_literal_name_comes_first(project, repo):
     report = project.build({"path": "repo/**/*.{py,rs}", "format": "text", "exclude": "tset"})
-    assert [any(words in each for each in report["warnings"]) for words in ("*.rs matches no", "tset")] == [True, True]
+    assert [any(words in each for each in report["warnings"]) for words in ('*.rs" matches no', "tset")] == [True, True]
     assert 'mian.py" matches no file' in project.refusal(
         SourceError, {"path": "repo/{mian,src/a}.py", "format": "text"}
     )
