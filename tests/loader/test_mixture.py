@@ -19,7 +19,7 @@ from tests.project import Project
 from tests.reference import documents
 from tokenloom.errors import ResumeError, UsageError
 from tokenloom.loader import Loader, Mixture, Sequences
-from tokenloom.loader.schedule import Schedule
+from tokenloom.loader.schedule import LAST_SAMPLE, Schedule
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
@@ -136,6 +136,32 @@ def test_plan_foretells_the_run_and_max_epochs_stops_every_rank_at_the_same_step
             next(batches)
     with pytest.raises(UsageError, match="runs out"):
         Sequences(mix, 4, samples=last + 1)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 1, 2, 7, 999_983]), min_size=5, max_size=5).filter(any), min_size=1, max_size=3
+    ),
+    st.sampled_from([0, 1, 7, 33, 10**9]),
+)
+def test_a_part_runs_out_at_the_sample_that_passes_its_limit(stages, most):
+    names = list("abcde")
+    shares = [{name: Fraction(w, sum(each)) for name, w in zip(names, each, strict=True) if w} for each in stages]
+    schedule = Schedule(names, {40 * number: each for number, each in enumerate(shares)})
+    for part in range(5):
+        if (sample := schedule.runs_out_at(part, most)) is None:
+            assert schedule.counts(LAST_SAMPLE - 1)[part] <= most
+        else:
+            assert [schedule.counts(samples)[part] for samples in (sample, sample + 1)] == [most, most + 1]
+
+
+def test_max_epochs_does_not_count_all_parts_for_each(parts, monkeypatch):
+    many, calls, counts = {str(number): parts["web"] for number in range(1000)}, [], Schedule.counts
+    monkeypatch.setattr(Schedule, "counts", lambda *given: calls.append(given) or counts(*given))
+    with pytest.raises(UsageError, match="runs out"):
+        Loader(Mixture(many, dict.fromkeys(many, 1), max_epochs=1), 4, 1, samples=20_001)
+    assert len(calls) < 10
 
 
 @pytest.mark.parametrize(

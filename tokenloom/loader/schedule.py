@@ -5,7 +5,7 @@ rounded. Each rounding is off by at most a half, so 64 parts stay within three s
 64-bit fraction, and these numbers are pinned by golden values.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
@@ -28,7 +28,11 @@ class _Stage:
         self._nodes = [(0, part, part) for part in range(len(names))]  # the left half's share, the left, the right
         self._parts = len(names)
         # By name, so that neither the parts' order nor a part with no share changes anything.
-        self._root = self._halve([(names.index(name), shares[name]) for name in sorted(shares)])
+        numbers = {name: number for number, name in enumerate(names)}
+        self._root = self._halve([(numbers[name], shares[name]) for name in sorted(shares)])
+        self._parents = {
+            child: node for node in range(self._parts, len(self._nodes)) for child in self._nodes[node][1:]
+        }
         self._depth = (len(shares) - 1).bit_length()
         self._shares = np.array([share for share, _, _ in self._nodes], np.uint64)
         self._children = np.array([(right, left) for _, left, right in self._nodes]).ravel()
@@ -49,6 +53,22 @@ class _Stage:
             counts[left] = (counts[node] * share + _HALF) >> 64
             counts[right] = counts[node] - counts[left]
         return counts[: self._parts]
+
+    def samples_for(self, part: int, count: int) -> int | None:
+        """The fewest samples of which the part gives so many, if it ever does: `counts` backwards, up to the root."""
+        node = part
+        while node != self._root:
+            if (parent := self._parents.get(node)) is None:
+                return None
+            share, left, _ = self._nodes[parent]
+            if node != left:
+                count = (((count - 1) << 64) + _HALF) // (2**64 - share) + 1
+            elif share:
+                count = -((_HALF - (count << 64)) // share)
+            else:
+                return None
+            node = parent
+        return count
 
     def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
         nodes, numbers = np.full(len(samples), self._root), samples.astype(np.uint64)
@@ -96,5 +116,8 @@ class Schedule:
 
     def runs_out_at(self, part: int, most: int) -> int | None:
         """The sample that would be the part's one too many."""
-        found = bisect_left(range(LAST_SAMPLE), most + 1, key=lambda samples: self.counts(samples)[part])
-        return found - 1 if found < LAST_SAMPLE else None
+        number = bisect_right(self._before[:, part], most) - 1  # the last stage that it begins within its limit
+        samples = self._stages[number].samples_for(part, most + 1 - int(self._before[number, part]))
+        if samples is None or self._firsts[number] + samples >= LAST_SAMPLE:
+            return None
+        return self._firsts[number] + samples - 1
