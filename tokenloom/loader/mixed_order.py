@@ -14,6 +14,7 @@ from tokenloom.loader.mixture import Mixture, max_epochs_of, stages_of
 from tokenloom.loader.order import MIXED_STATE_FORMAT, SETTINGS, Order, check_state
 from tokenloom.loader.schedule import Schedule, Shares
 from tokenloom.loader.shuffles import epoch_keys, feistel_permutation
+from tokenloom.loader.unseen import Unseen
 from tokenloom.randomness import derive_key
 from tokenloom.storage.contents import Span
 from tokenloom.storage.dataset import Split, span_of
@@ -71,7 +72,7 @@ class MixedOrder:
 
     @cached_property
     def _first_to_run_out(self) -> tuple[int, str] | None:
-        limits = [(self.names.index(name), name, most) for name, most in self.max_epochs.items()]
+        limits = [(n, name, self.max_epochs[name]) for n, name in enumerate(self.names) if name in self.max_epochs]
         found = [(self._schedule.runs_out_at(n, int(most * self.parts[n].count)), name) for n, name, most in limits]
         return min(((sample, name) for sample, name in found if sample is not None), default=None)
 
@@ -98,8 +99,7 @@ class MixedOrder:
     def identity(self) -> dict[str, Any]:
         """A part's ref and store do not bind a resumed run. They let `explain` find it."""
         parts = {
-            name: {key: part.identity[key] for key in ("split", "data", "order")}
-            | ({"ref": owner.ref, "store": owner.store.files.describe()} if (owner := part.split.owner) else {})
+            name: _address(part.split) | {"order": part.identity["order"]}
             for name, part in zip(self.names, self.parts, strict=True)
         }
         settings = {name: getattr(self, name) for name in SETTINGS}
@@ -154,6 +154,15 @@ def by_part(parts: Numbers) -> list[tuple[int, Numbers]]:
     sizes = np.bincount(parts)
     order = np.argsort(parts.astype(np.min_scalar_type(len(sizes))), kind="stable")  # narrow, so it is a radix sort
     return [(part, own) for part, own in enumerate(np.split(order, np.cumsum(sizes)[:-1])) if len(own)]
+
+
+def _address(span: Span) -> dict[str, Any]:
+    address: dict[str, Any] = {"split": span.name, "data": span.fingerprint}
+    if span.owner:
+        address |= {"ref": span.owner.ref, "store": span.owner.store.files.describe()}
+    if isinstance(span, Unseen):
+        address["without"] = [_address(each) for each in span.trained]
+    return address
 
 
 def _same(what: str, saved: object, now: object) -> None:

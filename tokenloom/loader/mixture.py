@@ -8,6 +8,7 @@ from typing import TypedDict
 from tokenloom.errors import UsageError, at_least, suggestion
 from tokenloom.loader.order import LongDocuments, Order, Windows, windows_of
 from tokenloom.loader.schedule import LAST_SAMPLE, Schedule, Shares
+from tokenloom.loader.unseen import held_out_of
 from tokenloom.storage.contents import Span
 from tokenloom.storage.dataset import Split, span_of
 
@@ -73,9 +74,9 @@ class Mixture:
         return plans
 
     def validation(self) -> "Mixture":
-        """The same mixture of each part's held-out documents."""
-        held = {name: Split(span_of(part).held_out()) for name, part in self.parts.items()}
-        return Mixture(held, stages=self._stages)  # type: ignore[arg-type]
+        """The same mixture of each part's held-out documents, less those that another part trains on."""
+        held = held_out_of({name: span_of(part) for name, part in self.parts.items()})
+        return Mixture({name: Split(span) for name, span in held.items()}, stages=self._stages)  # type: ignore[arg-type]
 
     def _read_stages(self, stages: Mapping[int, Weights | None]) -> dict[int, Shares]:
         if not isinstance(stages, Mapping) or not all(isinstance(n, Integral) and 0 <= n < LAST_SAMPLE for n in stages):
