@@ -3,7 +3,7 @@ import json
 import tarfile
 import zipfile
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -229,6 +229,24 @@ def test_a_state_gives_the_last_batch_after_a_resume_with_another_size(mixed, ta
     assert [rebuilt(row) for row in rows] == tokens_of(batch)
 
 
+@pytest.mark.parametrize("length", [{}, {"epochs": 1}], ids=["endless", "passes"])
+def test_a_state_gives_every_step_through_resumes_with_other_batch_sizes(mixed, length):
+    project, data = mixed
+    batches, state = [], None
+    for size, steps in [(8, 2), (16, 3), (16, 1), (3, 2)]:
+        loader = Loader(data.train, 150, size, **length)
+        if state:
+            loader.load_state_dict(state)
+        batches += islice(chain.from_iterable(repeat(loader)), steps)
+        state = json.loads(json.dumps(loader.state_dict()))
+    for step, batch in enumerate(batches):
+        assert lineage.explain_step("corpus", step, state=state, store=str(project.store))["rows"] == loader.explain(
+            batch
+        )
+        assert loader.batch_at(step).indices.tolist() == batch.indices.tolist()
+    assert lineage.explain_step("corpus", state=state, store=str(project.store))["step"] == 7
+
+
 def test_one_source_of_validation_and_an_evaluation_loader(mixed):
     project, data = mixed
     for name in data.sources:
@@ -286,6 +304,7 @@ def test_a_state_that_does_not_fit_is_refused(mixed):
         (good | {"split": 3}, [], "split"),
         (good | {"global_batch_size": 0}, [], "global_batch_size"),
         ({key: value for key, value in good.items() if key != "step_zero"}, [], "step_zero"),
+        (good | {"earlier_steps": [{"start": 0}]}, [], "earlier_steps"),
         (good, ["--seq-len", 16], "not both"),
         (good, ["--world-size", 3], "world_size"),
     ]:

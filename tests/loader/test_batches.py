@@ -131,8 +131,8 @@ def as_on_a_device(monkeypatch):
 @pytest.mark.parametrize("labels", ["aligned", "shifted"])
 def test_batches_that_cross_together_equal_those_made_one_by_one(data, labels, as_on_a_device):
     mix = Mixture({name: data.train.source(name) for name in data.sources}, {"web": 2, "web1": 1})
-    loader = Loader(mix, 32, 7, labels=labels, documents=True, samples=7 * 20 + 3)
-    one_by_one, together = list(loader), as_on_a_device() or list(loader)
+    loader, same = (Loader(mix, 32, 7, labels=labels, documents=True, samples=7 * 20 + 3) for _ in range(2))
+    one_by_one, together = list(loader), as_on_a_device() or list(same)
     assert together[0].labels.untyped_storage().data_ptr() == together[2].labels.untyped_storage().data_ptr()
     for batch, expected in zip(together, one_by_one, strict=True):
         for name, value in vars(expected).items():

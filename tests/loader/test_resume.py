@@ -117,14 +117,6 @@ def test_a_stale_state_is_refused_even_if_workers_turn_batches_into_something_el
         loader.state_dict()
 
 
-def test_a_finished_run_starts_again_with_or_without_workers(split):
-    loader = Loader(split, 4, 5, epochs=1)
-    first = indices(loader)
-    assert indices(loader) == first
-    workers = DataLoader(loader, batch_size=None, num_workers=2, persistent_workers=True)
-    assert indices(workers) == indices(workers) == first
-
-
 @pytest.mark.parametrize("workers", [0, 2, 3])
 def test_stateful_data_loader_resumes_again_and_again(split, workers):
     seen, state = [], None

@@ -80,29 +80,28 @@ def test_trainer_refuses_a_loader_on_one_process_too(data, tmp_path):
         ).train()
 
 
-@pytest.mark.parametrize(("epochs", "limit", "expected"), [(1, 1.0, slice(0, 40)), (None, 5, slice(10, 20))])
-def test_lightning_resumed_at_an_epochs_end_trains_the_next_one(data, tmp_path, epochs, limit, expected):
-    import lightning
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_of_trainers_epochs_takes_the_next_samples_after_a_resume_too(data, tmp_path, workers):
+    options = {"train_sampling_strategy": "sequential", "per_device_train_batch_size": 10, "save_steps": 6}
+    options |= {"dataloader_num_workers": workers, "dataloader_persistent_workers": bool(workers)}
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, num_train_epochs=3, report_to=[], **options)
+    expected = Loader(data.train, SEQ_LEN, 120).batch_at(0).input_ids.tolist()
+    for checkpoint, done in [(None, 0), (str(tmp_path / "checkpoint-6"), 60)]:
+        model, seen = trainer_runs.watched_model()
+        transformers.Trainer(model, arguments, train_dataset=Sequences(data.train, SEQ_LEN)).train(checkpoint)
+        assert [row for rows in seen["train"] for row in rows] == expected[done:]
 
-    class Module(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
 
-        def training_step(self, batch):
-            self.seen += batch.indices.tolist()
-            return self.weight.sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
-
-    quiet = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "default_root_dir": tmp_path}
-    (first := lightning.Trainer(max_epochs=1, limit_train_batches=limit, **quiet)).fit(
-        Module(), Loader(data.train, SEQ_LEN, BATCH, epochs=epochs)
-    )
-    saved, loader = first.checkpoint_callback.best_model_path, Loader(data.train, SEQ_LEN, BATCH, epochs=epochs)
-    lightning.Trainer(max_epochs=2, limit_train_batches=limit, **quiet).fit(module := Module(), loader, ckpt_path=saved)
-    assert module.seen == Loader(data.train, SEQ_LEN, 40).batch_at(0).indices[expected].tolist()
+def test_ranks_that_share_a_model_get_the_same_batches(project, data):
+    outcome = on_two_processes(project, "meshes")
+    assert outcome.code == 0, outcome.err
+    first, second = (json.loads((project.folder / f"{rank}.json").read_text()) for rank in range(2))
+    order = Loader(data.train, SEQ_LEN, 4 * BATCH).batch_at(0).indices.view(4, BATCH).tolist()
+    for way in ("lightning", "mesh", "group"):
+        assert first[f"{way} 1x2"] == second[f"{way} 1x2"] == order[:2]
+        assert (first[f"{way} 2x1"], second[f"{way} 2x1"]) == (order[::2], order[1::2])
+    assert "make it in train_dataloader()" in first["made early"]
+    assert "cannot tell which" in first["unnamed"]
 
 
 def small_model(family, attention):

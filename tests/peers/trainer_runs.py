@@ -6,9 +6,12 @@ python -m torch.distributed.run --nproc-per-node 2 trainer_runs.py TRAINER OUT
 import json
 import os
 import sys
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import torch
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -153,9 +156,49 @@ def with_lightning(kind, resume, wrong=False):
     return result(model, seen)
 
 
-def refusal(run, wrong):
+def under_model_parallel(shape, make):
+    import lightning
+    from lightning.pytorch.strategies import ModelParallelStrategy
+
+    seen = []
+
+    class Module(lightning.LightningModule):
+        def configure_model(self):
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def train_dataloader(self):
+            return make()
+
+        def training_step(self, batch):
+            seen.append(batch.indices.tolist())
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    strategy = ModelParallelStrategy(*shape)
+    lightning.Trainer(accelerator="cpu", devices=2, strategy=strategy, max_steps=2, **quiet).fit(Module())
+    return seen
+
+
+def with_meshes():
+    """Two steps' sequences, for each way to tell a loader that the ranks are data-parallel or tensor-parallel."""
+    make, found = partial(Loader, inputs("split")[0], SEQ_LEN, BATCH), {}
+    for name, shape in {"1x2": (1, 2), "2x1": (2, 1)}.items():
+        found[f"lightning {name}"] = under_model_parallel(shape, make)
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("dp", "tp"))
+        for way, group in {"mesh": mesh, "group": mesh.get_group("dp")}.items():
+            found[f"{way} {name}"] = [batch.indices.tolist() for batch in islice(make(group=group), 2)]
+    early = make()
+    found["made early"] = refusal(under_model_parallel, (1, 2), lambda: early)
+    found["unnamed"] = refusal(partial(make, group=init_device_mesh("cpu", (1, 2))))
+    return found
+
+
+def refusal(run, *arguments):
     try:
-        run("mixture", False, wrong)
+        run(*arguments)
     except TokenloomError as error:
         return str(error)
 
@@ -166,6 +209,9 @@ if __name__ == "__main__":
     # out of step after these errors, which must end the run.
     if sys.argv[1::2] in (["trainer", "loader"], ["trainer", "shuffled"]):
         run("mixture", False, sys.argv[3])
-    found = {kind: [run(kind, resume) for resume in (False, True)] for kind in ("split", "mixture")}
-    found["refusals"] = [refusal(run, wrong) for wrong in sys.argv[3:]]
+    if run is with_meshes:
+        found = run()
+    else:
+        found = {kind: [run(kind, resume) for resume in (False, True)] for kind in ("split", "mixture")}
+        found["refusals"] = [refusal(run, "mixture", False, wrong) for wrong in sys.argv[3:]]
     (OUT / f"{os.environ['RANK']}.json").write_text(json.dumps(found))

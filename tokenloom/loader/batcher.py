@@ -32,7 +32,7 @@ class Batcher:
     batch_size: int
     rank: int
     world_size: int
-    end: int | None  # the sample at which a finite run ends
+    end: int | None  # the sample at which a finite run's first pass ends
     shift: int  # of the labels
     documents: bool
     device: torch.device
@@ -49,9 +49,9 @@ class Batcher:
     def _widens_on_host(self) -> bool:
         return self.device.type == "cpu"
 
-    def batches(self, position: int, stride: int, *, only_one: bool = False) -> Iterator[Batch]:
-        """This rank's share of the global batches that begin at position, position + stride, and so on."""
-        order, end = self.order, self.end or 2**63 - 1
+    def batches(self, position: int, end: int, stride: int, *, only_one: bool = False) -> Iterator[Batch]:
+        """This rank's share of the global batches that begin at position, position + stride, and so on to end."""
+        order = self.order
         rows = np.arange(self.batch_size) + self.rank * self.batch_size
         planned = min(_PLANNED_SAMPLES, _PLANNED_TOKENS // order.seq_len)
         steps = 1 if only_one else max(1, min(planned // self.batch_size, 4 * order.count // stride))
@@ -59,7 +59,7 @@ class Batcher:
         while position < end:
             firsts = np.arange(position, min(end, position + steps * stride), stride)
             consumed = np.minimum(end, firsts + self.global_batch).tolist()
-            batches = self.of_samples((firsts[:, None] + rows).ravel(), consumed)
+            batches = self.of_samples((firsts[:, None] + rows).ravel(), consumed, end)
             for first, samples in zip(firsts.tolist(), consumed, strict=True):
                 order.refuse_beyond(samples)  # on every rank at the same step, or the others would wait for this one
                 if fetches:
@@ -67,9 +67,9 @@ class Batcher:
                 yield next(batches)
             position += steps * stride
 
-    def of_samples(self, samples: Numbers, consumed: list[int]) -> Iterator[Batch]:
-        """A batch for each of `consumed`, which share the samples evenly."""
-        plan, size = Plan(self.order, samples, self.end or 2**63 - 1), len(samples) // len(consumed)
+    def of_samples(self, samples: Numbers, consumed: list[int], end: int) -> Iterator[Batch]:
+        """A batch for each of `consumed`, which share the samples evenly. Those from `end` on are padding."""
+        plan, size = Plan(self.order, samples, end), len(samples) // len(consumed)
         positions = np.dtype(np.int64) if self._widens_on_host else np.min_scalar_type(self.order.seq_len)
         found = Boundaries(plan, size, self.shift, positions) if self.documents else None
         untrained = Untrained(plan, self.shift)

@@ -1,7 +1,6 @@
 """Batches as a pure function of a global sample number, so that a run resumes exactly on any number of GPUs."""
 
 import copy
-import mmap
 from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
@@ -11,21 +10,18 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
+from tokenloom.loader import running
 from tokenloom.loader.batch import Batch, origin_of
 from tokenloom.loader.batcher import batcher_for
 from tokenloom.loader.mixed_order import AnyOrder
 from tokenloom.loader.mixture import Mixture
 from tokenloom.loader.order import LongDocuments, Windows, windows_of
 from tokenloom.loader.packing import PackingCounts
-from tokenloom.loader.ranks import compare_versions, is_distributed, resolve_rank
-from tokenloom.loader.trainers import (
-    BARE,
-    check_lightning,
-    lightning_trainer,
-    read_ahead_by_lightning,
-    refuse_accelerate,
-    state_left_by_lightning,
-)
+from tokenloom.loader.place import Place
+from tokenloom.loader.ranks import Group, compare_versions, resolve_rank
+from tokenloom.loader.steps import Steps, pass_stop
+from tokenloom.loader.trainers import refuse_accelerate, refuse_lightning_without_callback
+from tokenloom.loader.workers import Worker
 from tokenloom.storage.dataset import Split
 
 if TYPE_CHECKING:
@@ -40,11 +36,12 @@ class Loader(IterableDataset[Batch]):
         seq_len: Tokens in a row.
         batch_size: Rows in this rank's batch.
         seed: With the epoch, decides the order.
-        rank: This process's rank. By default torch.distributed's, or 0.
-        world_size: The number of ranks. By default torch.distributed's, or 1.
+        rank: This process's data-parallel rank. By default Lightning's, or torch.distributed's, or 0.
+        world_size: The number of ranks that need different batches. Its default comes from the same place.
+        group: Instead of both, the data-parallel process group, or a device mesh.
         device: Where the tensors go.
-        epochs: How many times to give each sequence. By default the loader never ends.
-        samples: Instead, the sample at which the run ends.
+        epochs: How many times a pass gives each sequence. Each new pass takes the next ones. By default it never ends.
+        samples: Instead, the sample at which the first pass ends. Each new pass takes as many more.
         shuffle: `feistel` over all sequences; `blocks`, a few shards at a time; `affine`; or `none`.
         labels: `aligned` labels equal the inputs, for models that shift them, as Hugging Face's do.
             `shifted` labels are the next tokens.
@@ -64,6 +61,7 @@ class Loader(IterableDataset[Batch]):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Group | None = None,
         device: torch.device | str = "cpu",
         epochs: int | None = None,
         shuffle: Literal["feistel", "blocks", "affine", "none"] | bool = "feistel",
@@ -77,8 +75,9 @@ class Loader(IterableDataset[Batch]):
         batcher = batcher_for(
             split, seq_len, seed, shuffle, windows_of(windows, long_documents), epochs, samples, documents=documents
         )
-        self._knows_ranks = world_size is not None or is_distributed()
-        rank, world_size = resolve_rank(rank, world_size)
+        self._has_default_ranks = world_size is None and group is None
+        self._shares_data = world_size != 1  # with other processes, if there are any
+        rank, world_size = resolve_rank(rank, world_size, group)
         at_least(1, batch_size=batch_size)
         at_least(0, sample_offset=sample_offset)
         one_of(["aligned", "shifted"], labels=labels)
@@ -89,40 +88,39 @@ class Loader(IterableDataset[Batch]):
             batcher, batch_size=int(batch_size), rank=rank, world_size=world_size, shift=shift, device=device
         )
         self._offset = int(sample_offset)
-        self._evaluates = self._has_state = False
-        self._rewind()
+        self._start(evaluates=False)
         self._compare_versions()
 
-    def _compare_versions(self) -> None:
-        for part in self._order.parts if self.world_size > 1 else ():
-            compare_versions(part.split)
-
-    def _check_trainer(self) -> None:
-        if trainer := lightning_trainer():
-            if not self._has_state and (state := state_left_by_lightning(trainer, self)):
-                self.load_state_dict(state)
-            untouched = not (self._evaluates or self._position or self._has_state)
-            check_lightning(trainer, knows_ranks=self._knows_ranks, at_start=untouched, finite=self._end is not None)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Changes nothing: the order goes by the sample. accelerate calls it, and is refused if it would do harm."""
-        refuse_accelerate(self.world_size)
-
-    def _rewind(self) -> None:
-        self._served_elsewhere = mmap.mmap(-1, 1)  # a flag that a forked worker can raise for its parent
-        self._position = self._step_zero = self._offset
-        self._starts_over = False  # at the next pass
-        self._worker_position: int | None = None  # in a DataLoader's worker, where its own next batch begins
+    def _start(self, *, evaluates: bool) -> None:
+        self._place = Place(self._offset, self._global_batch, self._end, evaluates=evaluates)
+        self._worker_pass: tuple[int, int] | None = None  # in a worker: its next batch's sample, and the pass's stop
         self._worker_resumes = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        if get_spawning_popen():  # a spawned worker shares no memory, so the flag is raised as it is sent off
-            self._check_trainer()
-            self._served_elsewhere[0] = 1
-        return vars(self) | {"_served_elsewhere": None}
+    def _compare_versions(self) -> None:
+        for part in self._order.parts if self._shares_data else ():
+            compare_versions(part.split)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _served_elsewhere=mmap.mmap(-1, 1))
+    def _tell_trainer(self) -> None:
+        if trainer := running.trainer():
+            trainer.before_pass(self, has_default_ranks=self._has_default_ranks)
+        else:
+            refuse_lightning_without_callback()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Between a finite loader's passes, skip ahead to the one with this number. It never goes back."""
+        refuse_accelerate(self.world_size)
+        at_least(0, epoch=epoch)
+        self._place.skip_to_pass(int(epoch))
+
+    def __getstate__(self) -> dict[str, Any]:
+        if get_spawning_popen():  # a spawned worker knows of no trainer
+            self._tell_trainer()
+        return vars(self)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _place=copy.deepcopy(self._place))
+        return other
 
     @property
     def rank(self) -> int:
@@ -155,42 +153,45 @@ class Loader(IterableDataset[Batch]):
         )
 
     def __len__(self) -> int:
-        """The batches of a whole finite run, the same on every rank."""
+        """The batches of a whole pass, the same on every rank. Only the first begins at `sample_offset`."""
         if self._end is None:
             raise TypeError("this loader is endless; give it epochs or samples")
-        return len(range(self._offset, self._end, self._global_batch))
+        is_first = self._place.reached() < self._end or self._offset >= self._end
+        return len(range(self._offset if is_first else 0, self._end, self._global_batch))
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        """Go on from the current position. Start again after a finite run's last batch, and always in evaluation."""
+        """Go on from the last batch given: after a whole pass, with the next epochs. An evaluation starts again."""
         self._compare_versions()  # the process group may be younger than the loader
-        if worker := get_worker_info():
-            self._check_trainer()
+        if not (worker := _worker()):
+            return self._serve_evaluation() if self._place.evaluates else self._serve()
+        try:
+            self._tell_trainer()
             if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
-            if not self._worker_resumes or self._worker_position is None:
-                first = self._offset if self._starts_over else self._position
-                self._worker_position = first + worker.id * self._global_batch
-            self._served_elsewhere[0] = 1
-            self._worker_resumes = False
-            return self._serve_worker(self._worker_position, worker.num_workers * self._global_batch)
-        if self._starts_over:
-            self._has_state = True  # what a trainer saved has been used, or is of no use any more
-            self._rewind()
-        return self._serve_evaluation(self._position) if self._evaluates else self._serve()
+            resumed, self._worker_resumes = self._worker_pass if self._worker_resumes else None, False
+            self._worker_pass = self._place.begin_worker_pass(worker, resumed)
+        except UsageError as error:
+            return _raising(error)  # a persistent worker would die of it here, and the reason be lost
+        return self._serve_worker(worker, *self._worker_pass)
 
     def batch_at(self, step: int) -> Batch:
-        """Any step's batch, at once. It leaves the position alone."""
+        """Any step's batch, at once, at the batch size that the step had. It leaves the position alone."""
         at_least(0, step=step)
-        batch = next(
-            self._batcher.batches(self._offset + int(step) * self._global_batch, self._global_batch, only_one=True),
-            None,
-        )
-        if batch is None:
-            raise UsageError(f"step {step} is past the end: the run has {len(self)} steps")
-        return batch
+        steps = self._place.steps
+        if step >= (count := steps.in_passes_begun(self._place.reached())):
+            raise UsageError(f"step {step} is past the end: the run has {count} steps")
+        samples, size = steps.find(int(step))
+        batcher = self._batcher
+        if size != self._global_batch:
+            if size % self.world_size:
+                raise UsageError(
+                    f"step {step} had a global batch of {size}, which {self.world_size} ranks cannot share"
+                )
+            batcher = replace(batcher, batch_size=size // self.world_size)
+        return next(batcher.batches(samples.start, samples.stop, size, only_one=True))
 
     def explain(self, batch: Batch) -> "list[Row]":
         """For each row of a batch, the documents that it came from, with their files, rows and texts."""
@@ -210,53 +211,42 @@ class Loader(IterableDataset[Batch]):
         other = copy.copy(self)
         order = self._order.for_evaluation()
         other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
-        other._evaluates = True
-        other._rewind()
+        other._start(evaluates=True)
         return other
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         """A few JSON values, the same on every rank. Behind a DataLoader's workers, name the last batch consumed."""
-        # The last three do not bind a resumed run. They let `explain` tell which samples a step had.
-        state = self._order.identity | {
-            "global_batch_size": self._global_batch,
-            "step_zero": self._step_zero,
-            "end": self._end,
-        }
+        state = self._order.identity | self._place.steps.state()
         if after is not None:
             if origin_of(after) != self._order.description:
                 raise ResumeError(
                     f"the batch came from {origin_of(after)}, and this loader has {self._order.description}"
                 )
             return state | {"samples": after.samples}
-        if (worker := get_worker_info()) and self._worker_position is not None:  # StatefulDataLoader asks each worker
-            return state | {"samples": self._worker_position, "worker": [worker.id, worker.num_workers]}
-        if self._served_elsewhere[0]:
-            raise ResumeError(
-                "this loader's batches came through a DataLoader's workers, so it cannot know how many were consumed: "
-                "call state_dict(after=batch), or use torchdata's StatefulDataLoader"
-            )
-        return state | {"samples": self._position - read_ahead_by_lightning(self) * self._global_batch}
+        if (worker := _worker()) and self._worker_pass:  # StatefulDataLoader asks each worker
+            samples, stop = self._worker_pass
+            return state | {"samples": samples, "pass_stop": stop, "worker": list(worker)}
+        return state | self._place.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state, with any world size and batch size."""
-        position, self._has_state = self._order.position(state), True
+        position = self._order.position(state)
         if "worker" not in state:
-            self._rewind()
-            if position == self._end and lightning_trainer():  # which goes on to its next epoch
-                return
-            self._position = position
-            self._step_zero += (position - self._offset) % self._global_batch  # not 0 after a change of batch size
+            self._place.load(position, state)
             return
-        if self._end is None and lightning_trainer():
-            raise ResumeError(f"Lightning had read a batch ahead of this state, and would skip it: {BARE}")
-        worker = get_worker_info()
-        now = [worker and [worker.id, worker.num_workers], self._global_batch]
+        if self._end is None and running.trainer():
+            raise ResumeError(f"Lightning had read a batch ahead of this state, and would skip it: {running.BARE}")
+        worker = _worker()
+        now = [worker and list(worker), self._global_batch]
         if now != (saved := [list(state["worker"]), state["global_batch_size"]]):
             raise ResumeError(
                 f"cannot resume: the state belongs to worker {saved[0]} with a global batch of {saved[1]}, and this is "
                 f"{now[0]} with {now[1]}; a state from state_dict(after=batch) fits any"
             )
-        self._worker_position, self._worker_resumes = position, True
+        stop = pass_stop(0, self._end)
+        if state["end"] == self._end:
+            stop, self._place.steps = state.get("pass_stop", stop), Steps.of_state(state)
+        self._worker_pass, self._worker_resumes, self._place.is_loaded = (position, stop), True, True
 
     @property
     def _global_batch(self) -> int:
@@ -271,26 +261,53 @@ class Loader(IterableDataset[Batch]):
         return self._batcher.end
 
     def _serve(self) -> Iterator[Batch]:
-        self._check_trainer()  # not before the first batch: Lightning tries an iterator before it loads a state
+        self._tell_trainer()  # not before the first batch: Lightning tries an iterator before it loads a state
+        place = self._place
+        start, stop = place.begin_pass()
         while True:
-            for batch in self._batcher.batches(self._position, self._global_batch):
-                # Before the batch is given: a trainer that knows the length never asks for one more.
-                self._position, self._starts_over = batch.samples, batch.samples == self._end
+            for batch in self._batcher.batches(start, stop, self._global_batch):
+                place.give(given := batch.samples)  # first: a trainer that knows the length never asks for one more
                 yield batch
-                if self._position != batch.samples:  # a state was loaded, or another iterator moved on
+                if place.samples not in (given, stop):  # a state was loaded, or another iterator moved on
+                    start, stop = place.begin_pass()
+                    break
+                if place.samples == stop:
+                    start = stop
                     break
             else:
-                self._starts_over = True
+                place.finish_pass()
                 return
 
-    def _serve_evaluation(self, position: int) -> Iterator[Batch]:
-        self._check_trainer()
-        self._starts_over = True
-        for batch in self._batcher.batches(position, self._global_batch):
-            self._position, self._starts_over = batch.samples, True
+    def _serve_evaluation(self) -> Iterator[Batch]:
+        self._tell_trainer()
+        for batch in self._batcher.batches(*self._place.begin_pass(), self._global_batch):
+            self._place.give(batch.samples)
             yield batch
 
-    def _serve_worker(self, position: int, stride: int) -> Iterator[Batch]:
-        for batch in self._batcher.batches(position, stride):
-            self._worker_position = position = position + stride
+    def _serve_worker(self, worker: Worker, position: int, stop: int) -> Iterator[Batch]:
+        stride = worker.of * self._global_batch
+        for batch in self._batcher.batches(position, stop, stride):
+            position += stride
+            self._worker_pass = position, stop
+            if position >= stop:
+                self._place.finish_worker_pass(worker)
             yield batch
+
+
+def place_of(loader: Loader) -> Place:
+    return loader._place
+
+
+def start_of(loader: Loader) -> tuple[dict[str, Any], int]:
+    """The order and the sample from which workers began to read it."""
+    return loader._order.identity, loader._place.samples
+
+
+def _worker() -> Worker | None:
+    info = get_worker_info()
+    return Worker(info.id, info.num_workers) if info else None
+
+
+def _raising(error: Exception) -> Iterator[Batch]:
+    yield from ()
+    raise error

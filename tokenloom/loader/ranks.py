@@ -2,14 +2,25 @@
 
 import os
 import warnings
+from typing import TYPE_CHECKING, Union
 from weakref import WeakSet
 
 import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
 from tokenloom.errors import UsageError, at_least
+from tokenloom.loader import running
 from tokenloom.storage.contents import Span
 from tokenloom.storage.shards import Shards
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+Group = Union["distributed.ProcessGroup", "DeviceMesh"]
+
+# The usual names of a mesh's dimensions. Along the first kind ranks need different batches, along the second the same.
+_DATA_PARALLEL = ("data_parallel", "dp", "dp_replicate", "dp_shard", "ddp", "fsdp", "replicate", "shard")
+_MODEL_PARALLEL = ("tensor_parallel", "tp", "pipeline_parallel", "pp", "context_parallel", "cp", "sp")
 
 _compared: WeakSet[Shards] = WeakSet()  # each load has its own
 _inherited: WeakSet[object] = WeakSet()  # groups whose connection belongs to a parent process
@@ -19,25 +30,56 @@ def is_distributed() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The rank and world size given, or else torch.distributed's."""
-    running = is_distributed()
+def resolve_rank(rank: int | None, world_size: int | None, group: Group | None = None) -> tuple[int, int]:
+    """The rank and world size given, or the group's, or else this process's own."""
+    if group is not None:
+        if rank is not None or world_size is not None:
+            raise UsageError("give group, or rank and world_size, and not both")
+        return _rank_in(group)
+    own = _own_rank()
     if world_size is None:
-        if not running and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):  # or all ranks would get one's samples
+        if not own and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):  # or all ranks would get one's samples
             raise UsageError(
                 f"WORLD_SIZE is {os.environ['WORLD_SIZE']} and torch.distributed is not running: "
                 "call init_process_group first, or give rank and world_size"
             )
-        world_size = distributed.get_world_size() if running else 1
+        world_size = own[1] if own else 1
     at_least(1, world_size=world_size)
     if rank is None:
-        if world_size > 1 and not running:
+        if world_size > 1 and not own:
             raise UsageError(f"world_size is {world_size} and torch.distributed is not running: give rank too")
-        rank = distributed.get_rank() if running and world_size > 1 else 0
+        rank = own[0] if own and world_size > 1 else 0
     at_least(0, rank=rank)
     if rank >= world_size:
         raise UsageError(f"rank {rank} is outside 0..{world_size - 1}")
     return int(rank), int(world_size)
+
+
+def _own_rank() -> tuple[int, int] | None:
+    """Lightning's data-parallel rank and world size, or else torch.distributed's, if either is running."""
+    if (trainer := running.trainer()) and trainer.ranks:
+        return trainer.ranks
+    return (distributed.get_rank(), distributed.get_world_size()) if is_distributed() else None
+
+
+def _rank_in(group: Group) -> tuple[int, int]:
+    from torch.distributed.device_mesh import DeviceMesh
+
+    if isinstance(group, distributed.ProcessGroup):
+        return group.rank(), group.size()
+    if not isinstance(group, DeviceMesh) or (coordinates := group.get_coordinate()) is None:
+        raise UsageError(f"group must be a process group or a device mesh that this process is in, not {group!r}")
+    names = group.mesh_dim_names or ("",) * group.ndim
+    if group.ndim > 1 and not set(names) <= {*_DATA_PARALLEL, *_MODEL_PARALLEL}:
+        raise UsageError(
+            f"cannot tell which of the mesh's dimensions {group.mesh_dim_names} are data-parallel: "
+            'give only that one, as in group=mesh["dp"]'
+        )
+    rank, world_size = 0, 1
+    for name, coordinate, size in zip(names, coordinates, group.shape, strict=True):
+        if name not in _MODEL_PARALLEL:
+            rank, world_size = rank * size + coordinate, world_size * size
+    return rank, world_size
 
 
 def _group() -> object | None:

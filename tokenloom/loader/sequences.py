@@ -10,13 +10,14 @@ import torch
 from torch.utils.data import Dataset
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tokenloom.errors import UsageError
+from tokenloom.errors import UsageError, at_least
 from tokenloom.loader.batch import apart
 from tokenloom.loader.batcher import batcher_for
 from tokenloom.loader.mixed_order import MixedOrder
 from tokenloom.loader.mixture import Mixture
 from tokenloom.loader.order import LongDocuments, Windows, windows_of
 from tokenloom.loader.ranks import compare_versions
+from tokenloom.loader.sharing import SharedNumbers
 from tokenloom.storage.dataset import Split
 
 _WATCHED, _MOST_DESCENTS = 16, 3  # a pass in order goes back where it starts again, and where its last batch is filled
@@ -42,7 +43,7 @@ Item = dict[str, torch.Tensor] | _Row
 
 
 class Sequences(Dataset[Item]):
-    """Item n is the row that a `Loader` gives as sample n, with aligned labels.
+    """Item n is the row that a `Loader` gives as sample `epoch * len(self) + n`, with aligned labels.
 
     Args:
         data: A split, or a `Mixture`.
@@ -73,8 +74,18 @@ class Sequences(Dataset[Item]):
             data, seq_len, seed, shuffle, windows_of(windows, long_documents), epochs, samples, documents=documents
         )
         self._latest: deque[int] = deque(maxlen=_WATCHED)
+        self._epoch = SharedNumbers(1)  # with persistent workers
         for part in self._batcher.order.parts:
             compare_versions(part.split)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Hold the samples of this pass. Held-out data stays as it is: accelerate calls this in evaluations too."""
+        at_least(0, epoch=epoch)
+        order = self._batcher.order
+        if any(part.split.whole_name not in ("validation", "test") for part in order.parts):
+            order.refuse_beyond((int(epoch) + 1) * len(self))
+            self._epoch.make_own()
+            self._epoch.values[0] = epoch
 
     def __len__(self) -> int:
         return self._batcher.end or 0
@@ -96,7 +107,8 @@ class Sequences(Dataset[Item]):
     def _items(self, indices: Sequence[int]) -> list[Item]:
         if min(indices) < 0 or max(indices) >= len(self):
             raise IndexError(f"there are {len(self):,} sequences")
-        (batch,) = self._batcher.of_samples(np.array(indices, np.int64), [0])
+        first = int(self._epoch.values[0]) * len(self)
+        (batch,) = self._batcher.of_samples(first + np.array(indices, np.int64), [0], first + len(self))
         tensors = {name: batch[name] for name in ("input_ids", "labels", "position_ids") if name in batch.keys()}  # noqa: SIM118
         rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
         return [_Row(row) if "position_ids" in row or self._batcher.has_masks else row for row in rows]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from tokenloom.errors import SourceError, one_of
-from tokenloom.loader.ranks import resolve_rank
+from tokenloom.loader.ranks import Group, resolve_rank
 from tokenloom.sources.formats.json_files import parse_exactly
 from tokenloom.sources.inputs import local_file
 from tokenloom.sources.slices import BadRow
@@ -26,10 +26,11 @@ class _Share:
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Group | None = None,
         on_bad_row: Policy = "fail",
     ) -> None:
         one_of(["fail", "skip"], on_bad_row=on_bad_row)
-        self.rank, self.world_size = resolve_rank(rank, world_size)
+        self.rank, self.world_size = resolve_rank(rank, world_size, group)
         if not os.path.isfile(path):
             raise SourceError(f"{path} is not a file")
         self._file, self._on_bad_row = local_file(os.path.abspath(path)), on_bad_row
@@ -76,10 +77,11 @@ class JsonlDataset(_Share, Dataset[Record]):
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Group | None = None,
         balanced: bool = True,
         on_bad_row: Policy = "fail",
     ) -> None:
-        super().__init__(path, rank=rank, world_size=world_size, on_bad_row=on_bad_row)
+        super().__init__(path, rank=rank, world_size=world_size, group=group, on_bad_row=on_bad_row)
         offsets, sizes = array("q"), array("I")
         for number, offset, line in self._lines():
             if self._record(number, line) is not None:
