@@ -85,10 +85,11 @@ def test_ranks_that_load_different_versions_are_stopped_and_none_waits_for_anoth
 def test_a_version_that_gc_removed_is_not_called_damaged(request, tmp_path, place):
     project = Project(tmp_path, request.getfixturevalue("s3").url if place == "s3" else None)
     versions = (project.dataset(project.jsonl("a.jsonl", prose(20, text)), holdout=0.5) for text in ("old", "new"))
-    old, new = (data.validation for data in versions)  # a training split's index outlives its version
+    old, new = (data.validation for data in versions)
     assert project.cli("gc", "--keep-last", 1, "--delete").code == 0
     sent = pickle.loads(pickle.dumps(Loader(old, 8, 2)))
-    for read in (old.tokens, old.documents, lambda: next(iter(Loader(old, 8, 2))), lambda: next(iter(sent))):
+    assert len(old.documents()) == old.num_documents  # an index outlives its version
+    for read in (old.tokens, lambda: next(iter(Loader(old, 8, 2))), lambda: next(iter(sent))):
         with pytest.raises(RefError, match=r"corpus@v1 was removed from .* while it was in use"):
             read()
     Store(project.store).files.delete(span_of(new).shards.all[0].ids.path)
