@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.corpus import prose
+from tests.curation.plain import article
 from tests.servers.browser import browser_page
 from tests.service.running import ending, trapped_recipe
 from tests.test_install import CHECKOUT
@@ -219,3 +220,26 @@ def test_a_schedule_that_is_given_another_time_keeps_its_parameters_and_outlives
     assert crons(service, "nightly-increment") == ["0 0 29 2 *"]
     assert "nightly-increment is given other schedules now" in service.output()
     assert service.deployments()["nightly-increment"]["parameters"] == own
+
+
+OVERFLOWING = """column => [...column.querySelectorAll("table, pre, h1, h2, svg, li > code, p > code")]
+    .filter(each => each.getBoundingClientRect().right > column.getBoundingClientRect().right + 1)
+    .map(each => each.textContent.slice(0, 80))"""
+
+
+def test_the_card_and_the_lineage_stay_clear_of_the_side_panel(service, page, project):
+    names = ["encyclopedia_of_everything", "newspapers", "conversations", "textbooks"]
+    rows = {name: [article(name), article(name).upper(), article(f"{name} 2"), "short"] for name in names}
+    cleaned = {"quality": ["gopher", "repetition"], "take": "random", "tokens": 200}
+    sources = [{"name": name, "path": project.jsonl(f"{name}.jsonl", rows[name])} | cleaned for name in names]
+    quiz = {"name": "quiz", "path": project.jsonl("quiz.jsonl", [article("item", 24)])}
+    fields = project.fields(*sources, name="wide", near_dedupe=True, decontaminate=[quiz])
+    run = service.run("recipe-yaml", recipe=yaml.safe_dump(fields))
+    assert ending(run) == ("COMPLETED", "published wide@v1")
+    artifacts = {entry["key"]: entry["id"] for entry in service.of(run, "artifacts")}
+    page.set_viewport_size({"width": 1280, "height": 800})
+    for key, heading, last_drawn in [("wide-card", "Mixture", "td"), ("wide-lineage", "All sources", "svg .node")]:
+        page.goto(f"{service.ui}artifacts/artifact/{artifacts[key]}")
+        page.locator(last_drawn).first.wait_for()
+        column = page.get_by_role("heading", name=heading).locator("..")
+        assert column.bounding_box()["width"] < 700 and column.evaluate(OVERFLOWING) == []
