@@ -181,6 +181,22 @@ def test_a_row_that_where_rejected_before_a_join_is_found_by_its_text(project):
     assert [each["text"] for each in lineage.dropped("corpus")["documents"]] == ["line 1"]
 
 
+@pytest.mark.parametrize("joining", [{"join_rows": 3}, {"document_start": "line [047]"}])
+def test_a_later_row_of_a_joined_document_leads_to_its_first(project, joining):
+    rows = [{"text": f"line {n}", "n": n} for n in range(10)]
+    a, b = project.jsonl("a.jsonl", rows[:5]), project.jsonl("b.jsonl", rows[5:])
+    project.build({"path": [a, b], "where": "n != 1"} | joining)
+
+    def first_rows(file, row):
+        return [(each["file"], each["row"]) for each in lineage.find(file=file, row=row).get("joined", [])]
+
+    assert [first_rows(a, row) for row in range(5)] == [[], [], [(a, 0)], [(a, 0)], []]
+    assert [first_rows(b, row) for row in range(5)] == [[(a, 4)], [(a, 4)], [], [(b, 2)], [(b, 2)]]
+    shown = project.cli("find", "--file", b, "--row", 1).out
+    assert f"starts at {a} row 4" in shown and "No version" not in shown
+    assert f"row 4 of {a}" in project.cli("forget", "--file", b, "--row", 1).err
+
+
 def test_kept_fields_are_strict_json_and_one_odd_value_leaves_its_column_alone(project):
     odd = '{"text": "%s", "url": "u\\ud800", "meta": {"score": NaN, "cost": [Infinity]}}\n'
     path = project.write("a.jsonl", odd % "a" + odd % "a" + '{"text": "b", "url": "v"}\n')

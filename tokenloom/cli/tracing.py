@@ -140,9 +140,11 @@ def find(
         if any("fields" in each for each in matches):
             header, rows = [*header, "fields"], [[*row, _fields(m)] for row, m in zip(rows, matches, strict=True)]
         print_table(header, rows)
-    else:
+    elif "joined" not in found:
         whole = bool(text) and not found["dropped"]
         say("No version holds it." + " The text must be the whole document, to its last newline." * whole)
+    for first in found.get("joined", []):
+        say(f"{first['ref']} joined rows, so this one may be in the document that starts at {one_line(_where(first))}.")
     for each in found["dropped"]:
         say(f"\n{each['ref']} read it, and dropped it.")
         _print_drop(each)

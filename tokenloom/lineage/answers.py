@@ -24,7 +24,7 @@ class Match(TypedDict):
     line: int | None
     hash: NotRequired[str]
     benchmark: NotRequired[str]
-    ref: NotRequired[str]  # the version that trained on it, under fresh_from
+    ref: NotRequired[str]  # its version, under fresh_from or in `joined`
 
 
 class DroppedRow(TypedDict):
@@ -70,6 +70,7 @@ class Found(TypedDict):
     hashes: list[str]
     matches: list[Place]
     dropped: list[DroppedRow]  # where a build read it, and left it out
+    joined: NotRequired[list[Match]]  # where rows were joined, each version's last document to start before the row
 
 
 class Stretch(TypedDict):

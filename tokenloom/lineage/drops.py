@@ -104,7 +104,7 @@ class Drops:
         for _, reason, value in drops:
             place = value["origin"], value["row"]
             digits = f"{value['hash']:016x}" if value["hash"] else None
-            where = _place(self._dataset.origins[value["origin"]], value["row"])
+            where = place_of(self._dataset.origins[value["origin"]], value["row"])
             row = cast(DroppedRow, {"ref": self._dataset.ref, **where, "hash": digits, "reason": reason})
             if texts:
                 row["text"] = found.get(place)
@@ -184,7 +184,7 @@ class Drops:
                 passed = np.isin((rows := self.rows(piece))["fate"], _PASSED)
                 parts.append((rows["origin"][passed], rows["row"][passed], rows["hash"][passed]))
             for origin, row, value in sorted(hit for part in parts for hit in _among(wanted, *part)):
-                found.setdefault(value, Match(**_place(self._dataset.origins[origin], row), hash=f"{value:016x}"))
+                found.setdefault(value, Match(**place_of(self._dataset.origins[origin], row), hash=f"{value:016x}"))
         return found
 
     def _earlier(self, hashes: set[int]) -> dict[int, Match]:
@@ -197,7 +197,7 @@ class Drops:
                 index = tables.read_columns(self._files, file, ["origin", "row", "hash"])
                 for origin, row, value in _among(wanted, index["origin"], index["row"], index["hash"]):
                     found.setdefault(
-                        value, Match(**_place(origins[origin], row), hash=f"{value:016x}", ref=earlier.ref)
+                        value, Match(**place_of(origins[origin], row), hash=f"{value:016x}", ref=earlier.ref)
                     )
         return found
 
@@ -212,7 +212,7 @@ def _among(wanted: NDArray[np.uint64], *columns: NDArray[Any]) -> Iterator[tuple
     return zip(*(column[hits].tolist() for column in columns), strict=True)
 
 
-def _place(origin: Origin, row: int) -> Match:
+def place_of(origin: Origin, row: int) -> Match:
     return Match(source=origin["source"], file=origin["file"], row=row, line=row + 1 if origin["lined"] else None)
 
 

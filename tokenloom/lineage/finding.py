@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
-from tokenloom.lineage.answers import Forgotten, Found, Place
+from tokenloom.lineage.answers import Forgotten, Found, Match, Place
 from tokenloom.lineage.drops import Drops
+from tokenloom.lineage.joins import joined_before
 from tokenloom.redaction import redact
 from tokenloom.sources.conversations import is_conversation, of_messages
 from tokenloom.storage.artifacts import File, Manifests
@@ -39,17 +40,20 @@ def find(
     opened = Store.open(store)
     datasets = [open_version(opened, version) for version in kept_versions(opened)]
     hashes, files = _hashes(datasets, text, hash, file, row)
-    manifests, dropped = Manifests(opened), []
+    manifests, dropped, joined = Manifests(opened), [], list[Match]()
     for dataset in datasets:
+        origins = [number for number, origin in enumerate(dataset.origins if files else []) if origin["file"] in files]
+        drops = Drops(dataset, manifests)
+        if row is not None:
+            joined += filter(None, (joined_before(dataset, drops, origin, row) for origin in origins))
         if any(count for source in dataset.artifact.meta["sources"] for count in source["dropped"].values()):
-            origins = [
-                number for number, origin in enumerate(dataset.origins if files else []) if origin["file"] in files
-            ]
-            drops = Drops(dataset, manifests)
             dropped += drops.described(drops.where(partial(_named, hashes, origins, row)), texts=False)
     hashes = sorted({*hashes, *(int(each["hash"], 16) for each in dropped if each["hash"])})
     matches = list(_search(datasets, hashes)) if hashes else []
-    return Found(hashes=[f"{value:016x}" for value in hashes], matches=matches, dropped=dropped)
+    found = Found(hashes=[f"{value:016x}" for value in hashes], matches=matches, dropped=dropped)
+    if joined:
+        found["joined"] = joined
+    return found
 
 
 def _named(hashes: list[int], origins: list[int], row: int | None, rows: Columns) -> NDArray[np.bool_]:
@@ -143,6 +147,12 @@ def forget(
     if text is not None and len(found["hashes"]) > 1:  # it may be a conversation, or a text that looks like one
         seen = [each["hash"] for each in [*found["matches"], *found["dropped"]]]
         found["hashes"] = [each for each in found["hashes"] if each in seen] or found["hashes"]
+    if not found["hashes"] and "joined" in found:
+        first = found["joined"][0]
+        raise UsageError(
+            f"row {row} of {file} starts no document, since its source joins rows: name the document by its first row. "
+            f"The last one before it is row {first['row']} of {first['file']}"
+        )
     if len(found["hashes"]) != 1:
         held = f"held several documents ({', '.join(found['hashes'])})" if found["hashes"] else "is in no version"
         raise UsageError(f"row {row} of {file} {held}: name the document by its hash or text")
