@@ -6,7 +6,7 @@ from tests.curation.plain import article
 from tests.project import work
 from tests.reference import text_hash
 from tokenloom import lineage
-from tokenloom.errors import UsageError
+from tokenloom.errors import RecipeError, UsageError
 
 ITEM = article("item", 24)
 TEXTS = {
@@ -67,6 +67,14 @@ def test_a_dropped_text_outlives_its_file_if_it_was_tokenized(project, build):
     (project.folder / "a.jsonl").unlink()
     found = {each["reason"]: each["text"] for each in lineage.dropped("corpus")["documents"]}
     assert found == {reason: TEXTS[reason] for reason in REASONS} | {"where": None, "blank": None}
+
+
+def test_a_stored_condition_need_not_be_one_that_is_accepted_now(project, build, monkeypatch):
+    def refuse(text):
+        raise RecipeError("is refused")
+
+    monkeypatch.setattr("tokenloom.curation.conditions.parse", refuse)
+    assert [each["text"] for each in lineage.dropped("corpus", reason="where")["documents"]] == [TEXTS["where"]]
 
 
 def test_find_says_that_a_text_was_read_and_dropped_and_why(project, build):

@@ -177,3 +177,12 @@ def test_one_damaged_line_loses_only_itself_and_a_name_may_hold_colons(project):
 def test_init_knows_a_repository_that_has_no_project_file(project, repo):
     (repo / "package.json").unlink()
     assert built_texts(project, repo)[0] == [f"code of {name}" for name in CODE]
+
+
+def test_a_transform_can_ask_for_the_path_and_does_not_meet_it_among_the_fields(project):
+    project.write("mine.py", "def text(row):\n    return f\"{row['__path__']} {row.get('__path__')} {row}\"\n")
+    project.jsonl("data/a.jsonl", [{"n": 1}])
+    source = {"path": "data", "transform": "mine:text"}
+    assert texts(project.dataset(source).train) == ["a.jsonl a.jsonl {'n': 1}"]
+    (project.folder / "data/a.jsonl").rename(project.folder / "data/b.jsonl")
+    assert texts(project.dataset(source).train) == ["b.jsonl b.jsonl {'n': 1}"]

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import tarfile
-from datetime import date
+from datetime import UTC, date, datetime, timedelta, timezone
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +15,7 @@ from tests.project import work
 from tests.reference import places, texts
 from tokenloom import stream
 from tokenloom.errors import BadRowError, RecipeError, SourceError
+from tokenloom.limits import FIELD_NESTING
 
 ROWS = [
     {
@@ -199,3 +200,145 @@ def test_a_date_that_does_not_start_with_its_year_is_not_guessed(project, day):
 def test_a_field_in_another_case_is_suggested(project):
     source = {"path": project.write("a.csv", "text,LANG\na,en\n"), "where": "lang = 'en'"}
     assert 'did you mean "LANG"' in project.refusal(RecipeError, source)
+
+
+MOMENTS = {"a": datetime(2021, 5, 13, 8), "b": datetime(2021, 5, 13, 13), "c": datetime(2021, 4, 2), "d": None}
+DATED = {
+    "d >= '2021-05-13 12:00:00'": "b",
+    "d >= '2021-05-13T14:00:00+02:00'": "b",
+    "d >= '2021/05/01'": "ab",
+    "'2021-5-1' > d": "c",
+    "d BETWEEN '2021-04-02' AND '2021/05/13 08:00'": "ac",
+    "d = '2021-04-02'": "c",
+    "d != '2021-05-13 08:00:00'": "bc",
+    "d IN ('2021/04/02', 'unknown')": "c",
+    "coalesce(d, '2021-04-02') = '2021/04/02'": "cd",
+    "coalesce(d, '2022/01/01') > '2021-05-13 12:00:00'": "bd",
+    "trim(d) < '2021-05-13 12:00:00'": "ac",
+    "d::DATE = '2021-05-13'": "ab",
+    "TRY_CAST(d AS TIMESTAMP) > '2021-05-13 12:00'": "b",
+    "hour(d) = 13": "b",
+    "d > noon": "b",
+    "noon < coalesce(d, noon)": "b",
+    "all_of[1] > '2021-05-13 12:00:00'": "b",
+}
+SPELLINGS = {
+    "iso": datetime.isoformat,
+    "spaced": str,
+    "slashed": lambda moment: moment.strftime("%Y/%m/%d %H:%M"),
+    "zoned": lambda moment: moment.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=-11))).isoformat(),
+    "timestamp": lambda moment: moment,
+    "zoned timestamp": lambda moment: moment.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=12))),
+}
+
+
+def kept_by(path, where):
+    return "".join(row["text"] for row in stream.rows(path, where=where))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_date_is_a_moment_however_the_file_or_the_condition_writes_it(project, spelling):
+    spelt = {text: moment and SPELLINGS[spelling](moment) for text, moment in MOMENTS.items()}
+    rows = [{"text": text, "d": d, "all_of": [d], "noon": "2021-05-13 12:00"} for text, d in spelt.items()]
+    path = project.parquet("a.parquet", rows) if "timestamp" in spelling else project.jsonl("a.jsonl", rows)
+    assert {where: kept_by(path, where) for where in DATED} == DATED
+    if "timestamp" not in spelling:
+        path = project.write("a.csv", "text,d\n" + "".join(f"{text},{d or ''}\n" for text, d in spelt.items()))
+        assert kept_by(path, "d >= '2021-05-13 12:00:00'") == "b" and kept_by(path, "d >= '2021/05/01'") == "ab"
+
+
+def test_a_tables_date_is_iso_text_where_it_is_used_as_text(project):
+    path = project.parquet("a.parquet", [{"text": text, "d": d} for text, d in MOMENTS.items()])
+    for where in ("d LIKE '2021-05%'", "d >= '2021-05'", "left(d, 10) = '2021-05-13'"):
+        assert kept_by(path, where) == "ab", where
+
+
+@pytest.mark.parametrize(
+    "where", ["d::DATE < '2022-01-01'", "d < '2022-01-01'", "year(trim(d)) < 2022", "trim(d)::TIMESTAMP IS NOT NULL"]
+)
+def test_no_cast_or_comparison_guesses_a_date(project, where):
+    source = {"path": project.write("a.csv", "text,d\na,05/06/21\nb,2021/05/13\n"), "where": where}
+    assert "'05/06/21'" in project.refusal(BadRowError, source)
+    assert texts(project.dataset(source | {"on_bad_row": "skip"}).train) == ["b"]
+
+
+def test_what_is_no_date_can_be_asked_for(project):
+    path = project.jsonl(
+        "a.jsonl", [{"text": "a", "d": "05/06/21"}, {"text": "b", "d": "2021-05-13"}, {"text": "c", "d": ""}]
+    )
+    assert kept_by(path, "TRY_CAST(d AS DATE) IS NULL") == kept_by(path, "d != '2021-05-13'") == "ac"
+    assert kept_by(path, "d = '05/06/21'") == "a"
+    assert kept_by(project.jsonl("b.jsonl", [{"text": "c", "d": ""}]), "d IS NOT NULL AND year(d) IS NULL") == "c"
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ("day >= '05/06/21'", "uses '05/06/21' as a date"),
+        ("day >= DATE '05/06/21'", "uses '05/06/21' as a date"),
+        ("day::DATE = '05/06/21'", "uses '05/06/21' as a date"),
+        ("day < '2021-13-05'", "uses '2021-13-05' as a date"),
+        ("tags[0] = 'x'", "SQL counts from 1"),
+        ("split_part(id, '/', 0) = 'x'", "SQL counts from 1"),
+        ("length(repeat(id, 1000000000)) > 1", "calls repeat()"),
+        ("length(lpad(id, 1000000000, 'x')) > 1", "calls lpad()"),
+        ("replace(" * 10 + "id" + ", '7', '7777777777')" * 10 + " = ''", "over the limit of 512 MiB"),
+        ("regexp_replace(" * 10 + "id" + ", '', '7777777777', 'g')" * 10 + " = ''", "over the limit of 512 MiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_condition_that_would_mislead_or_never_end_is_refused(project, where, words):
+    assert words in project.refusal(RecipeError, {"path": written(project, "jsonl"), "where": where})
+
+
+def test_a_row_of_which_the_condition_would_make_too_much_is_bad_and_its_neighbours_are_judged(project):
+    rows = [{"text": "a", "u": "x" * 3000}, {"text": "b", "u": "x" * 100_000}, {"text": "c", "u": "x"}]
+    source = {"path": project.jsonl("a.jsonl", rows), "where": "length(replace(u, 'x', u)) > 1"}
+    assert "line 2 does not fit the source's where: it could make over" in project.refusal(BadRowError, source)
+    assert texts(project.dataset(source | {"on_bad_row": "skip"}).train) == ["a"]
+
+
+@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
+def test_a_narrow_float_is_the_number_that_was_written_at_any_depth(project, write):
+    columns = {
+        "scores": pa.array([[0.7], [0.6]], pa.list_(pa.float32())),
+        "pair": pa.array([[0.7, 0], [0.6, 0]], pa.list_(pa.float32(), 2)),
+        "labels": pa.array([[{"p": 0.7}], [{"p": 0.6}]], pa.large_list(pa.struct({"p": pa.float32()}))),
+        "by_name": pa.array([[("en", 0.7)], [("en", 0.6)]], pa.map_(pa.string(), pa.float32())),
+        "half": pa.array([0.9, 0.6]).cast(pa.float16()),
+    }
+    path = "a.parquet" if write is pq.write_table else "a.arrow"
+    write(pa.table({"text": list("ab"), **columns}), project.folder / path)
+    for field in ("scores[1]", '"scores.0"', "list_max(pair)", "labels[1].p", "by_name.en"):
+        assert kept_by(str(project.folder / path), f"{field} >= 0.7") == "a", field
+    assert kept_by(str(project.folder / path), "half >= 0.9 AND 0.7 IN scores") == "a"
+
+
+@pytest.mark.parametrize("key", ["where", "keep_fields", "holdout"])
+def test_a_field_that_is_nested_too_deeply_makes_a_bad_row(project, key):
+    lines = [f'{{"text": "{n}", "m": ' + '{"k":' * n + "1" + "}" * n + "}\n" for n in (FIELD_NESTING, 600, 1000)]
+    source, recipe = {"path": project.write("a.jsonl", "".join(lines))}, {}
+    if key == "holdout":
+        recipe["holdout"] = {"by": "m"}
+    else:
+        source[key] = {"where": "m IS NOT NULL", "keep_fields": "m"}[key]
+    assert 'line 2 has the field "m" nested deeper than' in project.refusal(BadRowError, source, **recipe)
+    data = project.dataset(source | {"on_bad_row": "skip"}, **recipe)
+    assert texts(data.train) == [str(FIELD_NESTING)] and len(data.train.documents()) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"join_rows": 2}, "remote"], ids=str)
+def test_a_file_that_is_emptied_through_nulls_gets_a_warning(project, small_pieces, http, options):
+    def rows(count, **fields):
+        return [{"text": f"page {n}", "url": "/tag/" * (n % 2), **fields} for n in range(count)]
+
+    files = {"new": rows(4, language="eng"), "old": rows(900), "german": rows(4, language="deu"), "older": rows(1)}
+    files["mixed"] = rows(900) + rows(1, language="eng")
+    paths = [project.jsonl(f"{name}.jsonl", each) for name, each in files.items()]
+    source = (
+        {"path": [http.url(f"{name}.jsonl") for name in files]} if options == "remote" else {"path": paths} | options
+    )
+    for _ in ("built", "cached"):
+        [warning] = project.build(source | {"where": "language LIKE 'eng%' AND url NOT LIKE '%/tag/%'"})["warnings"]
+        assert '2 file(s) in which "language" is always missing or null: old.jsonl, older.jsonl' in warning
+    assert not project.build(source | {"where": "coalesce(language, '') = 'eng'"})["warnings"]

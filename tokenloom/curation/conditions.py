@@ -3,9 +3,11 @@
 It also finds what each use of a field needs it to be, so that no result depends on a type that a reader guessed.
 """
 
+import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,6 +15,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from tokenloom import limits
+from tokenloom.curation import dates
+from tokenloom.curation.growth import Growth
 from tokenloom.errors import RecipeError, suggestion
 
 if TYPE_CHECKING:
@@ -42,9 +47,24 @@ FUNCTIONS = {name: (takes, gives) for names, takes, gives in _SIGNATURES for nam
 _ALIKE = ("least", "greatest", "nullif", "OPERATOR_COALESCE")  # their arguments and their result are of one kind
 _CLOCKS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 _LITERALS: dict[str, Kind] = {"INTEGER": "number", "NUMERIC": "number", "STRING": "text", "BOOLEAN": "truth"}
-_CASTS: dict[Kind, str] = {"time": "TIMESTAMPTZ", "truth": "BOOLEAN"}
+_DATE_TYPES = ("date", "timestamp")  # the starts of their names
+_EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
+_FROM_ONE = {"ARRAY_EXTRACT": 1, "split_part": 2}  # which argument is a place, and would give nothing for 0
+_BATCH_BYTES = 64 << 20  # that a condition may make of several rows at once
 
 _turn = threading.Lock()
+
+
+class Verdict(IntEnum):
+    FALSE = 0
+    TRUE = 1
+    NULL = 2
+    UNCONVERTED = 3
+    TOO_LARGE = 4
+
+
+_TOO_LARGE = f"could make over the limit of {limits.CONDITION_BYTES >> 20} MiB of text from one row"
+FAULTS = {Verdict.UNCONVERTED: "a value cannot be converted", Verdict.TOO_LARGE: f"it {_TOO_LARGE}"}
 
 
 class Use(NamedTuple):
@@ -55,21 +75,33 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class Condition:
-    sql: str  # over the columns c0, c1 and so on, one for each use
+    sql: str  # over the columns c0, c1 and so on, one for each distinct use
     uses: list[Use]
     limits: list[tuple[str, float]]  # the numbers that fields are compared with
+    growth: Growth
 
     @property
     def fields(self) -> list[str]:
         return list(dict.fromkeys(use.field for use in self.uses))
 
     def holds(self, columns: list["pa.Array"], count: int) -> NDArray[np.int8]:
-        """For each row 1, 0 if it is false or null, or -1 if it cannot be worked out. A ValueError fits no row."""
+        """A `Verdict` for each row. A ValueError fits no row."""
+        made = self.growth.total(max((column.nbytes for column in columns), default=0), count)
+        if count > 1 and made > _BATCH_BYTES:
+            half = count // 2
+            firsts = self.holds([column[:half] for column in columns], half)
+            return np.append(firsts, self.holds([column[half:] for column in columns], count - half))
+        if made > limits.CONDITION_BYTES:
+            return np.full(count, Verdict.TOO_LARGE, np.int8)
+        return self._evaluate(columns, count)
+
+    def _evaluate(self, columns: list["pa.Array"], count: int) -> NDArray[np.int8]:
         import duckdb
         import pyarrow as pa
 
         named = {f"c{number}": column for number, column in enumerate(columns)} | {"present": pa.nulls(count)}
-        query = f"SELECT coalesce(TRY(coalesce({self.sql}, false)::TINYINT), -1::TINYINT) AS verdict FROM rows"
+        verdict = f"coalesce(({self.sql})::BOOLEAN::TINYINT, {Verdict.NULL})"
+        query = f"SELECT coalesce(TRY({verdict}), {Verdict.UNCONVERTED})::TINYINT AS verdict FROM rows"
         with _turn:
             try:
                 _database().register("rows", _Stream(pa.Table.from_arrays(list(named.values()), list(named))))
@@ -129,12 +161,14 @@ def parse(text: str) -> Condition:
             raise RecipeError("must be one condition, such as language = 'en' AND score >= 3")
         if (kind := _kind(_expression(tree))) not in ("truth", "any"):
             raise RecipeError(f"gives a {kind}, and must be true or false: compare it with something")
+        if (growth := _growth(_expression(tree))).total(1, 1) > limits.CONDITION_BYTES:
+            raise RecipeError(_TOO_LARGE)
         reader = _Reader()
         reader.read(_expression(tree), "truth")
         sql = _call("json_deserialize_sql", orjson.dumps(tree).decode()).removeprefix("SELECT ")
     except (RecursionError, orjson.JSONDecodeError, orjson.JSONEncodeError):
         raise RecipeError("is nested too deeply") from None
-    return Condition(sql, reader.uses, reader.limits)
+    return Condition(sql, list(reader.columns), reader.limits, growth)
 
 
 def _children(node: Any) -> Iterator[_Node]:
@@ -145,6 +179,17 @@ def _children(node: Any) -> Iterator[_Node]:
 
 def _name(node: _Node) -> str:
     return str(node.get("function_name", "").lower() or node["type"])
+
+
+def _text(node: _Node) -> str | None:
+    """The text, if that is all it is."""
+    return str(node["literal"]["text"]) if node["class"] == "CONSTANT" and _kind(node) == "text" else None
+
+
+def _growth(node: _Node) -> Growth:
+    name = node["class"] if node["class"] in ("COLUMN_REF", "CAST") else _name(node)
+    holds_text = name == "CAST" or _kind(node) in ("text", "any")
+    return Growth(name, tuple(map(_growth, _children(node))), _text(node), holds_text)
 
 
 def _common_kind(nodes: list[_Node]) -> Kind:
@@ -161,7 +206,8 @@ def _kind(node: _Node) -> Kind:
         case "CAST":
             name = node["type_expr"].get("type_name", "").lower()
             starts: Mapping[Kind, tuple[str, ...]] = {
-                "time": ("date", "time"),
+                "time": _DATE_TYPES,
+                "any": ("time",),
                 "truth": ("bool",),
                 "text": ("varchar", "text", "string"),
             }
@@ -189,30 +235,62 @@ def _may_be_nan(node: _Node) -> bool:
     return gives == "number" and not sums and (takes == "number" or name.startswith("list_"))
 
 
-def _null_for_nan(node: _Node) -> None:
-    """DuckDB takes NaN, as from 0 / 0, to be greater than any number."""
-    guard = _expression(_tree("nullif(0, 'NaN'::DOUBLE)"))
-    (first := next(_children(guard))).clear()
-    first.update(node)
+def _wrap(node: _Node, around: str) -> None:
+    """Put the node in the place of `value` in that SQL."""
+
+    def places(within: _Node) -> Iterator[_Node]:
+        if within.get("column_names") == ["value"]:
+            yield within
+        for child in _children(within):
+            yield from places(child)
+
+    outer = _expression(_tree(around))
+    (place := next(places(outer))).clear()
+    place.update(node)
     node.clear()
-    node.update(guard)
+    node.update(outer)
+
+
+def _refuse_place_zero(name: str, children: list[_Node]) -> None:
+    for place in children[_FROM_ONE[name] :][:1] if name in _FROM_ONE else ():
+        if place["class"] == "CONSTANT" and _kind(place) == "number" and not place["literal"]["text"].strip("0"):
+            raise RecipeError(
+                "asks for item 0, and SQL counts from 1: the first is tags[1], or split_part(url, '/', 1)"
+            )
+
+
+def _refuse_guessed_date(node: _Node) -> None:
+    if (text := _text(node)) is not None and not dates.moment(text):
+        raise RecipeError(f"uses '{text:.60}' as a date: write one such as '2021-05-13' or '2021-05-13 08:00:00'")
 
 
 class _Reader:
-    """Walks a condition, and puts a column of its own in the place of each field."""
+    """Walks a condition, and puts a column in the place of each field."""
 
     def __init__(self) -> None:
-        self.uses: list[Use] = []
         self.limits: list[tuple[str, float]] = []
+        self._comparisons = itertools.count()
+        self.columns: dict[Use, int] = {}
 
     def read(self, node: _Node, need: Kind, comparison: int | None = None) -> None:
         children, name = list(_children(node)), _name(node)
         needs: list[Kind]
+        kind = _common_kind(children) if (compares := name.startswith("COMPARE_")) or name in _ALIKE else "any"
+        texts = [text for each in children if (text := _text(each))] if compares and kind == "text" else []
+        equality = name.removeprefix("COMPARE_") in _EQUALITIES
         if node["class"] == "COLUMN_REF":
             return self._use(node, need, comparison)
-        if name.startswith("COMPARE_") or name in _ALIKE:
-            kind = need if name in _ALIKE and need != "any" else _common_kind(children)
-            needs, comparison = [kind] * len(children), len(self.uses) if kind == "any" else None
+        _refuse_place_zero(name, children)
+        if compares or name in _ALIKE:
+            if not compares and need != "any":
+                kind = need
+            elif not equality and any(map(dates.resembles_one, texts)):
+                kind = "time"
+            needs = [kind] * len(children)
+            if kind != "any":
+                comparison = None
+            elif compares or comparison is None:
+                comparison = next(self._comparisons)
             numbers = [
                 float(each["literal"]["text"].replace("_", ""))
                 for each in children
@@ -231,9 +309,18 @@ class _Reader:
         else:
             raise RecipeError(f"has a {node['class'].lower()}, and may use only the row's fields, values and functions")
         for child, each in zip(children, needs, strict=False):
-            self.read(child, each, comparison if name.startswith("COMPARE_") or name in _ALIKE else None)
-            if _may_be_nan(child) and not _may_be_nan(node):
-                _null_for_nan(child)
+            to_date = node["class"] == "CAST" and _kind(node) == "time"
+            passes_on = _name(child) in _ALIKE or child["class"] == "CASE"  # what is needed, to its own children
+            if each == "time" or to_date:
+                _refuse_guessed_date(child)
+            unread = _kind(child) != "time" and (to_date or (each == "time" and not passes_on))
+            self.read(child, each, comparison if compares or name in _ALIKE else None)
+            if _may_be_nan(child) and not _may_be_nan(node):  # DuckDB takes NaN to be greater than any number
+                _wrap(child, "nullif(value, 'NaN'::DOUBLE)")
+            if unread:
+                _wrap(child, dates.TRY_MOMENT if node.get("try_cast") else dates.MOMENT)
+            elif equality and any(map(dates.moment, texts)):
+                _wrap(child, dates.MOMENT_OR_TEXT)
         return None
 
     def _takes(self, node: _Node, name: str) -> Kind:
@@ -249,8 +336,8 @@ class _Reader:
     def _use(self, node: _Node, need: Kind, comparison: int | None) -> None:
         if (field := _field(node)).lower() in _CLOCKS:
             raise RecipeError(f"uses {field}, so its result would change with time: write the date itself")
-        column = f"c{len(self.uses)}" + (f"::{_CASTS[need]}" if need in _CASTS else "")
-        self.uses.append(Use(field, need, comparison))
+        number = self.columns.setdefault(Use(field, need, comparison), len(self.columns))
+        column = f"c{number}" + "::BOOLEAN" * (need == "truth")
         node.clear()
         node.update(_expression(_tree(column)))
 

@@ -82,7 +82,7 @@ def check_signals(rules: Mapping[str, str], is_text: Mapping[str, bool | None]) 
                     f'{label}: "{name}" is no signal or rule set{suggestion(name, known)}; the sets are '
                     f"{', '.join(RULE_SETS)}, and the signals {', '.join(is_text)}. A row's own fields go in where"
                 )
-            if kind != "any" and is_text[name] not in (None, kind == "text"):
+            if kind != "any" and is_text[name] not in (None, kind in ("text", "time")):
                 raise RecipeError(
                     f'{label}: "{name}" is {"text" if is_text[name] else "a number"}, and is used otherwise'
                 )

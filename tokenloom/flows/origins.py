@@ -3,18 +3,18 @@
 Pieces know no names. This is where their numbers turn back into files and lines, and where bad rows are raised.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import cast
 
 from tokenloom.errors import BadRowError, SourceError
 from tokenloom.flows.resolve import Located
-from tokenloom.sources.documents import Problem, fields_of
+from tokenloom.sources.documents import Emptied, Problem, fields_of
 from tokenloom.sources.encoding import BINARY
 from tokenloom.sources.formats import passed_over
 from tokenloom.sources.locations import idle_option
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import WRONG_TYPE
-from tokenloom.steps.documents import read_problems
+from tokenloom.steps.documents import emptied_slices, read_problems
 from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import BadRowReport, Origin, OriginSlice
@@ -42,6 +42,7 @@ class Origins:
         self._fieldless: Problem | None = None
         self._formats: set[str] = set()
         self._passed_over = Counter[str]()  # members of archives, under the first of their kind
+        self._emptied: dict[int, list[Emptied]] = defaultdict(list)  # by origin
 
     def count_unread(self, piece: Piece) -> None:
         """Note what no worker will see: the rows within skip_docs, and the members that are not data."""
@@ -75,6 +76,8 @@ class Origins:
             )
         if documents and not places:  # the last join
             self._extent.origins[-1]["slices"][-1]["documents"].append(documents.id)
+        for each in emptied_slices(kept.tokens.meta):
+            self._emptied[places[each.origin][0]].append(each)
         self._check(kept)
 
     def _check(self, kept: KeptPiece) -> None:
@@ -106,6 +109,7 @@ class Origins:
             warnings.append(
                 f"skipped {len(binary):,} binary file(s): {', '.join(binary[:3])}" + ", ..." * bool(binary[3:])
             )
+        warnings += self._emptied_by_nulls()
         rows = sum(kept.holdout.meta["rows"] for kept in self._extent.pieces)
         dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows)
         unusable = sum(dropped.get(reason.name.lower(), 0) for reason in _NO_DOCUMENT)
@@ -126,6 +130,20 @@ class Origins:
                 f"it has no documents ({'; '.join([why, *warnings])}); set on_short: keep if that may be so"
             )
         return warnings
+
+    def _emptied_by_nulls(self) -> list[str]:
+        """Warnings of the files that lost every row to `where` while they lack one of its fields."""
+        files: dict[str, list[str]] = defaultdict(list)
+        for number, slices in self._emptied.items():
+            origin = self._extent.origins[number]
+            if len(slices) == len(origin["slices"]) and any(each.undecided for each in slices):
+                for name in sorted(set.intersection(*(set(each.nulls) for each in slices))):
+                    files[name].append(origin["file"].rpartition("/")[2])
+        return [
+            f'where keeps no row of {len(names):,} file(s) in which "{name}" is always missing or null: '
+            f"{', '.join(names[:3])}{', ...' * bool(names[3:])} (to keep such rows, allow for {name} IS NULL)"
+            for name, names in files.items()
+        ]
 
     def _report(self, problem: Problem) -> BadRowReport:
         origin = self._extent.origins[problem.origin]

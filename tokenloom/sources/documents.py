@@ -5,7 +5,7 @@ from codecs import readbuffer_encode
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,9 @@ from tokenloom.sources.pieces import Piece, cut_files, reading_errors
 from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Row, Rows, Slice
 from tokenloom.storage.reasons import Reason
+
+if TYPE_CHECKING:
+    from tokenloom.sources.where import Judge
 
 BATCH_BYTES = 4 << 20  # between smaller ones, parsing and hashing push the tokenizer's tables out of the cache
 ROW_BYTES = 64  # counted toward a batch's size for each row, so that empty rows fill one too
@@ -44,6 +47,14 @@ class Problem(NamedTuple):
         return self._replace(origin=origin, row=first_row + self.row)
 
 
+class Emptied(NamedTuple):
+    """A slice of which `where` kept no row."""
+
+    origin: int  # among its piece's slices, also after a join
+    nulls: list[str]  # the fields of `where` that are null in all its rows
+    undecided: bool  # whether the condition was null for any, and not just false
+
+
 @dataclass
 class Documents:
     """A batch of rows, by column. A row is known by its origin, which is a slice or a file, and its number there."""
@@ -58,6 +69,7 @@ class Documents:
     size: int = 0
     fields: dict[int, bytes] = field(default_factory=dict)  # by position, what is `carried` of the row
     seen: set[str] = field(default_factory=set)  # those of the reading's optional fields that some row had
+    emptied: list[Emptied] = field(default_factory=list)
 
     def add(
         self, origin: int, row: int, content: Content, *, keep_surrogates: bool = False, fields: bytes = b""
@@ -166,14 +178,10 @@ def _any_has(run: list[tuple[int, Row]], name: str) -> bool:
     return any(has_field(row, name) for _, row in run if isinstance(row, dict))
 
 
-def _verdicts(reading: Reading, run: list[tuple[int, Row]], slice_: Slice, file: InputFile) -> dict[int, bool | BadRow]:
-    """By row number, for the rows that have fields."""
-    if not reading.where:
-        return {}
-    from tokenloom.sources.where import verdicts
+def _judge(where: str, slice_: Slice, file: InputFile) -> "Judge":
+    from tokenloom.sources.where import Judge  # other sources do without DuckDB
 
-    rows = {number: row for number, row in run if isinstance(row, dict)}
-    return dict(zip(rows, verdicts(reading.where, list(rows.values()), slice_, file), strict=True))
+    return Judge(where, slice_, file)
 
 
 def completed(rows: Rows, slice_: Slice, reading: Reading, path: str) -> Rows:
@@ -200,12 +208,13 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
         file = piece.files[slice_.file]
         watching = slice_.first_row == 0  # for a file in which no row has the field
         first_missing, seen, records = None, dict[str, None](), None
+        judge = _judge(reading.where, slice_, file) if reading.where else None
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
             rows = rows if every == 1 else itertools.islice(rows, 0, None, every)
             rows = completed(rows, slice_, reading, piece.path(slice_))
             while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
-                verdicts = _verdicts(reading, run, slice_, file)
+                verdicts = judge.verdicts(run) if judge else {}
                 batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}
                 if text_field and not (watching or reading.optional_fields or verdicts):
                     texts = [row.get(text_field) if type(row) is dict else None for _, row in run]
@@ -214,6 +223,8 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
                 for number, row in run:
                     verdict = verdicts.get(number, True)
                     kept = carried(row, reading) if reading.carries_fields and type(row) is dict else b""
+                    if isinstance(kept, BadRow):
+                        verdict, kept = kept if verdict is True else verdict, b""
                     if verdict is True:
                         content = extract(row) if isinstance(row, dict) else row
                     else:
@@ -229,6 +240,8 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
                     if batch.size >= BATCH_BYTES:
                         yield batch
                         batch = Documents()
+        if judge and not judge.kept_any:
+            batch.emptied.append(Emptied(origin, sorted(judge.nulls), judge.undecided))
         if watching and first_missing is not None:
             reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))

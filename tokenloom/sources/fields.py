@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom import limits
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import RecipeError, UsageError
 from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
-from tokenloom.sources.reading import Reading
+from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import UserFunction, load_function
 from tokenloom.storage.reasons import Reason
@@ -52,7 +53,10 @@ def _conversation(names: list[str], row: dict[str, Any]) -> Content:
     for value in values:
         if isinstance(value, Reason):
             return value
-    return of_messages(values[0], row) if len(values) == 1 else of_pair(values[0], values[1], row)
+    try:
+        return of_messages(values[0], row) if len(values) == 1 else of_pair(values[0], values[1], row)
+    except RecursionError:
+        return BadRow("has a conversation that is nested too deeply")
 
 
 def field_names(row: dict[str, Any], depth: int = 3) -> list[str]:
@@ -106,13 +110,28 @@ def has_field(row: dict[str, Any], name: str) -> bool:
     return isinstance(field_of(row, name.rpartition(".")[0]), dict | list)
 
 
-def carried(row: dict[str, Any], reading: Reading) -> bytes:
+def too_deep(name: str, value: Any) -> BadRow | None:
+    """The fault of a field that has more levels than `where`, `keep_fields` and `holdout.by` follow."""
+    level = [value]
+    for _ in range(limits.FIELD_NESTING + 1):
+        if not (holders := [item for item in level if isinstance(item, (dict, list, tuple))]):
+            return None
+        level = [item for holder in holders for item in (holder.values() if isinstance(holder, dict) else holder)]
+    return BadRow(f'has the field "{name}" nested deeper than the limit of {limits.FIELD_NESTING} levels')
+
+
+def carried(row: dict[str, Any], reading: Reading) -> bytes | BadRow:
     """Under `holdout.by` the hash of that field, and then what `keep_fields` keeps, as JSON."""
-    group = _group(field_of(row, reading.holdout_by)) if reading.holdout_by else b""
+    by = reading.holdout_by
+    values = {name: field_of(row, name) for name in (*reading.keep_fields, by) if name}
+    for name, value in values.items():
+        if isinstance(value, (dict, list)) and (fault := too_deep(name, value)):
+            return fault
+    group = _group(values[by]) if by else b""
     if not reading.keep_fields:
         return group
-    values = {name: value for name in reading.keep_fields if not isinstance(value := field_of(row, name), Reason)}
-    return group + json.dumps(_plain(values), separators=(",", ":")).encode()
+    kept = {name: values[name] for name in reading.keep_fields if not isinstance(values[name], Reason)}
+    return group + json.dumps(_plain(kept), separators=(",", ":")).encode()
 
 
 def _group(value: Any) -> bytes:
@@ -191,9 +210,26 @@ def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content
     return "".join(literal + text for (literal, _), text in zip(parts, texts, strict=True))
 
 
+class _WithPath(dict[str, Any]):
+    """A row that gives `__path__` when asked, and does not list it: a transform may write out all its fields."""
+
+    def __init__(self, row: dict[str, Any]) -> None:
+        super().__init__(row)
+        self._unlisted = {PATH: self.pop(PATH)} if PATH in row else {}
+
+    def __missing__(self, key: str) -> Any:
+        return self._unlisted[key]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self._unlisted
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return super().get(key, self._unlisted.get(key, default))
+
+
 def _transformed(function: UserFunction, row: dict[str, Any]) -> Content:
     try:
-        result = function(row)
+        result = function(_WithPath(row))
     except (MemoryError, RecipeError):
         raise
     except (OSError, ImportError) as error:  # these say nothing about the row or its file, so neither may be skipped

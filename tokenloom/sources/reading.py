@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # workers and queries do without pydantic
     from tokenloom.recipe.model import Source
 
 PATH = "__path__"  # the field that every row has: its file's path below the source's root
+_WHERE_RULES = 2  # of how `where` judges a row
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Reading:
     def key(self) -> dict[str, Any]:
         """The options that are set, so that a new option leaves old keys as they are."""
         unset = asdict(Reading(folder=self.folder))
-        return {name: value for name, value in asdict(self).items() if value != unset[name]}
+        options = {name: value for name, value in asdict(self).items() if value != unset[name]}
+        return options | ({"where_rules": _WHERE_RULES} if self.where else {})
 
     def template_parts(self) -> list[tuple[str, str | None]]:
         """The template as pairs of literal text and the field that follows it."""
@@ -97,7 +99,8 @@ class Reading:
 
     @property
     def uses_path(self) -> bool:
-        return PATH in (*self._text_fields(), *self.optional_fields)
+        """Whether a row's path can decide anything. A transform may look at any field."""
+        return bool(self.transform) or PATH in (*self._text_fields(), *self.optional_fields)
 
     @property
     def is_chat(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from tokenloom.hashing import without_surrogates
-from tokenloom.sources.documents import Documents, Problem, read_piece
+from tokenloom.sources.documents import Documents, Emptied, Problem, read_piece
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
 from tokenloom.storage import tables
@@ -44,6 +44,7 @@ class ProblemCounts(TypedDict):
 class RowCounts(ProblemCounts):
     rows: int
     seen: NotRequired[list[str]]  # those fields of `where` and `keep_fields` that some row had
+    emptied: NotRequired[list[list[Any]]]  # each an `Emptied`
 
 
 Stored = Artifact[Any, RowCounts]  # a download or a join
@@ -88,7 +89,8 @@ def read_batches(
 ) -> Iterator[Documents]:
     if isinstance(loaded, Artifact):
         yield from without_barred(read_documents(files, loaded, DOCUMENTS, keep_surrogates=keep_surrogates), barred)
-        yield Documents(problems=read_problems(files, loaded), seen=set(loaded.meta.get("seen", [])))
+        seen = set(loaded.meta.get("seen", []))
+        yield Documents(problems=read_problems(files, loaded), seen=seen, emptied=emptied_slices(loaded.meta))
     elif loaded:
         yield from without_barred(read_piece(loaded[0].with_data(), loaded[1], keep_surrogates=keep_surrogates), barred)
 
@@ -113,25 +115,32 @@ def _once_misread(piece: Piece, reading: Reading) -> bool:
 def write_documents(draft: Draft, name: str, batches: Iterable[Documents], *, fields: bool) -> RowCounts:
     """Store the rows, and give the metadata of an artifact that holds them."""
     problems: list[Problem] = []
-    rows, seen = 0, set[str]()
+    rows, seen, emptied = 0, set[str](), list[Emptied]()
     with draft.open(name) as writer, ExitStack() as stack:
         parquet = None
         for batch in batches:
             problems += batch.problems
             seen |= batch.seen
+            emptied += batch.emptied
             if batch.rows:
                 table = tables.to_table(batch.columns() | _content_columns(batch, fields))
                 parquet = parquet or stack.enter_context(tables.table_writer(writer, table.schema))
                 parquet.write_table(table)
                 rows += len(batch.rows)
-    return row_counts(draft, rows, problems, seen)
+    return row_counts(draft, rows, problems, seen, emptied)
 
 
-def row_counts(draft: Draft, rows: int, problems: list[Problem], seen: set[str]) -> RowCounts:
+def row_counts(draft: Draft, rows: int, problems: list[Problem], seen: set[str], emptied: list[Emptied]) -> RowCounts:
     counts = cast(RowCounts, {"rows": rows, **_write_problems(draft, problems)})
     if seen:
         counts["seen"] = sorted(seen)
+    if emptied:
+        counts["emptied"] = [list(each) for each in emptied]
     return counts
+
+
+def emptied_slices(counts: RowCounts) -> list[Emptied]:
+    return [Emptied(*each) for each in counts.get("emptied", [])]
 
 
 def _content_columns(batch: Documents, fields: bool) -> dict[str, Any]:

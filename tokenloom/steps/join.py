@@ -111,6 +111,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list
                 if reason == Reason.WHERE:  # `find` knows it by its own text
                     joiner.out.hashes[-8:] = batch.hashes[8 * at : 8 * at + 8]
             joiner.out.seen |= batch.seen
+            joiner.out.emptied += batch.emptied
             joiner.out.problems += [problem.placed(places) for problem in batch.problems]
             if joiner.out.size >= BATCH_BYTES:
                 yield joiner.out

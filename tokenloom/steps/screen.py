@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.curation import minhash
-from tokenloom.curation.conditions import parse
+from tokenloom.curation.conditions import FAULTS, Verdict, parse
 from tokenloom.curation.rules import check_signals
 from tokenloom.errors import RecipeError
 from tokenloom.steps.benchmark import Benchmarked
@@ -124,11 +124,11 @@ def _judge(piece: _Piece, rules: list[tuple[str, str]]) -> None:
     for number, (label, sql) in reversed(list(enumerate(rules))):
         try:
             verdicts = (condition := parse(sql)).holds([columns[use.field] for use in condition.uses], len(passed))
-            if (verdicts < 0).any():
-                raise ValueError("a value cannot be converted")
+            if faults := [words for verdict, words in FAULTS.items() if (verdicts == verdict).any()]:
+                raise ValueError(faults[0])
         except ValueError as error:
             raise RecipeError(f"{label} cannot be worked out: {error}") from None
-        piece.reasons[passed[verdicts == 0]] = FIRST_LABEL + number
+        piece.reasons[passed[verdicts != Verdict.TRUE]] = FIRST_LABEL + number
 
 
 def _write_bands(draft: Draft, piece: _Piece, banding: minhash.Banding) -> list[int]:

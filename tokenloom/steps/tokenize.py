@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from tokenloom import limits
 from tokenloom.errors import TokenizerError
 from tokenloom.sources.conversations import parts_of
-from tokenloom.sources.documents import Documents, Problem, read_piece
+from tokenloom.sources.documents import Documents, Emptied, Problem, read_piece
 from tokenloom.sources.fields import GROUP_BYTES
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
@@ -129,6 +129,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
     indexes: list[Columns] = []
     rows, problems, seen, fields = 0, list[Problem](), set[str](), dict[int, bytes]()
     masks: list[NDArray[np.bool_]] = []
+    emptied: list[Emptied] = []
     with draft.open(IDS) as writer:
         for batch in read_sample(draft.store.files, loaded, barred, params):
             if chat:
@@ -146,6 +147,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
             indexes.append(index)
             problems += batch.problems
             seen |= batch.seen
+            emptied += batch.emptied
         first_mask_row = _append_mask(writer, np.concatenate(masks)) if masks else 0
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
     with draft.open(INDEX) as writer:
@@ -156,7 +158,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
             write_table(writer, {"position": positions, "hash": index["hash"][positions], "fields": values})
     counts = {"documents": int(np.count_nonzero(index["length"])), "tokens": int(index["length"].sum(dtype=np.int64))}
     counts |= {"first_mask_row": first_mask_row} if chat else {}
-    return cast(Result, {**counts, **row_counts(draft, rows, problems, seen)})
+    return cast(Result, {**counts, **row_counts(draft, rows, problems, seen, emptied)})
 
 
 def _take_groups(batch: Documents) -> NDArray[np.uint64]:

@@ -147,7 +147,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
 
 def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
     source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
-    reading = Reading.of_keys(source)
+    reading = Reading.of_keys({**source, "where": None})  # an earlier release may have let through what is refused now
     if "://" in origin["path"] or reading.transform or reading.ids_field or reading.split_at_id is not None:
         return []
     found: dict[int, str] = {}

@@ -180,18 +180,9 @@ def _footer(file: InputFile) -> pq.FileMetaData:
         return pq.read_metadata(raw)
 
 
-def narrow_floats(slice_: Slice, file: InputFile) -> set[str]:
-    """The fields that hold 32-bit floats. A row's values no longer show it."""
-
-    def within(field: pa.Field) -> set[str]:
-        if pa.types.is_struct(field.type):
-            return {name for inner in field.flatten() for name in within(inner)}
-        return {field.name} if pa.types.is_float32(field.type) else set()
-
-    schema = (
-        pa.ipc.open_stream(slice_.data).schema if slice_.kind == "arrow" else _footer(file).schema.to_arrow_schema()
-    )
-    return {name for field in schema for name in within(field)}
+def schema_of(slice_: Slice, file: InputFile) -> pa.Schema:
+    """The types of a slice's columns, which a row's values no longer show."""
+    return pa.ipc.open_stream(slice_.data).schema if slice_.kind == "arrow" else _footer(file).schema.to_arrow_schema()
 
 
 def _batches(parquet: pq.ParquetFile, group: int, columns: list[str] | None, size: int) -> Iterator[pa.RecordBatch]:
