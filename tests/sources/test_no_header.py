@@ -57,6 +57,18 @@ def test_a_title_is_a_bad_row_that_skip_docs_passes(project):
     assert texts(project.dataset(SOURCE | {"skip_docs": 1}).train) == TEXTS
 
 
+def test_a_title_that_a_spreadsheet_padded_is_no_row(project):
+    project.write("a.csv", "My questions,,,\n,,,\n" + table())
+    assert "line 1 looks like a title" in project.refusal(BadRowError, SOURCE)
+    assert texts(project.dataset(SOURCE | {"skip_docs": 1}).train) == TEXTS
+
+
+@pytest.mark.parametrize("top", ["Why?,,,\n", "Why?,a,b,A\n,,,\n"])
+def test_a_first_row_that_is_only_sparse_or_only_apart_is_a_row(project, top):
+    project.write("a.csv", top + table())
+    assert texts(project.dataset(SOURCE).train) == [top.split()[0].replace(",", "/"), *TEXTS]
+
+
 def test_two_delimiters_that_fit_are_not_chosen_between(project):
     source = {"path": project.write("a.csv", "one, two;1\nthree, four;2\n"), "header": False, "text_field": 0}
     assert "set delimiter" in project.refusal(SourceError, source)

@@ -30,6 +30,7 @@ class _Header(NamedTuple):
     delimiter: str
     names: list[str]
     padded: bool  # a space follows each delimiter
+    titles: int = 0  # with no header, the records at the top that seem to be no rows
 
     def repeated_by(self, cells: list[str]) -> bool:
         """A table of one column has no such row: there the name may well be a text."""
@@ -68,6 +69,7 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
     latest: deque[str] = deque(maxlen=1)
     reader = _reader(body, header, reading, latest)
     numbers, width, repeats = itertools.count(), len(header.names), 0
+    titles = header.titles
     while True:
         line = header.line + reader.line_num + 2
         try:
@@ -95,6 +97,10 @@ def _rows(entry: Entry, reading: Reading, skip: int, delimiters: str) -> Iterato
             if (number := next(numbers)) - repeats >= skip:
                 yield number, Reason.REPEATED_HEADER, 0
             repeats += 1
+            continue
+        if titles:
+            titles -= 1
+            yield next(numbers), BadRow("looks like a title above the table (pass over it with skip_docs)", line), 0
             continue
         if len(cells) < width or any(cells[width:]):
             others = "the header" if reading.header else "most rows"
@@ -215,7 +221,20 @@ def _numbered(entry: Entry, top: list[str], reading: Reading, delimiters: str) -
     names = [str(number) for number in range(fits[mark].width)]
     if reading.columns(names) is None:
         raise SourceError(f"{entry.label} {reading.lacks(names)}")
-    return _Header(line, mark, names, fits[mark].padded)
+    header = _Header(line, mark, names, fits[mark].padded)
+    return header._replace(titles=_titles(top[line + 1 :], header, reading))
+
+
+def _titles(lines: list[str], header: _Header, reading: Reading) -> int:
+    """How many records stand apart at the top, as a spreadsheet saves a title: with as many cells as the rows.
+
+    They are those above an empty one, if each fills fewer cells than any row below.
+    """
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in _all_records(lines, header, reading) if cells]
+    filled = list(itertools.dropwhile(lambda count: count == 0, filled))
+    above = list(itertools.takewhile(bool, filled))
+    below = [count for count in filled[len(above) :] if count]
+    return len(above) if len(below) > len(above) and max(above) < min(below) else 0
 
 
 class _Fit(NamedTuple):
@@ -237,15 +256,18 @@ def _fit(lines: list[str], mark: str, reading: Reading) -> _Fit:
 
 def _records(lines: list[str], header: _Header, reading: Reading) -> list[list[str]]:
     """Those that are not blank. One that cannot be parsed has no cells."""
+    found = _all_records(lines, header, reading)
+    return [cells or [] for cells in found if cells is None or any(map(str.strip, cells))]
+
+
+def _all_records(lines: list[str], header: _Header, reading: Reading) -> Iterator[list[str] | None]:
+    """None stands for one that cannot be parsed."""
     reader = _reader(iter(lines), header, reading, deque(maxlen=0))
-    records: list[list[str]] = []
     while True:
         try:
-            cells = next(reader)
+            yield next(reader)
         except StopIteration:
-            return records
+            return
         except csv.Error:
             if reader.line_num < len(lines):  # else the sample may just end within it
-                records.append([])
-        else:
-            records += [cells] if any(map(str.strip, cells)) else []
+                yield None
