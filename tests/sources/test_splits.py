@@ -6,6 +6,7 @@ import yaml
 from tests.corpus import prose
 from tests.project import jsonl_bytes
 from tests.reference import texts
+from tests.sources.test_unread_files import archive
 from tokenloom import stream
 from tokenloom.errors import SourceError
 
@@ -55,7 +56,9 @@ def test_a_validation_only_source_may_hold_several_splits(project, splits):
     assert (texts(data.train), texts(data.validation)) == (["a"], ["test", "train"])
 
 
-@pytest.mark.parametrize("names", [("wiki.train.tokens", "wiki.valid.tokens"), ("train/1.txt", "test/2.txt")])
+@pytest.mark.parametrize(
+    "names", [("wiki.train.tokens", "wiki.valid.tokens"), ("train/1.txt", "test/2.txt"), ("train_all.txt", "test.txt")]
+)
 def test_text_files_that_differ_only_in_their_split_are_refused(project, names):
     for name in names:
         project.write(f"data/{name}", name)
@@ -85,3 +88,25 @@ def test_init_makes_the_other_splits_validation_only(project):
     assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
     data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
     assert (texts(data.train), texts(data.validation)) == (prose(3, "train"), prose(3, "test"))
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip"])
+@pytest.mark.parametrize(("suffix", "field"), [(".jsonl", "__path__"), ("/1.txt", "__key__")])
+def test_an_archive_of_splits_is_refused_until_where_chooses(project, name, suffix, field):
+    members = {split + suffix: jsonl_bytes([split]) if suffix == ".jsonl" else split for split in ("test", "train")}
+    source = {"path": archive(project, name, members)}
+    project.build(project.jsonl("b.jsonl", ["b"]), source | {"validation_only": True})
+    where = f"{field} LIKE '%train%'"
+    assert f"where: {where}" in project.refusal(SourceError, source)
+    assert texts(project.dataset(source | {"where": where}).train) == ["train"]
+
+
+def test_a_budget_is_not_met_from_a_tars_test_split(project, http):
+    archive(project, "a.tar", {"test.jsonl": jsonl_bytes(prose(3000)), "train.jsonl": jsonl_bytes(["a"])})
+    assert "different splits" in project.refusal(SourceError, {"path": http.url("a.tar"), "tokens": 10})
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip"])
+@pytest.mark.parametrize("names", [["a.txt", "blood-test.txt", "dog-training.txt"], ["test/1.txt", "test/2.txt"]])
+def test_an_archive_of_titles_or_of_one_split_is_read_whole(project, name, names):
+    assert texts(project.dataset(archive(project, name, {each: each for each in names})).train) == names

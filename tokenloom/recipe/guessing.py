@@ -127,7 +127,7 @@ def _conversation_keys(rows: list[dict[str, Any]], file: InputFile) -> dict[str,
 
 
 def _rows(file: InputFile, options: Options) -> list[Row]:
-    reading = Reading(text_field="", **{key: value for key, (value, _) in options.items()})
+    reading = Reading(text_field="", validation_only=True, **{key: value for key, (value, _) in options.items()})
     with closing(cut_files([file], reading, 0)) as pieces, reading_errors(file):
         found = (row for cut in next(pieces, []) if cut.digest for _, row in formats.read(cut, file, reading))
         return [row for row in itertools.islice(found, _ROWS_READ) if not isinstance(row, Reason)]

@@ -17,10 +17,11 @@ from tokenloom.recipe.guessing import Options, options_for
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
+from tokenloom.sources.formats.split_names import splits_named
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.locations import list_files
 from tokenloom.sources.patterns import Excluded
-from tokenloom.sources.splits import held_out, splits_named
+from tokenloom.sources.splits import held_out
 from tokenloom.storage.store import Store
 
 Group = tuple[list[InputFile], Options]  # files, and the keys of the source that reads them

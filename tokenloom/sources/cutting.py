@@ -112,6 +112,7 @@ class FilePieces:
             uuid.uuid4().hex, files, reading, skip, pieces.PIECE_BYTES, store, spooling, frozenset(), 0
         )
         key = ["pieces", _VERSION, pieces.PIECE_BYTES, [file.identity for file in files], reading.key(), skip]
+        key.append(reading.validation_only)  # an archive that was cut for validation may be refused for training
         self._key = key if all(file.stamp is not None for file in files) else None
         memo = (self._key and store.recall(self._key)) or {"pieces": [], "complete": False}
         self.known = [Piece(files, [from_record(Slice, fields) for fields in slices]) for slices in memo["pieces"]]

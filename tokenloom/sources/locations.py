@@ -16,9 +16,10 @@ from tokenloom.recipe.model import Source
 from tokenloom.recipe.source import HUB_PATH
 from tokenloom.redaction import redact
 from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over
+from tokenloom.sources.formats.split_names import splits_named
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
 from tokenloom.sources.patterns import Excluded, alternatives
-from tokenloom.sources.splits import check_held_out, check_split, splits_named
+from tokenloom.sources.splits import check_held_out, check_split
 from tokenloom.storage.remote import files_below, lists_whole
 from tokenloom.storage.store import MARKER, Record, Store
 

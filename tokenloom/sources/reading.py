@@ -43,6 +43,7 @@ class Reading:
     holdout_by: str | None = None
     transform_digest: str = ""
     folder: str = ""  # where a transform is looked for; in no key
+    validation_only: bool = False  # it allows an archive of several splits, and changes no document; in no key
 
     @classmethod
     def of(cls, source: "Source", folder: str) -> "Reading":
@@ -69,7 +70,7 @@ class Reading:
 
     def key(self) -> dict[str, Any]:
         """The options that are set, so that a new option leaves old keys as they are."""
-        unset = asdict(Reading(folder=self.folder))
+        unset = asdict(Reading(folder=self.folder, validation_only=self.validation_only))
         options = {name: value for name, value in asdict(self).items() if value != unset[name]}
         return options | ({"where_rules": _WHERE_RULES} if self.where else {})
 

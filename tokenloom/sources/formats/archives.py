@@ -26,8 +26,9 @@ from tokenloom.sources.encoding import chunk_stream, encoding_of
 from tokenloom.sources.entries import Entry, check_expansion, decompressed, is_compressed
 from tokenloom.sources.formats import is_clutter, is_note, is_unnamed_tar
 from tokenloom.sources.formats.json_files import parse_exactly
+from tokenloom.sources.formats.split_names import by_split, splits_of, surely_held_out
 from tokenloom.sources.formats.text import text_row
-from tokenloom.sources.reading import Reading
+from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
 
 _BY_NAME = ("auto", "webdataset", *ARCHIVES)  # any other format is that of every member
@@ -62,6 +63,9 @@ class _PassedOver:
         return taken.values()
 
 
+_Lister = Callable[[Entry, _PassedOver], Iterator[_Member]]
+
+
 class _WholeHeaders(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -81,11 +85,12 @@ def cut_zip(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     return _cut_archive(entry, _zip_members, cutting)
 
 
-def _cut_archive(
-    entry: Entry, members: Callable[[Entry, _PassedOver], Iterator[_Member]], cutting: Cutting
-) -> Iterator[Slice]:
-    passed = _PassedOver()
-    for slice_ in _cut_members(entry, _data(members(entry, passed), passed), cutting, passed):
+def _cut_archive(entry: Entry, members_of: _Lister, cutting: Cutting) -> Iterator[Slice]:
+    passed, reading = _PassedOver(), cutting.reading
+    members = _data(members_of(entry, passed), passed)
+    if not (reading.validation_only or {PATH, "__key__"} & set(reading.where_fields)):
+        members = _of_one_split(entry, members, members_of, reading)
+    for slice_ in _cut_members(entry, members, cutting, passed):
         yield from passed.take()
         yield slice_
     if not passed.any_read and (held := passed.summary()):
@@ -101,6 +106,34 @@ def _data(members: Iterator[_Member], passed: _PassedOver) -> Iterator[_Member]:
             passed.add(member.name)
         else:
             yield member
+
+
+def _of_one_split(entry: Entry, members: Iterator[_Member], members_of: _Lister, reading: Reading) -> Iterator[_Member]:
+    """The members, unless they are of a training split and another.
+
+    A budget may end before the training split begins. So the first member that is named for another split has the
+    whole archive listed, before any of it is read.
+    """
+
+    def is_read(name: str) -> bool:
+        return reading.format not in ("auto", *ARCHIVES) or formats.format_by_name(name) is not None
+
+    for member in members:
+        splits = splits_of(member.name)
+        if not splits or "train" in splits or not is_read(member.name):
+            yield member
+            continue
+        with ExitStack() as opened:
+            again = members_of(Entry(entry.label, entry.name, entry.file, opened), _PassedOver())
+            training, others = by_split(each.name for each in _data(again, _PassedOver()) if is_read(each.name))
+        if held := surely_held_out(training, others):
+            field = PATH if _has_rows(entry, member, reading) else "__key__"
+            raise SourceError(
+                f"{entry.label} holds both {_storable(training[0])} and {_storable(held[0])}, whose names show "
+                f"different splits: choose the members to train on, as with where: {field} LIKE '%train%'"
+            )
+        yield member
+        yield from members
 
 
 def _storable(name: str) -> str:
