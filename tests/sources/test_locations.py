@@ -86,6 +86,13 @@ def test_a_stray_space_in_a_path_shows_in_its_error(project, path):
     assert f'"{path}" matches no file' in message and "white space" in message
 
 
+def test_a_stray_space_after_an_address_shows_in_its_error(project, hub, http):
+    project.jsonl("a.jsonl", ["a"])
+    hub.push("org/web", {"a.jsonl": jsonl_bytes(["a"])})
+    for path in ("hf://datasets/org/web ", http.url("a.jsonl") + " "):
+        assert f'"{path}" begins or ends with white space' in project.refusal(SourceError, path)
+
+
 @pytest.fixture
 def boxes():
     """A file system with Azure's URLs, in which `boxes://box@account.example/web` is the path `box/web`."""

@@ -6,6 +6,7 @@ import os
 import re
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
@@ -48,7 +49,8 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
     if source.path[0].startswith("hf://"):
         from tokenloom.sources.hub import list_hub_files
 
-        found, pin, ignored = list_hub_files(source, config, store)
+        with _pointing_out_spaces(source.path[0]):
+            found, pin, ignored = list_hub_files(source, config, store)
         listing = Listing([file for file in found if file.below not in excluded], pin, ignored)
         listing.files.sort(key=lambda file: file.label.split("/"))
         inside = HUB_PATH.sub(r"\3", source.path[0])
@@ -56,20 +58,10 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
     else:
         listing, files = Listing([]), dict[str, InputFile]()
         for path in source.path:
-            try:
+            with _pointing_out_spaces(path), _file_system_errors(path):
                 for file in _files_at(path, source, folder, excluded, listing):
                     pin_now = pinned and not file.remote
                     files.setdefault(file.url, replace(local_file(file.url), below=file.below) if pin_now else file)
-            except SourceError as error:
-                if path == path.strip():
-                    raise
-                raise type(error)(f"{error}; the path begins or ends with white space") from None
-            except TokenloomError:
-                raise
-            except Exception as error:  # each file system has errors of its own
-                raise SourceError(
-                    f"cannot list {_quoted(path)} ({redact(str(error) or type(error).__name__)})"
-                ) from None
         listing.files = sorted(files.values(), key=lambda file: file.url.split("/"))
         check_split(source, listing.files)
     if not listing.files:
@@ -78,6 +70,27 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
         listing.notes += check_held_out(listing.files, listing.asked_for, "data_files" if listing.pin else "path")
     listing.notes += [f"exclude: {_quoted(pattern)} matches no file" for pattern in excluded.idle]
     return listing
+
+
+@contextmanager
+def _pointing_out_spaces(path: str) -> Iterator[None]:
+    """A stray space is easy to miss, and makes a hub path name another repository."""
+    try:
+        yield
+    except SourceError as error:
+        if path == path.strip():
+            raise
+        raise type(error)(f"{error}; note that {_quoted(path)} begins or ends with white space") from None
+
+
+@contextmanager
+def _file_system_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenloomError:
+        raise
+    except Exception as error:  # each file system has errors of its own
+        raise SourceError(f"cannot list {_quoted(path)} ({redact(str(error) or type(error).__name__)})") from None
 
 
 def _quoted(path: str) -> str:
