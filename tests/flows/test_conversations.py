@@ -99,7 +99,11 @@ THINKING = TEMPLATE.replace("m.content", "m.content if loop.last else m.content.
         (TEMPLATE, [{"role": "user", "content": [{"type": "image"}]}], "not text in message 0"),
         (TEMPLATE, [{"from": "narrator", "value": "a"}], "unknown speaker"),
         (TEMPLATE, "not json", "not a JSON list"),
-        (THINKING, chat("a", "<think>x</think>b", "c", "d"), "part of message 1: set train_on: last"),
+        (
+            THINKING,
+            chat("a", "<think>x</think>b", "c", "d"),
+            "a thought in message 1 (assistant) that the chat template",
+        ),
     ],
     ids=lambda value: str(value)[-20:],
 )
@@ -271,9 +275,10 @@ def test_a_tables_tool_calls_gain_no_arguments_from_other_rows(project):
     assert found["text_from"] == "original file" and lineage.find(text=found["text"])["hashes"].count(found["hash"])
 
 
-def test_messages_as_a_prompt_do_not_go_with_a_plain_completion(project):
+def test_a_plain_completion_answers_a_prompt_of_messages(project):
     path = project.jsonl("a.jsonl", [{"p": json.dumps(chat("q")), "c": "Hello"}])
-    assert "both text" in project.refusal(BadRowError, {"path": path, "prompt_field": "p", "completion_field": "c"})
+    data = project.dataset({"path": path, "prompt_field": "p", "completion_field": "c"}, **with_template(project))
+    assert masked_documents(data.train) == [by_hand(chat("q", "Hello"))]
 
 
 def test_init_takes_the_chosen_answer_and_never_the_rejected(project):

@@ -1,10 +1,13 @@
 """Conversations' ids and masks against transformers, on the real templates in TRL's package. `-s` prints the counts."""
 
+import json
+import random
 import re
 from collections import Counter
 from datetime import datetime
 from importlib.metadata import files
 from itertools import pairwise
+from types import SimpleNamespace
 
 import orjson
 import pytest
@@ -16,11 +19,13 @@ from tests.corpus import AWKWARD
 from tests.peers.test_trainers import small_model
 from tests.reference import hub_file
 from tokenloom.loader import Loader
+from tokenloom.messages import Conversation
+from tokenloom.sources.conversations import of_messages
 from tokenloom.tokenizing.chat import ChatEncoder
 from tokenloom.tokenizing.encoder import Encoder, specify
+from tokenloom.tokenizing.rendering import RefusedError
 from tokenloom.tokenizing.resolve import resolve
 from tokenloom.tokenizing.templates import Templates
-from tokenloom.tokenizing.turns import RefusedError
 
 TRL = {path.stem: path.read_text("utf-8") for path in files("trl") if path.suffix == ".jinja"}
 CALL = {"id": "call00001", "type": "function", "function": {"name": "get_weather", "arguments": {"city": "Oslo"}}}
@@ -84,20 +89,21 @@ def trained_text(parts):
 def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monkeypatch):
     (encoder, definition, theirs), (messages, tools), counts = smol, CASES[case], Counter()
     parsed = orjson.loads(definition)
-    monkeypatch.setattr("tokenloom.tokenizing.chat.orjson.loads", lambda _: parsed)  # 200 times would be slow
+    monkeypatch.setattr("tokenloom.tokenizing.chat.orjson", SimpleNamespace(loads=lambda _: parsed, dumps=orjson.dumps))
     tokens = {name: token for name, token in theirs.special_tokens_map.items() if isinstance(token, str)}
-    found = {}
+    found, stored = {}, of_messages(messages, {"tools": tools})
     for name, source in TRL.items():
         templates = Templates(sources={"default": source}, tokens=tokens, date="2025-01-31")
-        ours, marked, given = ChatEncoder(encoder, definition, templates), has_blocks(source), messages
-        if ours._turns["default"]._in_parts:
-            given = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
+        ours, marked = ChatEncoder(encoder, definition, templates), has_blocks(source)
         try:
-            rendered = ours.render("<|", messages, tools, (), "assistant", pair=False)
+            rendered = ours.render(stored, "assistant")
         except RefusedError as error:
             counts["rejected by the template" if "rejected" in str(error) else "refused"] += 1
             continue
         ids, _, mask = ours.encode([rendered])
+        renderer = ours.turns("default", "{}").renderer
+        given = [renderer.given(each) for each in Conversation.of(stored).messages]
+        source += renderer.stops.get("user", "")
         expected = theirs.apply_chat_template(given, tools, chat_template=source, return_assistant_tokens_mask=marked)
         assert ids.tolist() == expected["input_ids"], name
         assert mask.tolist() == [*map(bool, expected.get("assistant_masks") or overlapping(theirs, rendered.parts))]
@@ -114,6 +120,75 @@ def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monke
     assert counts["refused"] <= most_refused
     # TRL's twins of these also mark an opening <think> or </think>, or an end id after the last turn.
     assert len(twins) > 20 and all(name.startswith(("nemotron", "phi", "deepseekv4_1")) for name in differing)
+
+
+def random_row(chance):
+    """A row whose every part is a word of its own, with those words by what they are."""
+    words = {"context": [], "answer": [], "thought": [], "earlier thought": []}
+
+    def word(kind):
+        words[kind].append(f"w{sum(map(len, words.values()))}w")
+        return words[kind][-1]
+
+    row, messages = {}, []
+    if chance.random() < 0.3:
+        messages.append({"role": chance.choice(["system", "developer"]), "content": word("context")})
+    exchanges = chance.randint(1, 3)
+    for number in range(exchanges):
+        messages.append({"role": chance.choice(["user", "prompter"]), "content": word("context")})
+        if chance.random() < 0.25:
+            arguments = {word("answer"): word("answer")}
+            function = {"name": word("answer"), "arguments": chance.choice([arguments, json.dumps(arguments)])}
+            call = {"id": "call00001", "type": "function", "function": function}
+            messages.append({"role": "assistant", "content": chance.choice([None, ""]), "tool_calls": [call]})
+            messages.append({"role": chance.choice(["tool", "tool_response"]), "content": word("context")})
+        trained = number == exchanges - 1 or chance.random() < 0.5
+        answer = {"role": "assistant", "content": word("answer" if trained else "context"), "train": trained}
+        if chance.random() < 0.4:
+            thought, key = (
+                word("thought" if trained else "earlier thought"),
+                chance.choice(["thinking", "reasoning", ""]),
+            )
+            answer |= {key: thought} if key else {"content": f"<think>\n{thought}\n</think>\n\n{answer['content']}"}
+        messages.append(answer)
+    if chance.random() < 0.2:
+        row["tools"] = [{"type": "function", "function": TOOLS[0]["function"] | {"name": word("context")}}]
+    return of_messages(messages, row), words
+
+
+def test_each_word_of_a_random_conversation_is_in_the_ids_or_refused_or_counted(smol, monkeypatch):
+    (encoder, definition, theirs), chance, counts = smol, random.Random(0), Counter()
+    parsed = orjson.loads(definition)
+    monkeypatch.setattr("tokenloom.tokenizing.chat.orjson", SimpleNamespace(loads=lambda _: parsed, dumps=orjson.dumps))
+    tokens = {name: token for name, token in theirs.special_tokens_map.items() if isinstance(token, str)}
+    for name, source in TRL.items():
+        ours = ChatEncoder(
+            encoder, definition, Templates(sources={"default": source}, tokens=tokens, date="2025-01-31")
+        )
+        for stored, words in (random_row(chance) for _ in range(12)):
+            try:
+                rendered = ours.render(stored, "assistant")
+            except RefusedError:
+                counts["refused"] += 1
+                continue
+            ids, _, mask = ours.encode([rendered])
+            trained, context = theirs.decode(ids[mask]), theirs.decode(ids[~mask])
+            assert all(word in trained for word in words["answer"] + words["thought"]), (name, stored)
+            assert all(word in context and word not in trained for word in words["context"]), (name, stored)
+            assert '\\"w' not in trained and "{'w" not in trained, (name, stored)
+            lost = [word for word in words["earlier thought"] if word not in context]
+            assert bool(lost) == ("reasoning" in rendered.left_out), (name, stored)
+            counts["counted" if lost else "whole"] += 1
+    print(dict(counts))
+    assert counts["whole"] > counts["refused"] > counts["counted"] > 20
+
+
+@pytest.mark.parametrize("name", [name for name in TRL if name.startswith("glm")])
+def test_glm_trains_the_token_that_ends_each_turn(project, name):
+    source = chat_source(project, [chat("a", "One", "b", "Two")])
+    ((ids, mask),) = masked_documents(project.dataset(source, **with_template(project, TRL[name])).train)
+    trained = bytes(each for each, is_trained in zip(ids, mask, strict=True) if is_trained).decode()
+    assert re.findall(r"(\w+)\s*<\|user\|>", trained) == ["One", "Two"]
 
 
 @pytest.fixture(autouse=True)

@@ -52,7 +52,8 @@ class PieceReader:
         if self.join and located.reading.holdout_by:
             self.join["grouped"] = True
         template = resolved.pins.template
-        self._chat = tokenize.Chat(template, source.train_on) if template and located.reading.is_chat else None
+        may_chat = located.reading.is_chat or source.transform
+        self._chat = tokenize.Chat(template, source.train_on) if template and may_chat else None
         self.last_join: Future[Stored] | None = None
         self._artifacts: dict[str, Artifact] = {}
         bytewise = resolved.pins.tokenizer.meta["engine"] == "bytes"
@@ -90,7 +91,6 @@ class PieceReader:
             settle(joined := joined or Future(), partial(join_rows, rule))
         text = joined.result() if joined else downloaded()
         documents = piece.stored_in(text).sampled(*self._sample)
-        documents = documents.of_conversations() if self._chat else documents
         encoded = documents.grouped() if self._located.reading.holdout_by else documents
         tokens = make(tokenize.job(encoded, self._resolved.pins.tokenizer, barred, self._chat, self._guess(cut, piece)))
         if not self._run.made(tokens) and piece.size:

@@ -72,19 +72,26 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         definition.revision,
         fresh.refs,
         benchmarks,
-        _pin_template(run, recipe, definition) if any(chats) else None,
+        _pin_template(run, recipe, definition),
         {name: revision for name, (_, revision) in read.items()},
     )
     return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition), screenings)
 
 
-def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate:
-    from tokenloom.tokenizing.templates import NO_TEMPLATE, find_templates
+def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate | None:
+    """A transform may give conversations too."""
+    sources = [*recipe.sources, *recipe.reserves]
+    has_chats = any(each.messages_field or each.prompt_field for each in sources)
+    if not has_chats and not any(each.transform for each in sources):
+        return None
+    from tokenloom.tokenizing.templates import NO_TEMPLATE, find_templates, with_options
 
     found = find_templates(definition, recipe.tokenizer.chat_template, recipe.tokenizer.chat_date, recipe.folder or "")
-    if not found["sources"] and any(each.messages_field for each in [*recipe.sources, *recipe.reserves]):
+    if not found["sources"] and any(each.messages_field or each.as_chat for each in sources):
         raise TokenizerError(NO_TEMPLATE)
-    return run.make(template.job(found))
+    if not found["sources"] and not has_chats:
+        return None
+    return run.make(template.job(with_options(found, recipe.tokenizer.chat_options)))
 
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:

@@ -151,6 +151,8 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
                 f"{source['trained_tokens']:,} of {counted(tokens, 'token')} ({source['trained_tokens'] / tokens:.1%})"
             )
             found.append(("trained on", f"{source['name']}: {share}"))
+        for part, count in source.get("left_out", {}).items():
+            found.append(("left out", f"{source['name']}: {part}, from {counted(count, 'conversation')}"))
         if source["reason"]:
             found.append((source["used_as"].replace("_", "-"), f"{source['name']}: {source['reason']}"))
         if len(source["parts"]) > 1:

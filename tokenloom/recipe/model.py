@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     TypeAdapter,
     field_validator,
     model_validator,
@@ -35,6 +36,8 @@ class Tokenizer(Model):
     """The path of a Jinja template for conversations. Empty takes the tokenizer's own."""
     chat_date: str | None = None
     """Today, for a template that writes the date, such as 2025-01-31. No clock reaches a template."""
+    chat_options: dict[str, JsonValue] = {}
+    """Variables for the template, such as {enable_thinking: false}. A row's chat_template_kwargs win over them."""
 
     @field_validator("chat_date")
     @classmethod

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from tokenloom.messages import Optional
 from tokenloom.recipe.formats import FORMATS
 from tokenloom.recipe.values import Count, Model, Name, Share, Texts, Tokens, refuse
 
@@ -105,19 +106,27 @@ class Source(Model):
     template: str | None = None
     """The text, made of several fields, such as {title}: {body}. {__path__} is the path of the row's file."""
     transform: str | None = Field(default=None, pattern=_FUNCTION)
-    """Your own function, as pkg.module:fn, from a row to its text, or to None to drop the row."""
+    """Your own function, as pkg.module:fn, from a row to its text or its messages, or to None to drop the row."""
     transform_version: str = ""
     """Change this when the transform's result changes though your code has not, as with a new model file."""
     messages_field: str | None = Field(default=None, min_length=1)
     """The field that holds a conversation: a list of messages, with role and content or ShareGPT's from and value."""
-    prompt_field: str | None = Field(default=None, min_length=1)
-    """With completion_field, the two fields of a pair: both text, which takes no template, or both messages."""
+    prompt_field: Texts = []
+    """With completion_field, the fields of a pair: text, or messages. Several are joined with a blank line."""
     completion_field: str | None = Field(default=None, min_length=1)
     """The part of a pair that is trained on."""
+    rejected_field: str | None = Field(default=None, min_length=1)
+    """The worse answer of a preference pair. It stays with its row, and is not among the ids."""
+    as_chat: bool = False
+    """Whether a pair of texts is a user's and an assistant's message, under the chat template. Else it takes none."""
+    leave_out: list[Optional] = []
+    """Parts of conversations to remove: reasoning, system messages, or the tools' schemas."""
     train_on: Literal["assistant", "last", "all"] = "assistant"
     """Which tokens of a conversation have a loss: the assistant's turns, its last turn, or all."""
     ids_field: str | None = None
     """The field that holds a row's token ids, for rows that are already tokenized."""
+    labels_field: str | None = Field(default=None, min_length=1)
+    """The field that says which of the ids are trained on: as labels with -100 for the others, or as 1 and 0."""
     ids_encoding: Literal["list", "nine_bit"] = "list"
     """How ids_field holds them: as a list of numbers, or as base64 of nine-bit values."""
     ids_dtype: Literal["uint8", "uint16", "uint32", "int32", "int64"] | None = None
@@ -182,7 +191,14 @@ class Source(Model):
             "takes only one of text_field, template, transform and ids_field, or messages_field or prompt_field":
                 sum(map(bool, texts)) > 1,
             "needs both prompt_field and completion_field": bool(self.prompt_field) != bool(self.completion_field),
-            "train_on needs messages_field or prompt_field": self.train_on != "assistant" and not chat,
+            "train_on needs messages_field or prompt_field, or a transform":
+                self.train_on != "assistant" and not (chat or self.transform),
+            "leave_out needs messages_field or prompt_field, or a transform":
+                self.leave_out and not (chat or self.transform),
+            "rejected_field needs messages_field or prompt_field": self.rejected_field and not chat,
+            "as_chat needs prompt_field": self.as_chat and not self.prompt_field,
+            "has an empty prompt_field": not all(self.prompt_field),
+            "labels_field needs ids_field": self.labels_field and not self.ids_field,
             "cannot join conversations": chat and any(joins),
             "takes document_start or join_rows, not both": all(joins),
             "takes document_start or split_on, not both": self.document_start and self.split_on == "blank_line",

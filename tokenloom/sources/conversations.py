@@ -1,153 +1,211 @@
-"""From a row to a conversation, in one form whatever its file had.
+"""From a row to a conversation: its messages, its system prompt and tools, and which answer is trained on."""
 
-Between steps it travels as text of two lines: its messages as JSON, which give its hash, and then all else.
-"""
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
 
-import json
-from typing import Any, TypedDict
-
-import orjson
-
-from tokenloom.hashing import Named, without_surrogates
+from tokenloom.hashing import Named
+from tokenloom.messages import ALIASES, THOUGHT_KEYS, Optional, Record, Rest, UnreadableError, inline_thought, stored
+from tokenloom.sources.messages import Turn, listed, parsed, turns_of
 from tokenloom.sources.slices import BadRow
 from tokenloom.storage.reasons import Reason
 
-Message = dict[str, Any]
-
-_ROLES = {
-    **dict.fromkeys(["user", "human"], "user"),
-    **dict.fromkeys(["assistant", "gpt", "chatgpt", "bing", "bard", "model"], "assistant"),
-    **dict.fromkeys(["tool", "observation", "function_response"], "tool"),
-    "system": "system",
-}
-_TEXT_PARTS = ("text", "input_text", "output_text")
+Read = Named | Reason | BadRow
+_Arguments = ParamSpec("_Arguments")
 
 
-class Rest(TypedDict, total=False):
-    tools: list[Any]
-    untrained: list[int]  # the assistant's messages that are only context
-    pair: bool  # a prompt and a completion, which take no template
+def _or_bad_row(read: Callable[_Arguments, Read]) -> Callable[_Arguments, Read]:
+    @wraps(read)
+    def guarded(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> Read:
+        try:
+            return read(*arguments, **named)
+        except UnreadableError as error:
+            return BadRow(str(error))
+        except RecursionError:
+            return BadRow("has messages that are nested too deeply")
+
+    return guarded
 
 
-class _UnreadableError(Exception):
-    pass
+@_or_bad_row
+def of_messages(value: Any, row: Record, leave_out: Sequence[Optional] = (), rejected: Any = None) -> Read:
+    """`rejected` is the whole of another conversation, or only another last answer."""
+    turns = turns_of(listed(value, "messages"))
+    if not turns:
+        return Reason.BLANK
+    if rejected is None:
+        return _conversation(_opened(turns, row), [], row, leave_out, has_prompt=False)
+    other = _answer(rejected, "the rejected answer")
+    shared = len(turns) - 1 if other[0].record["role"] == "assistant" else _shared(turns[:-1], other)
+    return _conversation(_opened(turns[:shared], row), turns[shared:], row, leave_out, _after(turns[:shared], other))
 
 
-def of_messages(value: Any, row: dict[str, Any]) -> Named | Reason | BadRow:
-    try:
-        given = _listed(value, "messages")
-        # ShareGPT keeps the system's message in a field of its own.
-        if given and isinstance(system := row.get("system"), str) and system.strip() and _role(given[0]) != "system":
-            given = [{"role": "system", "content": system}, *given]
-        return _written(given, 0, row)
-    except _UnreadableError as error:
-        return BadRow(str(error))
-
-
-def of_pair(prompt: Any, completion: Any, row: dict[str, Any]) -> Named | Reason | BadRow:
-    if isinstance(prompt, str) and isinstance(completion, str) and not _is_json(prompt):
+@_or_bad_row
+def of_pair(
+    prompt: Any,
+    completion: Any,
+    row: Record,
+    leave_out: Sequence[Optional] = (),
+    rejected: Any = None,
+    *,
+    as_chat: bool,
+) -> Read:
+    if _is_text(prompt) and _is_text(completion):
         if not completion.strip():
             return BadRow("has nothing to train on: its completion is empty") if prompt.strip() else Reason.BLANK
-        messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": completion}]
-        return _text(messages, Rest(pair=True))
-    try:
-        context = _listed(prompt, "a prompt")
-        return _written([*context, *_listed(completion, "a completion")], len(context), row)
-    except _UnreadableError as error:
-        return BadRow(f"{error} (a prompt and its completion are both text, or both lists of messages)")
-
-
-def parts_of(text: str) -> tuple[list[Message], Rest]:
-    messages, _, rest = str(text).partition("\n")
-    loads = json.loads if rest.endswith(" ") else orjson.loads
-    return loads(messages), loads(rest) if rest else {}
-
-
-def words_of(text: str) -> str:
-    """What the quality rules, near-copies and benchmarks go by: no role, and no template."""
-    return "\n\n".join(message["content"] for message in parts_of(text)[0] if message.get("content"))
+        if not as_chat:
+            return _plain_pair(prompt, completion, row, leave_out, rejected)
+    answer = _answer(completion, "a completion")
+    if not _is_text(prompt):
+        asked = turns_of(listed(prompt, "a prompt"))
+    elif any(turn.record["role"] == "user" and turn.record["content"].strip() == prompt.strip() for turn in answer):
+        asked = answer[:-1]  # the completion is the whole conversation
+    else:
+        asked = [*_history(row), Turn({"role": "user", "content": prompt})]
+    other = None if rejected is None else _after(asked, _answer(rejected, "the rejected answer"))
+    return _conversation(_opened(asked, row), _after(asked, answer), row, leave_out, other)
 
 
 def is_conversation(value: Any) -> bool:
     try:
-        return bool(messages := _listed(value, "")) and all(_message(each, 0) for each in messages)
-    except _UnreadableError:
+        return bool(turns_of(listed(value, "")))
+    except (UnreadableError, RecursionError):
         return False
 
 
-def _is_json(text: str) -> bool:
-    return text.lstrip().startswith("[") and is_conversation(text)
-
-
-def _listed(value: Any, what: str) -> list[Any]:
-    if isinstance(value, str | bytes):
-        try:
-            value = json.loads(value) if value.strip() else []
-        except (ValueError, RecursionError):
-            raise _UnreadableError(f"has text that is not a JSON list, for {what}") from None
-    if not isinstance(value, list):
-        raise _UnreadableError(f"has {type(value).__name__}, not a list, for {what}")
-    return value
-
-
-def _role(given: Any) -> Any:
-    role = isinstance(given, dict) and (given.get("role") or given.get("from"))
-    return role.strip() if isinstance(role, str) else role
-
-
-def _message(given: Any, number: int) -> Message:
-    plain = type(given) is dict and len(given) == 2 and type(given.get("content")) is str
-    if plain and given.get("role") in ("user", "assistant", "system"):
-        return {"role": given["role"], "content": given["content"]}
-    if not isinstance(role := _role(given), str):
-        raise _UnreadableError(f"has no role in message {number}: it needs role and content, or from and value")
-    rest = {key: value for key, value in sorted(given.items()) if value is not None}  # a table gives each key to all
-    content = rest.get("content", rest.get("value"))
-    if role == "function_call":
-        try:
-            called = json.loads(content or "")
-        except (TypeError, ValueError, RecursionError):
-            raise _UnreadableError(f"has a function_call that is not JSON in message {number}") from None
-        calls = [{"type": "function", "function": call} for call in (called if isinstance(called, list) else [called])]
-        return {"role": "assistant", "content": "", "tool_calls": calls}
-    if role.lower() not in _ROLES and "role" not in rest:
-        raise _UnreadableError(f"has the unknown speaker {role!r:.40} in message {number}")
-    if isinstance(content, list):
-        content = "".join(_part(part, number) for part in content)
-    if calls := _listed(rest.get("tool_calls", []), "tool_calls"):
-        rest["tool_calls"] = calls
-    if not (isinstance(content, str) or (content is None and calls)):
-        raise _UnreadableError(f"has no text in message {number}")
-    read = ("role", "from", "content", "value", "weight", *["tool_calls"] * (not calls))
-    message = {"role": _ROLES.get(role.lower(), role)} | ({} if content is None else {"content": content})
-    return message | {key: value for key, value in rest.items() if key not in read}
-
-
-def _part(part: Any, number: int) -> str:
-    if isinstance(part, dict) and (part.get("type") or "text") in _TEXT_PARTS:
-        part = part.get("text")
-    if not isinstance(part, str):
-        raise _UnreadableError(f"has a part that is not text in message {number}")
-    return part
-
-
-def _written(given: list[Any], context: int, row: dict[str, Any]) -> Named | Reason:
-    if not given:
-        return Reason.BLANK
-    messages, rest = [_message(each, number) for number, each in enumerate(given)], Rest()
-    if untrained := [number for number, each in enumerate(given) if number < context or each.get("weight") == 0]:
-        rest["untrained"] = untrained
-    if (tools := row.get("tools")) and (tools := _listed(tools, "tools")):
-        rest["tools"] = tools
-    return _text(messages, rest)
-
-
-def _text(messages: list[Message], rest: Rest) -> Named:
+def _is_text(value: Any) -> bool:
+    """Messages may come as JSON text. Those with a fault must not pass for an answer's words."""
+    if not isinstance(value, str):
+        return False
     try:
-        first, second = orjson.dumps(messages).decode(), orjson.dumps(rest).decode() if rest else ""
-    except orjson.JSONEncodeError:  # a lone surrogate or a huge number; the space tells `parts_of`
-        first, second = (
-            json.dumps(each, ensure_ascii=False, separators=(",", ":"), default=str) for each in (messages, rest)
-        )
-        first, second = without_surrogates(first), without_surrogates(second) + " "
-    return Named(f"{first}\n{second}" if second else first)
+        items = listed(value, "") if value.lstrip().startswith("[") else []
+    except UnreadableError:
+        return True
+    shapes = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
+    return not items or not all(
+        isinstance(item, dict) and any(keys <= item.keys() for keys in shapes) for item in items
+    )
+
+
+def _answer(value: Any, what: str) -> list[Turn]:
+    if _is_text(value):
+        return [Turn({"role": "assistant", "content": value})]
+    if turns := turns_of([value] if isinstance(value, dict) else listed(value, what)):
+        return turns
+    raise UnreadableError(f"has no message for {what}")
+
+
+def _shared(first: list[Turn], second: list[Turn]) -> int:
+    differing = (number for number, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differing, min(len(first), len(second)))
+
+
+def _after(prompt: list[Turn], answer: list[Turn]) -> list[Turn]:
+    """An answer may repeat its prompt."""
+    return answer[len(prompt) :] if answer[: len(prompt)] == prompt else answer
+
+
+def _opened(turns: list[Turn], row: Record) -> list[Turn]:
+    """ShareGPT and Alpaca keep the system's message in a field of its own."""
+    system = row.get("system")
+    if not isinstance(system, str) or not system.strip() or (turns and _is_system(turns[0].record)):
+        return turns
+    return [Turn({"role": "system", "content": system}), *turns]
+
+
+def _exchanges(row: Record) -> list[list[str]]:
+    """Alpaca's earlier ones. Any other value is a field that only shares the name."""
+    history = row.get("history")
+    if not isinstance(history, list) and not str(history).startswith("[["):
+        return []
+    exchanges = listed(history, "history")
+    if not all(isinstance(each, list) and list(map(type, each)) == [str, str] for each in exchanges):
+        raise UnreadableError("has a history that is not a list of pairs of texts")
+    return exchanges
+
+
+def _history(row: Record) -> list[Turn]:
+    exchanges = _exchanges(row)
+    roles = ("user", "assistant")
+    return [Turn({"role": role, "content": text}) for each in exchanges for role, text in zip(roles, each, strict=True)]
+
+
+def _plain_pair(prompt: str, completion: str, row: Record, leave_out: Sequence[Optional], rejected: Any) -> Named:
+    if _exchanges(row):
+        raise UnreadableError("has a history, which only a chat can hold: set as_chat: true")
+    records = [{"role": "user", "content": prompt}, {"role": "assistant", "content": completion}]
+    rest = Rest(pair=True)
+    if rejected is not None:
+        if not _is_text(rejected):
+            raise UnreadableError("has a rejected answer that is not text, as the chosen one is: set as_chat: true")
+        rest |= Rest(prompt=1, rejected=[{"role": "assistant", "content": rejected}])
+    if "reasoning" in leave_out:
+        _drop_thoughts(records, rest)
+    return stored(records, rest)
+
+
+def _conversation(
+    prompt: list[Turn],
+    answer: list[Turn],
+    row: Record,
+    leave_out: Sequence[Optional],
+    rejected: list[Turn] | None = None,
+    *,
+    has_prompt: bool = True,
+) -> Read:
+    """Only the answer is trained on, if the row sets a prompt apart."""
+    for key in ("images", "videos", "audios"):
+        if isinstance(row.get(key), list) and row[key]:
+            raise UnreadableError(f"has {key}, which are not text")
+    rest = Rest()
+    if "system" in leave_out and any(_is_system(turn.record) for turn in prompt):
+        prompt = [turn for turn in prompt if not _is_system(turn.record)]
+        rest["left_out"] = ["system"]
+    turns = [*prompt, *answer]
+    if not turns:
+        return Reason.BLANK
+    records = [turn.record for turn in turns]
+    context = len(prompt) if has_prompt else 0
+    if untrained := [number for number, turn in enumerate(turns) if number < context or turn.is_context]:
+        rest["untrained"] = untrained
+    if rejected is not None:
+        rest |= Rest(prompt=len(prompt), rejected=[turn.record for turn in rejected])
+    _add_settings(row, rest)
+    if "tools" in leave_out and rest.pop("tools", []):
+        rest.setdefault("left_out", []).append("tools")
+    if "reasoning" in leave_out:
+        _drop_thoughts(records, rest)
+    return stored(records, rest)
+
+
+def _add_settings(row: Record, rest: Rest) -> None:
+    """What the row gives the template beside its messages."""
+    options = parsed(row.get("chat_template_kwargs") or {}, "has chat_template_kwargs that are not JSON")
+    if not isinstance(options, dict):
+        raise UnreadableError("has chat_template_kwargs that are not an object")
+    options = {name: value for name, value in sorted(options.items()) if value is not None}
+    tools = _objects(row.get("tools") or options.pop("tools", None), "tools")
+    functions = _objects(row.get("functions"), "functions")
+    if tools := tools or [{"type": "function", "function": function} for function in functions]:
+        rest["tools"] = tools
+    if options:
+        rest["options"] = options
+
+
+def _objects(value: Any, what: str) -> list[Any]:
+    return [parsed(each, f"has {what} that are not JSON") for each in listed(value or [], what)]
+
+
+def _is_system(record: Record) -> bool:
+    return ALIASES.get(record["role"], record["role"]) == "system"
+
+
+def _drop_thoughts(records: list[Record], rest: Rest) -> None:
+    dropped = []
+    for record in [*records, *rest.get("rejected", ())]:
+        dropped += [record.pop(key) for key in THOUGHT_KEYS if key in record]
+        if record["role"] == "assistant" and (thought := inline_thought(record.get("content", ""))):
+            record["content"] = record["content"][thought.end() :]
+            dropped.append(thought[1].strip())
+    if any(dropped):
+        rest.setdefault("left_out", []).append("reasoning")

@@ -82,7 +82,7 @@ class Documents:
             except UnicodeEncodeError:
                 data = content.encode("utf-8", "ignore")
                 content = content if keep_surrogates else without_surrogates(content)
-        elif type(content) is bytes and content:
+        elif isinstance(content, bytes) and content:
             data = content
         else:
             return self._drop(origin, row, content)
@@ -189,7 +189,7 @@ def completed(rows: Rows, slice_: Slice, reading: Reading, path: str) -> Rows:
     tabled = reading.is_chat and slice_.kind in ("parquet", "arrow")
 
     def complete(row: dict[str, Any]) -> dict[str, Any]:
-        lists = {key: without_nulls(value) for key, value in row.items() if tabled and isinstance(value, list)}
+        lists = {key: without_nulls(value) for key, value in row.items() if tabled and isinstance(value, list | dict)}
         return row | lists | ({PATH: path} if reading.uses_path else {})
 
     if not (tabled or reading.uses_path):
@@ -250,7 +250,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
 
 def lacks_field(reading: Reading, name: str, files: list[InputFile], key: str = "") -> str:
     """Words for an optional field that no row has."""
-    key = key or ("where" if name in reading.where_fields else "keep_fields")
+    key = key or next(option for option, names in reading.naming.items() if name in names)
     names = [*fields_of(files[0], reading), PATH] if files else []
     hint = next((f' (did you mean "{each}"?)' for each in names if each.lower() == name.lower()), "")
     hint = hint or suggestion(name, names) or " (text stands in single quotes)" * (f'"{name}"' in (reading.where or ""))
@@ -260,7 +260,14 @@ def lacks_field(reading: Reading, name: str, files: list[InputFile], key: str = 
 def fields_of(file: InputFile, reading: Reading) -> list[str]:
     """Those of its first rows, for an error. Of a table, a build reads only the columns that it needs."""
     whole = replace(
-        reading, text_field="", template=None, transform=None, ids_field=None, messages_field=None, prompt_field=None
+        reading,
+        text_field="",
+        template=None,
+        transform=None,
+        ids_field=None,
+        messages_field=None,
+        prompt_field=(),
+        labels_field=None,
     )
     names: dict[str, None] = {}
     with suppress(SourceError), closing(cut_files([file], whole, 0, 1 << 20)) as pieces, reading_errors(file):

@@ -15,7 +15,8 @@ from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import RecipeError, UsageError
 from tokenloom.hashing import hash_bytes, without_surrogates
 from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
-from tokenloom.sources.reading import PATH, Reading
+from tokenloom.sources.labels import with_labels
+from tokenloom.sources.reading import BESIDE, MASK_FIELDS, PATH, Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import UserFunction, load_function
 from tokenloom.storage.reasons import Reason
@@ -30,15 +31,14 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
         function = load_function(
             "transform", reading.transform, reading.transform_version, reading.folder, reading.transform_digest
         )
-        return lambda row: _transformed(function, row)
+        return lambda row: _transformed(function, reading, row)
     if reading.template:
         parts = reading.template_parts()
         return lambda row: _filled(parts, row)
     if reading.is_chat:
-        return partial(_conversation, reading.needed_fields() or [])
-    if ids_field := reading.ids_field:
-        decode = _nine_bit_ids if reading.ids_encoding == "nine_bit" else as_ids
-        return lambda row: decode(field_of(row, ids_field))
+        return partial(_conversation, reading)
+    if reading.ids_field:
+        return partial(_ids, reading, reading.ids_field)
     name = reading.text_field
 
     def text(row: dict[str, Any]) -> Content:
@@ -48,15 +48,45 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
     return text
 
 
-def _conversation(names: list[str], row: dict[str, Any]) -> Content:
-    values = [field_of(row, name) for name in names]
-    for value in values:
-        if isinstance(value, Reason):
+def _conversation(reading: Reading, row: dict[str, Any]) -> Content:
+    rejected = field_of(row, reading.rejected_field) if reading.rejected_field else None
+    answer = field_of(row, reading.messages_field or reading.completion_field or "")
+    prompt = _prompt(reading.prompt_field, row) if reading.prompt_field else None
+    for value in (prompt, answer, rejected):
+        if isinstance(value, Reason | BadRow):
             return value
-    try:
-        return of_messages(values[0], row) if len(values) == 1 else of_pair(values[0], values[1], row)
-    except RecursionError:
-        return BadRow("has a conversation that is nested too deeply")
+    named = (reading.messages_field, *reading.prompt_field, reading.completion_field, reading.rejected_field)
+    beside = {key: row[key] for key in BESIDE if key in row and key not in named}
+    if reading.messages_field:
+        return of_messages(answer, beside, reading.leave_out, rejected)
+    return of_pair(prompt, _spelt(answer), beside, reading.leave_out, _spelt(rejected), as_chat=reading.as_chat)
+
+
+def _prompt(names: tuple[str, ...], row: dict[str, Any]) -> Any:
+    """Of several fields, those that have text, with a blank line between them."""
+    first, *further = (_spelt(field_of(row, name)) for name in names)
+    if not further or first is Reason.MISSING:
+        return first
+    values = [value for value in (first, *further) if not isinstance(value, Reason)]
+    if not all(isinstance(value, str) for value in values):
+        return BadRow(f"has something other than text in one of {', '.join(names)}, which make its prompt")
+    return "\n\n".join(value for value in values if value.strip()) if values else Reason.NULL
+
+
+def _spelt(value: Any) -> Any:
+    """An answer may be a number."""
+    return str(value) if type(value) in (int, float) else value
+
+
+def _ids(reading: Reading, name: str, row: dict[str, Any]) -> Content:
+    decode = _nine_bit_ids if reading.ids_encoding == "nine_bit" else as_ids
+    ids = decode(field_of(row, name))
+    labels = field_of(row, reading.labels_field) if reading.labels_field else None
+    if not isinstance(ids, bytes):
+        return ids
+    if isinstance(labels, Reason):
+        return labels
+    return ids if labels is None and row.keys().isdisjoint(MASK_FIELDS) else with_labels(ids, row, labels)
 
 
 def field_names(row: dict[str, Any], depth: int = 3) -> list[str]:
@@ -227,7 +257,7 @@ class _WithPath(dict[str, Any]):
         return super().get(key, self._unlisted.get(key, default))
 
 
-def _transformed(function: UserFunction, row: dict[str, Any]) -> Content:
+def _transformed(function: UserFunction, reading: Reading, row: dict[str, Any]) -> Content:
     try:
         result = function(_WithPath(row))
     except (MemoryError, RecipeError):
@@ -238,5 +268,11 @@ def _transformed(function: UserFunction, row: dict[str, Any]) -> Content:
         return BadRow(f"made the transform raise {function.describe(error)}", passing=True)
     if result is None:
         return Reason.FILTERED
-    content = as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")
+    content: Content
+    if isinstance(result, dict) and "messages" in result:
+        content = of_messages(result["messages"], result, reading.leave_out, result.get("rejected"))
+    elif isinstance(result, list) and result and isinstance(result[0], dict):
+        content = of_messages(result, {}, reading.leave_out)
+    else:
+        content = as_ids(result) if isinstance(result, list) else _as_text(result, "the transform's result")
     return content._replace(passing=True) if isinstance(content, BadRow) else content

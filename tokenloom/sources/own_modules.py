@@ -72,10 +72,8 @@ class OwnModules:
 
     def step_in(self) -> None:
         if self._loading:
-            names = [name for name in list(sys.modules) if self._owns(name)]
-        else:
-            names = self._names
-        self._hidden = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+            self._names = [name for name in list(sys.modules) if self._owns(name)]
+        self._hidden = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
         sys.modules.update(self._modules)
 
     def step_out(self) -> None:

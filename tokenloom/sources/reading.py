@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from tokenloom.errors import RecipeError
+from tokenloom.messages import Optional
 from tokenloom.sources.user_code import load_function
 
 if TYPE_CHECKING:  # workers and queries do without pydantic
@@ -13,6 +14,9 @@ if TYPE_CHECKING:  # workers and queries do without pydantic
 
 PATH = "__path__"  # the field that every row has: its file's path below the source's root
 _WHERE_RULES = 2  # of how `where` judges a row
+# Those that are read where a row has them, beside its messages or its ids.
+BESIDE = ("tools", "functions", "system", "history", "chat_template_kwargs", "images", "videos", "audios")
+MASK_FIELDS = ("attention_mask", "labels", "assistant_masks", "completion_mask", "loss_mask")
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,12 @@ class Reading:
     ids_dtype: str | None = None
     split_at_id: int | None = None
     messages_field: str | None = None
-    prompt_field: str | None = None
+    prompt_field: tuple[str, ...] = ()
     completion_field: str | None = None
+    rejected_field: str | None = None
+    as_chat: bool = False
+    leave_out: tuple[Optional, ...] = ()
+    labels_field: str | None = None
     where: str | None = None
     where_fields: tuple[str, ...] = ()
     keep_fields: tuple[str, ...] = ()
@@ -59,6 +67,9 @@ class Reading:
         """From a source's keys, without looking for its transform."""
         shared = {option.name: source[option.name] for option in fields(cls) if option.name in source}
         shared["keep_fields"] = tuple(dict.fromkeys(shared.get("keep_fields", ())))
+        prompt = shared.get("prompt_field") or ()
+        shared["prompt_field"] = (prompt,) if isinstance(prompt, str) else tuple(prompt)
+        shared["leave_out"] = tuple(sorted(set(shared.get("leave_out", ()))))
         if where := shared.get("where"):
             from tokenloom.curation.conditions import parse
 
@@ -94,9 +105,11 @@ class Reading:
             return []
         if self.template:
             return [name for _, name in self.template_parts() if name]
-        if self.prompt_field and self.completion_field:
-            return [self.prompt_field, self.completion_field]
-        return [self.messages_field or self.ids_field or self.text_field]
+        if self.is_chat:
+            names = [self.messages_field or self.prompt_field[0], self.completion_field, self.rejected_field]
+        else:
+            names = [self.ids_field or self.text_field, self.labels_field]
+        return [name for name in names if name]
 
     @property
     def uses_path(self) -> bool:
@@ -110,7 +123,7 @@ class Reading:
     @property
     def further_fields(self) -> tuple[str, ...]:
         """All that are read if they are there."""
-        return self.optional_fields + ("tools", "system") * self.is_chat
+        return self.optional_fields + (BESIDE if self.is_chat else MASK_FIELDS if self.ids_field else ())
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
@@ -120,7 +133,11 @@ class Reading:
     @property
     def named_fields(self) -> tuple[str, ...]:
         """Those of them that the source itself names, so that some row must have each."""
-        return self.where_fields + self.keep_fields
+        return tuple(name for names in self.naming.values() for name in names)
+
+    @property
+    def naming(self) -> dict[str, tuple[str, ...]]:
+        return {"where": self.where_fields, "keep_fields": self.keep_fields, "prompt_field": self.prompt_field[1:]}
 
     @property
     def carries_fields(self) -> bool:
@@ -148,6 +165,7 @@ class Reading:
         keys = ("template", "ids_field", "messages_field", "prompt_field", "text_field")
         option = next((key for key in keys if getattr(self, key)), "text_field")
         option += " and completion_field" * bool(self.prompt_field)
+        option = next((key for key in ("rejected_field", "labels_field") if getattr(self, key) == absent[0]), option)
         if records and not self.records_field:
             option += f", or records_field: {records[:60]} if a JSON file's rows are in that list"
         listed = ", ".join(name[:60] for name in available[:40]) or "none"

@@ -8,8 +8,9 @@ from typing import Any, NotRequired, TypedDict, cast
 import numpy as np
 import orjson
 
-from tokenloom.hashing import without_surrogates
+from tokenloom.hashing import Named, without_surrogates
 from tokenloom.sources.documents import Documents, Emptied, Problem, read_piece
+from tokenloom.sources.labels import Labelled
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
 from tokenloom.storage import tables
@@ -30,7 +31,7 @@ class PieceParams(TypedDict, total=False):
     reading: dict[str, Any]
     rules: int
     sample: tuple[float, int]  # the share, and the seed
-    conversations: bool
+    masks: int  # the revision of how conversations and labels are read
     grouped: bool  # under holdout.by
     paths: list[str]  # of its slices, if its rows use them
 
@@ -67,15 +68,14 @@ class Input:
         params = PieceParams(slices=piece.key(), reading=reading.key())
         if _once_misread(piece, reading):
             params["rules"] = RULES
+        if reading.is_chat or reading.ids_field:
+            params["masks"] = 2
         if reading.uses_path:
             params["paths"] = [piece.path(each) for each in piece.wanted]
         return cls(params, [], lambda: (load(), reading), piece.size) if piece.files else cls({}, [], lambda: None, 0)
 
     def sampled(self, share: float, seed: int) -> "Input":
         return replace(self, params=self.params | {"sample": (share, seed)}) if share < 1 else self
-
-    def of_conversations(self) -> "Input":
-        return replace(self, params=self.params | {"conversations": True})
 
     def grouped(self) -> "Input":
         return replace(self, params=self.params | {"grouped": True})
@@ -155,9 +155,21 @@ def _content_columns(batch: Documents, fields: bool) -> dict[str, Any]:
             texts[position] = without_surrogates(content).encode()
             raw[position] = content.encode("utf-8", "surrogatepass")
     columns = {"text": texts, "ids": ids, "raw": raw}
+    columns["form"] = list(map(_form, batch.contents))
     if fields:
         columns["fields"] = [batch.fields.get(position, b"") for position in range(len(batch.rows))]
     return {name: tables.bytes_to_arrow(values, text=name == "text") for name, values in columns.items()}
+
+
+def _form(content: str | bytes) -> bytes:
+    """What a content's type says beyond its bytes: that it is a conversation, or the mask of its ids."""
+    return content.mask if isinstance(content, Labelled) else b"conversation" if isinstance(content, Named) else b""
+
+
+def _formed(content: str | bytes, form: bytes) -> str | bytes:
+    if not form:
+        return content
+    return Labelled.of(content, form) if isinstance(content, bytes) else Named(content)
 
 
 def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogates: bool) -> Iterator[Documents]:
@@ -170,6 +182,8 @@ def read_documents(files: Files, artifact: Artifact, name: str, *, keep_surrogat
             ids or (raw.decode("utf-8", "surrogatepass") if raw and keep_surrogates else text)
             for text, ids, raw in zip(*(table[column].to_pylist() for column in ("text", "ids", "raw")), strict=True)
         ]
+        if "form" in table.column_names:
+            contents = list(map(_formed, contents, table["form"].to_pylist()))
         origins, rows, reasons, sizes = (tables.to_numpy(table[c]).tolist() for c in ("origin", "row", "fate", "bytes"))
         hashes = bytearray(tables.to_numpy(table["hash"]).astype(np.dtype("<u8")).tobytes())
         kept = table["fields"].to_pylist() if "fields" in table.column_names else []

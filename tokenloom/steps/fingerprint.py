@@ -153,6 +153,8 @@ def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitNam
         parts=cast(list[ExtentSummary], extents),
         selection=selected.id,
     )
+    if left_out := selection.left_out:
+        summary["left_out"] = left_out
     return summary | {"test": selected.meta["test"]} if layout.TEST in splits else summary
 
 
@@ -194,7 +196,8 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
     )
     if given.trained:
         draft.features.append(layout.MASKS)
-        result["tokenizer"]["chat_template"] = given.files[layout.TEMPLATE].sha256
+        if template := given.files.get(layout.TEMPLATE):  # labels need none
+            result["tokenizer"]["chat_template"] = template.sha256
         counted = zip(params["sources"], given.trained["train"], strict=True)
         result["sources"] = [source | {"trained_tokens": tokens} for source, tokens in counted]
     if layout.TEST in splits:

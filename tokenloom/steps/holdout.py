@@ -11,6 +11,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 import numpy as np
 
 from tokenloom.hashing import PLACES, Sides
+from tokenloom.messages import OPTIONAL
 from tokenloom.steps import copies, take
 from tokenloom.steps.screen import Screened
 from tokenloom.steps.sides import sides_in
@@ -49,6 +50,7 @@ class Result(TypedDict):
     documents: int
     unknown: int
     labels: list[str]
+    left_out: NotRequired[dict[str, int]]  # how many kept conversations lost each optional part
 
 
 HeldOut = Artifact[Params, Result]
@@ -141,6 +143,7 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
         documents=int(np.count_nonzero(index["length"])),
         unknown=unknown,
         labels=labels,
+        left_out=_left_out(index, np.concatenate(list(sides.values()))),
     )
 
 
@@ -157,6 +160,11 @@ def _verdicts(files: Files, index: Columns, params: Params, given: _Given) -> Co
         passed_over = ~take.within(params["limit"], index["hash"], index["offset"])
         reasons[passed_over & (reasons == Reason.KEPT)] = Reason.NOT_TAKEN
     return {"fate": reasons, "match": matches}
+
+
+def _left_out(index: Columns, rows: "np.ndarray") -> dict[str, int]:
+    bits = index["left_out"][rows] if "left_out" in index else rows[:0]
+    return {name: count for bit, name in enumerate(OPTIONAL) if (count := int(np.count_nonzero(bits & 1 << bit)))}
 
 
 def _counts(index: Columns, rows: "np.ndarray") -> SideCounts:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
 from tokenloom import limits
+from tokenloom.hashing import Named
 from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
 from tokenloom.sources.fields import GROUP_BYTES
 from tokenloom.sources.pieces import Piece
@@ -63,7 +64,9 @@ class _Joiner:
         self.out = Documents()
 
     def take(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
-        if isinstance(content, bytes):
+        if isinstance(content, Named):
+            self.out.add(origin, row, BadRow("is a conversation, which cannot be joined", fatal=True))
+        elif isinstance(content, bytes):
             self.out.add(origin, row, BadRow("is ids, which cannot be joined", fatal=True))
         elif reason != Reason.KEPT and not (reason == Reason.BLANK and self._starts and self.open.rows):
             self.out.add(origin, row, Reason(reason), fields=fields)

@@ -16,7 +16,8 @@ from tokenloom.curation import minhash, overlap, signals
 from tokenloom.curation.characters import UNICODE
 from tokenloom.curation.words import Words
 from tokenloom.errors import RecipeError
-from tokenloom.sources.conversations import words_of
+from tokenloom.hashing import Named
+from tokenloom.messages import Conversation
 from tokenloom.sources.user_code import load_function
 from tokenloom.steps.benchmark import GRAMS, Benchmarked
 from tokenloom.steps.documents import Input, Loaded, PieceParams, read_sample
@@ -29,6 +30,8 @@ from tokenloom.storage.reasons import Reason
 
 Kind = Literal["signals", "own signals", "sketches", "overlaps"]
 Columns = Mapping[str, Any]
+
+_WORDS_OF_CONVERSATIONS = {"sketches": Conversation.compared, "overlaps": Conversation.searched}
 
 
 class Params(PieceParams):
@@ -130,13 +133,14 @@ def job(piece: Input, measure: Measure, barred: list[int]) -> Job[Params, Result
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
     files, rows, parts, passing = draft.store.files, 0, [], False
+    words = _WORDS_OF_CONVERSATIONS.get(params["kind"], Conversation.judged)
     for batch in read_sample(files, given.loaded, given.barred, params):
         kept = np.flatnonzero(np.array(batch.reasons, np.uint8) == Reason.KEPT)
         texts = cast(list[str], [batch.contents[position] for position in kept.tolist()])
-        if bytes in set(map(type, texts)):
+        if any(isinstance(text, bytes) for text in texts):
             raise RecipeError("rows of ids have no words, so quality, near_dedupe and decontaminate cannot judge them")
         if texts:
-            texts = [*map(words_of, texts)] if "conversations" in params else texts
+            texts = [words(Conversation.of(text)) if isinstance(text, Named) else text for text in texts]
             known = {"position": rows + kept, "hash": np.frombuffer(batch.hashes, "<u8")[kept]}
             parts.append(tables.to_table({**known, **given.work(files, texts)}))
         rows += len(batch.rows)

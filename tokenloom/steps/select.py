@@ -109,6 +109,11 @@ class Selection:
             counts.update(extent.dropped + Counter(skipped=extent.skipped))
         return dict(counts)
 
+    @property
+    def left_out(self) -> dict[str, int]:
+        pieces = [kept.holdout.meta for extent in self.extents for kept in extent.pieces]
+        return dict(sum((Counter(piece.get("left_out", {})) for piece in pieces), Counter[str]()))
+
 
 class Params(TypedDict):
     tokens: int | None  # for training, exactly

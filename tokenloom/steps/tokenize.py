@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tokenloom import limits
-from tokenloom.errors import TokenizerError
-from tokenloom.sources.conversations import parts_of
+from tokenloom.errors import RecipeError, TokenizerError
+from tokenloom.hashing import Named
+from tokenloom.messages import OPTIONAL
 from tokenloom.sources.documents import Documents, Emptied, Problem, read_piece
 from tokenloom.sources.fields import GROUP_BYTES
+from tokenloom.sources.labels import Labelled
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
 from tokenloom.steps.documents import Input, Loaded, PieceParams, RowCounts, read_sample, row_counts
@@ -56,6 +58,15 @@ class Chat(NamedTuple):
     train_on: str
 
 
+class _Encoded(NamedTuple):
+    """A batch's documents."""
+
+    ids: NDArray[Any]
+    lengths: NDArray[np.int64]
+    mask: NDArray[np.bool_] | None = None
+    left_out: list[int] | int = 0  # of each, a bit for every optional part of a conversation that it lost
+
+
 _encoders: dict[str, Encoder] = {}
 _chat_encoders: dict[str, "ChatEncoder"] = {}
 
@@ -84,10 +95,8 @@ def sampled_tokens(files: Files, piece: Piece, reading: Reading, tokenizer: Pinn
             if batch.reasons[at] == Reason.KEPT:
                 sample.add(0, at, batch.contents[at])
         rows, size = rows + len(batch.rows), size + sum(batch.sizes)
-    if sample.rows and chat:
-        tokens = len(_encode_conversations(sample, _chat_encoder(files, tokenizer, chat.template), chat.train_on)[0])
-    elif sample.rows:
-        tokens = len(_encode(sample, _encoder(files, tokenizer))[0])
+    if sample.rows:
+        tokens = len(_encode(files, sample, tokenizer, chat).ids)
     return every * size * (tokens / sum(sample.sizes) if sample.rows else TOKENS_PER_BYTE)
 
 
@@ -125,20 +134,15 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
     loaded, tokenizer, barred, chat = given
     if (line := library_line(tokenizer.meta["engine"])) != params["library"]:
         raise TokenizerError(f"this worker has {line} and the flow has {params['library']}: install the same on both")
-    encoder = _encoder(draft.store.files, tokenizer)
     indexes: list[Columns] = []
     rows, problems, seen, fields = 0, list[Problem](), set[str](), dict[int, bytes]()
-    masks: list[NDArray[np.bool_]] = []
+    masks: list[NDArray[np.bool_] | int] = []  # of each batch, or its tokens if all are trained on
     emptied: list[Emptied] = []
     with draft.open(IDS) as writer:
         for batch in read_sample(draft.store.files, loaded, barred, params):
-            if chat:
-                chats = _chat_encoder(draft.store.files, tokenizer, chat.template)
-                ids, lengths, mask = _encode_conversations(batch, chats, chat.train_on)
-                masks.append(mask)
-            else:
-                ids, lengths = _encode(batch, encoder)
-            index = _index(batch, ids, lengths)
+            ids, _, mask, _ = encoded = _encode(draft.store.files, batch, tokenizer, chat)
+            masks.append(len(ids) if mask is None else mask)
+            index = _index(batch, encoded)
             if "grouped" in params:
                 index["group"] = _take_groups(batch)
             writer.write(ids.data)
@@ -148,7 +152,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
             problems += batch.problems
             seen |= batch.seen
             emptied += batch.emptied
-        first_mask_row = _append_mask(writer, np.concatenate(masks)) if masks else 0
+        first_mask_row = _append_mask(writer, masks)
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
     with draft.open(INDEX) as writer:
         write_table(writer, index)
@@ -157,7 +161,7 @@ def _work(draft: Draft, params: Params, given: tuple[Loaded, Pinned, list[int], 
         with draft.open(FIELDS) as writer:
             write_table(writer, {"position": positions, "hash": index["hash"][positions], "fields": values})
     counts = {"documents": int(np.count_nonzero(index["length"])), "tokens": int(index["length"].sum(dtype=np.int64))}
-    counts |= {"first_mask_row": first_mask_row} if chat else {}
+    counts |= {"first_mask_row": first_mask_row} if first_mask_row else {}
     return cast(Result, {**counts, **row_counts(draft, rows, problems, seen, emptied)})
 
 
@@ -167,50 +171,70 @@ def _take_groups(batch: Documents) -> NDArray[np.uint64]:
     return np.frombuffer(groups, "<u8")
 
 
-def _append_mask(writer: Writer, mask: NDArray[np.bool_]) -> int:
+def _append_mask(writer: Writer, masks: list[NDArray[np.bool_] | int]) -> int:
     """In the file of ids, so that pieces with the same ids and other masks never share a path."""
+    if all(isinstance(each, int) for each in masks):
+        return 0
+    mask = np.concatenate([np.ones(each, bool) if isinstance(each, int) else each for each in masks])
     writer.write(bytes(-writer.size % MASK.itemsize))
     first, bits = writer.size // MASK.itemsize, np.packbits(np.pad(mask, (0, -len(mask) % MASK_TOKENS)))
     writer.write(sealed(MASK, {"bits": bits.reshape(-1, MASK_TOKENS // 8)}, first))
     return int(first)
 
 
-def _encode_conversations(
-    batch: Documents, encoder: "ChatEncoder", train_on: str
-) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]:
-    from tokenloom.tokenizing.turns import RefusedError
-
-    if max(batch.sizes, default=0) > limits.WORD_BYTES:
-        _refuse_overlong_words(batch)
-    rendered = []
-    for position, content in enumerate(batch.contents):
-        if batch.reasons[position] == Reason.KEPT:
-            messages, rest = parts_of(stored := str(content))
-            tools, untrained = rest.get("tools"), rest.get("untrained", ())
-            try:
-                rendered.append(encoder.render(stored, messages, tools, untrained, train_on, pair="pair" in rest))
-            except RefusedError as error:
-                batch.problems.append(Problem(batch.origins[position], batch.rows[position], str(error)))
-                batch.withdraw(position, Reason.BAD_ROW)
-    return encoder.encode(rendered)
-
-
-def _encode(batch: Documents, encoder: Encoder) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    if bytes in set(map(type, batch.contents)):
+def _encode(files: Files, batch: Documents, tokenizer: Pinned, chat: Chat | None) -> _Encoded:
+    """A row that cannot be encoded becomes a bad one."""
+    encoder, kinds = _encoder(files, tokenizer), set(map(type, batch.contents))
+    if kinds & {bytes, Labelled}:
         _refuse_unknown_ids(batch, encoder.spec.vocab_size)
     if encoder.spec.engine != "bytes" and max(batch.sizes, default=0) > limits.WORD_BYTES:
         _refuse_overlong_words(batch)
-    kept = np.flatnonzero(np.array(batch.reasons, np.uint8) == Reason.KEPT) if any(batch.reasons) else None
-    return encoder.encode(batch.contents if kept is None else [batch.contents[n] for n in kept])
+    if Named in kinds:
+        return _encode_conversations(files, batch, tokenizer, chat)
+    contents = _kept(batch)
+    ids, lengths = encoder.encode(contents)
+    if Labelled not in kinds:
+        return _Encoded(ids, lengths)
+    masks = [encoder.framed_mask(each, each.mask) for each in cast(list[Labelled], contents)]
+    return _Encoded(ids, lengths, np.frombuffer(b"".join(masks), bool))
 
 
-def _index(batch: Documents, ids: NDArray[Any], lengths: NDArray[np.int64]) -> Columns:
-    index = batch.columns()
+def _kept(batch: Documents) -> list[str | bytes]:
+    if not any(batch.reasons):
+        return batch.contents
+    return [content for content, reason in zip(batch.contents, batch.reasons, strict=True) if reason == Reason.KEPT]
+
+
+def _encode_conversations(files: Files, batch: Documents, tokenizer: Pinned, chat: Chat | None) -> _Encoded:
+    from tokenloom.tokenizing.rendering import RefusedError
+    from tokenloom.tokenizing.templates import NO_TEMPLATE
+
+    if not chat:
+        raise TokenizerError(NO_TEMPLATE)
+    encoder, rendered = _chat_encoder(files, tokenizer, chat.template), []
+    for position, content in enumerate(batch.contents):
+        if batch.reasons[position] != Reason.KEPT:
+            continue
+        if isinstance(content, bytes):
+            raise RecipeError("the transform gave ids for some rows and messages for others")
+        try:
+            rendered.append(encoder.render(content, chat.train_on))
+        except RefusedError as error:
+            batch.problems.append(Problem(batch.origins[position], batch.rows[position], str(error)))
+            batch.withdraw(position, Reason.BAD_ROW)
+    left_out = [sum(1 << OPTIONAL.index(name) for name in set(each.left_out)) for each in rendered]
+    return _Encoded(*encoder.encode(rendered), left_out)
+
+
+def _index(batch: Documents, encoded: _Encoded) -> Columns:
+    index, (ids, lengths, _, left_out) = batch.columns(), encoded
     kept = np.flatnonzero(index["fate"] == Reason.KEPT)
     ends, view = np.cumsum(lengths).tolist(), ids.data
     index["length"], index["check"] = np.zeros((2, len(batch.rows)), np.uint32)
     index["length"][kept] = lengths
     index["check"][kept] = checksums([view[start:end] for start, end in zip([0, *ends], ends, strict=False)])
+    index["left_out"] = np.zeros(len(batch.rows), np.uint8)
+    index["left_out"][kept] = left_out
     index["fate"][kept[lengths == 0]] = Reason.BLANK  # the tokenizer's normaliser left nothing of it
     return index
 

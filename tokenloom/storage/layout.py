@@ -89,6 +89,7 @@ class SourceSummary(Counts):
     errors: list[str]
     parts: list[ExtentSummary]
     trained_tokens: NotRequired[int]  # of its training tokens, where the dataset has masks
+    left_out: NotRequired[dict[str, int]]  # how many of its conversations lost their reasoning, system or tools
     selection: NotRequired[str]  # its artifact's id. The first release made none
 
 

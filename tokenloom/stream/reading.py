@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.errors import SourceError, UsageError
+from tokenloom.hashing import Named
 from tokenloom.recipe.files import checked_source
 from tokenloom.recipe.model import Source
 from tokenloom.sources.documents import Problem, lacks_field, read_piece
@@ -26,7 +27,7 @@ from tokenloom.storage.store import Store
 
 _NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
                  "max_bad_share", "sample", "quality", "signals", "take", "keep_fields",
-                 "messages_field", "prompt_field")  # fmt: skip
+                 "messages_field", "prompt_field", "labels_field")  # fmt: skip
 Ids = NDArray[np.int64]
 Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]  # a text, a list of ids, or a row with either
 
@@ -87,6 +88,8 @@ class Rows:
 
 
 def _content(content: str | bytes) -> dict[str, Any]:
+    if isinstance(content, Named):
+        raise UsageError("the transform gave messages, and conversations need a build: a stream has no masks")
     return {"text": content} if isinstance(content, str) else {"ids": np.frombuffer(content, "<u4")}
 
 

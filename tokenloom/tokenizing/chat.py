@@ -1,9 +1,10 @@
 """Conversations to ids, and to which of those are trained on: every token that overlaps a trained part of the text."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,10 +13,14 @@ import orjson
 from numpy.typing import NDArray
 
 from tokenloom.errors import TokenizerError
+from tokenloom.hashing import Named
+from tokenloom.messages import Conversation, Optional
+from tokenloom.tokenizing.edges import edges_by_prefixes
 from tokenloom.tokenizing.encoder import Encoder
 from tokenloom.tokenizing.engines import open_engine
+from tokenloom.tokenizing.rendering import RefusedError, Renderer
 from tokenloom.tokenizing.templates import NO_TEMPLATE, Templates
-from tokenloom.tokenizing.turns import Message, RefusedError, Turns
+from tokenloom.tokenizing.turns import Trained, Turns
 
 Ids = NDArray[Any]
 
@@ -28,6 +33,11 @@ class Rendered(NamedTuple):
     parts: list[str]  # of the text; every second is trained on
     templated: bool  # else it is framed like any document
     has_plain_controls: bool = False
+    left_out: Sequence[Optional] = ()
+
+    @property
+    def kind(self) -> tuple[bool, bool]:
+        return self.templated, self.has_plain_controls
 
 
 class ChatEncoder:
@@ -38,62 +48,65 @@ class ChatEncoder:
         gpt2 = list(self._controls) == ["<|endoftext|>"]  # which stands for both, though no file says so
         framing = {"bos_token": self._spec.begin or self._spec.end * gpt2, "eos_token": self._spec.end[-1:]}
         tokens = {name: by_id[ids[0]] for name, ids in framing.items() if ids and ids[0] in by_id} | templates["tokens"]
-        self._turns = {
-            name: Turns(source, tokens, templates["date"], self._controls)
-            for name, source in templates["sources"].items()
-        }
+        self._templates, self._variables = templates, tokens | templates.get("options", {})
+        self.turns = lru_cache(maxsize=64)(self._turns)
         self._control = re.compile("|".join(map(re.escape, sorted(self._controls, key=len, reverse=True))) or "(?!)")
         as_json = (re.escape(orjson.dumps(text).decode()[1:-1]) for text in self._controls)
         self._stored_control = re.compile("|".join(as_json) or "(?!)")
 
-    def render(
-        self, stored: str, messages: list[Message], tools: Any, untrained: Sequence[int], train_on: str, *, pair: bool
-    ) -> Rendered:
-        """`stored` is all of it as JSON, which is quicker to search."""
-        if pair:
-            prompt, completion = (message["content"] for message in messages)
-            return Rendered(["", prompt + completion] if train_on == "all" else [prompt, completion], templated=False)
-        if not (turns := self._turns.get("tool_use" if tools and "tool_use" in self._turns else "default")):
-            raise TokenizerError(NO_TEMPLATE)
-        own = [n for n, each in enumerate(messages) if each["role"] == "assistant" and n not in untrained]
-        trained = tuple(own[-1:] if train_on == "last" else own)
-        if train_on != "all" and not any(
-            messages[n].get("content", "").strip() or len(messages[n]) > 2 for n in trained
-        ):
-            raise RefusedError("has nothing to train on: the assistant says nothing")
-
-        def parts(messages: list[Message], tools: Any) -> list[str]:
-            return ["", turns.render(messages, tools)] if train_on == "all" else turns.parts(messages, tools, trained)
-
-        plain = [messages, tools]
-        if self._spec.special_text == "ordinary" and self._stored_control.search(stored):
-            plain = _each_text(plain, lambda text: self._control.sub(lambda m: m[0][0] + _PLAIN + m[0][1:], text))
-        rendered = Rendered(parts(*plain), templated=True, has_plain_controls=plain != [messages, tools])
-        if rendered.has_plain_controls:
-            text = "".join(rendered.parts)
-            if _PLAIN in stored or _CONTROL in text or text.replace(_PLAIN, "") != turns.render(messages, tools):
-                raise RefusedError(
-                    "has a control token that the template acts on: set special_text: special to keep it"
-                )
-        if not any(rendered.parts[1::2]):
+    def render(self, stored: str, train_on: str) -> Rendered:
+        """A plain text, which a transform may give among conversations, is all trained on."""
+        if not isinstance(stored, Named):
+            return Rendered(["", stored], templated=False)
+        conversation = Conversation.of(stored)
+        left_out = conversation.rest.get("left_out", [])
+        if "pair" in conversation.rest:
+            prompt, completion = (message.text or "" for message in conversation.messages)
+            parts = ["", prompt + completion] if train_on == "all" else [prompt, completion]
+            return Rendered(parts, templated=False, left_out=left_out)
+        trained = _trained(conversation, train_on)
+        has_controls = self._spec.special_text == "ordinary" and bool(self._stored_control.search(stored))
+        messages, rest = plain = _each_text(conversation, self._as_plain) if has_controls else conversation
+        parts, lost_thoughts = self._turns_for(plain).parts(messages, rest.get("tools"), trained)
+        if has_controls:
+            self._check_controls("".join(parts), conversation, stored)
+        if not any(parts[1::2]):
             raise RefusedError("has nothing to train on: the chat template marks nothing as the assistant's")
-        return rendered
+        return Rendered(parts, True, has_controls, [*left_out, "reasoning"] if lost_thoughts else left_out)
+
+    def _turns_for(self, conversation: Conversation) -> Turns:
+        name = "tool_use" if "tools" in conversation.rest and "tool_use" in self._templates["sources"] else "default"
+        options = conversation.rest.get("options")
+        return self.turns(name, json.dumps(options) if options else "{}")
+
+    def _turns(self, name: str, options: str) -> Turns:
+        """A row's own options, as JSON, may change all that is learnt about a template."""
+        if not (source := self._templates["sources"].get(name)):
+            raise TokenizerError(NO_TEMPLATE)
+        return Turns(Renderer(source, self._variables | json.loads(options), self._templates["date"], self._controls))
+
+    def _as_plain(self, text: str) -> str:
+        return self._control.sub(lambda found: found[0][0] + _PLAIN + found[0][1:], text)
+
+    def _check_controls(self, text: str, conversation: Conversation, stored: str) -> None:
+        """Keeping them as text must change nothing else."""
+        as_given = self._turns_for(conversation).renderer.render(conversation.messages, conversation.rest.get("tools"))
+        if _PLAIN in stored or _CONTROL in text or text.replace(_PLAIN, "") != as_given:
+            raise RefusedError("has a control token that the template acts on: set special_text: special to keep it")
 
     def encode(self, rendered: Sequence[Rendered]) -> tuple[Ids, NDArray[np.int64], NDArray[np.bool_]]:
         """All the ids in a row, each document's length, and the mask."""
         texts = ["".join(each.parts) for each in rendered]
         bodies: list[Any] = [None] * len(texts)
-        for kind in {each[1:] for each in rendered}:
-            own = [number for number, each in enumerate(rendered) if each[1:] == kind]
+        for kind in {each.kind for each in rendered}:
+            own = [number for number, each in enumerate(rendered) if each.kind == kind]
             for number, ids in zip(own, self._ids(*kind)([texts[number] for number in own]), strict=True):
                 bodies[number] = ids
         begin, end = (np.array(ids, self._encoder.dtype) for ids in (self._spec.begin, self._spec.end))
         framed: list[Ids] = []
         lengths, edges, position = [], [], 0
-        for each, text, body, found in zip(
-            rendered, texts, bodies, self._by_widths(rendered, texts, bodies), strict=True
-        ):
-            found = found or self._by_prefixes(each, text, body)
+        for each, body, found in zip(rendered, bodies, self._by_widths(rendered, texts, bodies), strict=True):
+            found = found or edges_by_prefixes(each.parts, body, self._ids(*each.kind), self._encoder.engine.decode)
             if each.templated:
                 framed.append(body)
             else:
@@ -164,7 +177,8 @@ class ChatEncoder:
         firsts = [0, *accumulate(map(len, bodies))]
         bases, offsets, counts = ends[firsts].tolist(), [], []
         for number, (each, text) in enumerate(zip(rendered, texts, strict=True)):
-            sizes = map(len, each.parts if text.isascii() else [part.encode() for part in each.parts])
+            parts = [part.replace(_PLAIN, "") for part in each.parts] if each.has_plain_controls else each.parts
+            sizes = map(len, parts if text.isascii() else [part.encode() for part in parts])
             own = list(accumulate(sizes, initial=bases[number]))
             unchanged = text.isascii() or not self._parsed.get("normalizer") or unicodedata.is_normalized("NFC", text)
             counts.append(len(each.parts) // 2 * 2 if own[-1] == bases[number + 1] and unchanged else 0)
@@ -174,20 +188,17 @@ class ChatEncoder:
         found = (edges - np.repeat(firsts[:-1], counts)).tolist()
         return [found[end - count : end] or None for count, end in zip(counts, accumulate(counts), strict=True)]
 
-    def _by_prefixes(self, rendered: Rendered, text: str, ids: Ids) -> list[int]:
-        """For any tokenizer: where the ids of the text up to an edge part from those of the whole."""
-        cuts = list(accumulate(map(len, rendered.parts)))[: len(rendered.parts) // 2 * 2]
-        decode, edges = self._encoder.engine.decode, []
-        for number, start in enumerate(self._ids(*rendered[1:])([text[:cut] for cut in cuts])):
-            differing = np.flatnonzero(start[: len(ids)] != ids[: len(start)])
-            edge = same = int(differing[0]) if len(differing) else min(len(start), len(ids))
-            if same < len(start):  # tokens have merged across the edge, so go by their text
-                size = len(decode(start[same:].tolist()))
-                while edge < len(ids) and len(decode(ids[same : edge + 1].tolist())) <= size:
-                    edge += 1
-                edge += number % 2 and len(decode(ids[same:edge].tolist())) < size
-            edges.append(min(edge, len(ids)))
-        return edges
+
+def _trained(conversation: Conversation, train_on: str) -> Trained:
+    if train_on == "all":
+        return None
+    own = [number for number, message in enumerate(conversation.messages) if message.trained]
+    trained = own[-1:] if train_on == "last" else own
+    for number in trained:
+        message = conversation.messages[number]
+        if (message.text and not message.text.isspace()) or "".join(message.said()).strip():
+            return tuple(trained)
+    raise RefusedError("has nothing to train on: the assistant says nothing")
 
 
 def _controls(encoder: Encoder, parsed: dict[str, Any]) -> dict[str, int]:
@@ -204,6 +215,7 @@ def _controls(encoder: Encoder, parsed: dict[str, Any]) -> dict[str, int]:
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {change(key): _each_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
+    if isinstance(value, list | tuple):
+        items = (_each_text(item, change) for item in value)
+        return getattr(value, "_make", type(value))(items)  # a named tuple has its own way
     return change(value) if isinstance(value, str) else value

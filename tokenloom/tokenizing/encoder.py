@@ -115,6 +115,13 @@ class Encoder:
         parts[bool(len(self._begin)) :: len(pattern)] = bodies
         return np.concatenate(parts or [self._end[:0]], dtype=self.dtype, casting="unsafe"), lengths
 
+    def framed_mask(self, content: bytes, mask: bytes) -> bytes:
+        """That of a row of ids, once it is encoded. An end id that is added is trained on if the last id is."""
+        ids, begin, end = np.frombuffer(content, "<u4"), self.spec.begin, self.spec.end
+        has_begin = ids[: len(begin)].tolist() == begin
+        added_end: int = len(self._unframed(content)) + len(end) + len(begin) * has_begin - len(ids)
+        return bytes(0 if has_begin else len(begin)) + mask + mask[-1:] * added_end
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.engine.decode(self._unframed(np.array(ids, "<u4").tobytes()).tolist())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NoReturn, TypedDict
+from typing import Any, NoReturn, NotRequired, TypedDict
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
@@ -14,7 +14,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenloom import limits
-from tokenloom.errors import TokenizerError
+from tokenloom.errors import TokenizerError, suggestion
 from tokenloom.sources.encoding import decode_file
 from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
 
@@ -31,6 +31,7 @@ class Templates(TypedDict):
     sources: dict[str, str]  # `default`, and perhaps `tool_use` for conversations with tools; or none
     tokens: dict[str, str]  # such as eos_token
     date: str | None
+    options: NotRequired[dict[str, Any]]  # such as enable_thinking
 
 
 def find_templates(definition: Definition, path: str | None, date: str | None, folder: str) -> Templates:
@@ -42,6 +43,22 @@ def find_templates(definition: Definition, path: str | None, date: str | None, f
     for source in sources.values():
         compile_template(source, date, marks=False)
     return Templates(sources=sources, tokens=tokens, date=date)
+
+
+def with_options(templates: Templates, options: dict[str, Any]) -> Templates:
+    """One that the template never reads is refused, since a misspelt one would change nothing."""
+    environment = _Sandbox(extensions=[_Generation, "jinja2.ext.loopcontrols"])
+    environment.extend(marks=False)
+    trees = [environment.parse(source) for source in templates["sources"].values() if options]
+    read = {name.name for tree in trees for name in tree.find_all(nodes.Name)}
+    for name in options:
+        if name in ("messages", "tools", "add_generation_prompt"):
+            raise TokenizerError(f"chat_options cannot set {name}, which comes from each row")
+        if name not in read:
+            raise TokenizerError(
+                f'chat_options has "{name}", which the chat template never reads{suggestion(name, read)}'
+            )
+    return templates | {"options": options} if options else templates
 
 
 def _own(config: dict[str, Any], find: Callable[[str], str | None]) -> dict[str, str]:

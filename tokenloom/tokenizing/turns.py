@@ -6,27 +6,27 @@ gives as its generation prompt, to the token that closes it.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from jinja2.exceptions import SecurityError
+from tokenloom.messages import Message
+from tokenloom.tokenizing.omissions import Part, omitted
+from tokenloom.tokenizing.rendering import PROBE, PROBE_CALL, RefusedError, Renderer, probe
+from tokenloom.tokenizing.templates import CLOSE, OPEN
 
-from tokenloom.errors import TokenizerError
-from tokenloom.tokenizing.templates import CLOSE, OPEN, compile_template
-
-Message = dict[str, Any]
+Trained = tuple[int, ...] | None  # the messages whose turns are, or None for the whole text
 
 _MARK = re.compile(f"{OPEN}(\\d+){CLOSE}")
-_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # what looks like a control token, whether or not this tokenizer has it
-_PROBE = re.compile(r"Probe(\d+)x")
-_REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
-class RefusedError(Exception):
-    """The end of a sentence about a row."""
+class Parted(NamedTuple):
+    parts: list[str]  # of the text; every second is trained on
+    lost_thoughts: bool = False  # of turns that are only context
 
 
 class _Form(NamedTuple):
@@ -39,91 +39,73 @@ class _Form(NamedTuple):
 
 
 class Turns:
-    def __init__(self, source: str, tokens: dict[str, str], date: str | None, controls: Iterable[str]) -> None:
-        self._plain = compile_template(source, date, marks=False)
-        has_blocks = re.search(r"\{%[-+]?\s*generation\s*[-+]?%\}", source)
-        self._blocks = compile_template(source, date, marks=True) if has_blocks else None
-        self._variables: dict[str, Any] = tokens | {"documents": None}
-        self._token = re.compile("|".join([*map(re.escape, sorted(controls, key=len, reverse=True)), _TAG]))
+    def __init__(self, renderer: Renderer) -> None:
+        self.renderer = renderer
+        self._render, self._token = renderer.render, renderer.token
         self._outline = lru_cache(maxsize=4096)(self._outlined)
         self._form: _Form | None = None
-        self._in_parts = False  # a template for pictures too may take a message's text only as a list of parts
-        if not self._shows_text():
-            self._in_parts = True
-            self._in_parts = self._shows_text()
 
-    def render(self, messages: Sequence[Message], tools: Any, *, prompt: bool = False, blocks: bool = False) -> str:
-        given = {
-            "messages": [self._given(each) for each in messages]
-            if self._in_parts or max(map(len, messages)) > 2
-            else messages
-        }
-        template = self._blocks if blocks and self._blocks else self._plain
-        try:
-            return template(self._variables | given | {"tools": tools, "add_generation_prompt": prompt})
-        except SecurityError as error:
-            raise TokenizerError(f"the chat template does what its sandbox forbids: {error}") from None
-        except MemoryError:
-            raise
-        except Exception as error:  # a template is a program, and raises what it likes
-            if "strftime_now" in str(error):
-                raise TokenizerError("the chat template writes today's date: give the tokenizer a chat_date") from None
-            raise RefusedError(f"is rejected by the chat template: {str(error)[:200]}") from None
-
-    def parts(self, messages: Sequence[Message], tools: Any, trained: tuple[int, ...]) -> list[str]:
-        """The text in parts, of which every second is one of these messages' turns."""
-        text = self.render(messages, tools)
-        if not tools and all(len(each) == 2 and each.get("content", "<").lstrip()[:1] not in "<" for each in messages):
-            contents = [each["content"] for each in messages]
-            if outline := self._outline(tuple(each["role"] for each in messages), trained):
-                for filling in (contents, map(str.strip, contents)):
-                    values = list(filling)
-                    if "".join(parts := [part.format(*values) for part in outline]) == text:
-                        return parts
+    def parts(self, messages: Sequence[Message], tools: Any, trained: Trained) -> Parted:
+        text = self._render(messages, tools)
+        if not tools and all(map(_is_plain, messages)):
+            outline = self._outline(tuple(each.role for each in messages), trained)
+            texts = [each.text or "" for each in messages]
+            for filling in (texts, map(str.strip, texts)) if outline else ():
+                parts = outline.format(*filling).split(OPEN)
+                if "".join(parts) == text:
+                    return Parted(parts)
         return self._found(text, messages, tools, trained)
 
-    def _outlined(self, roles: tuple[str, ...], trained: tuple[int, ...]) -> list[str] | None:
-        """The parts of any conversation with these roles, if the template puts in its messages as they are."""
-        messages = _probe(*roles)
+    def _outlined(self, roles: tuple[str, ...], trained: Trained) -> str:
+        """The parts of any conversation with these roles, if the template puts in all its messages as they are."""
+        messages = probe(*roles)
         try:
-            parts = self._found(self.render(messages, None), messages, None, trained)
+            parts = self._found(self._render(messages), messages, None, trained).parts
         except RefusedError:
-            return None
-        return [_PROBE.sub(r"{\1}", part.replace("{", "{{").replace("}", "}}")) for part in parts]
+            return ""
+        return PROBE.sub(r"{\1}", OPEN.join(parts).replace("{", "{{").replace("}", "}}"))
 
-    def _found(self, text: str, messages: Sequence[Message], tools: Any, trained: tuple[int, ...]) -> list[str]:
+    def _found(self, text: str, messages: Sequence[Message], tools: Any, trained: Trained) -> Parted:
+        lost = omitted(self.renderer, messages, tools, text)
+        for part in lost:
+            if part.kind != "thought" or trained is None or part.message in trained:
+                raise _left_out(part, messages[part.message])
+        if trained is None:
+            return Parted(["", text])
         if OPEN in text or CLOSE in text:
             raise RefusedError("holds U+FDD0 or U+FDD1, which are no characters")
-        edges = (self._by_blocks if self._blocks else self._by_marks)(text, messages, tools, trained)
-        return [text[start:end] for start, end in pairwise([0, *edges, len(text)])]
+        edges = (self._by_blocks if self.renderer.has_blocks else self._by_marks)(text, messages, tools, trained)
+        return Parted([text[start:end] for start, end in pairwise([0, *edges, len(text)])], bool(lost))
 
     def _by_blocks(self, text: str, messages: Sequence[Message], tools: Any, trained: tuple[int, ...]) -> list[int]:
-        marked, edges, depth = self.render(messages, tools, blocks=True), [], 0
+        marked, edges, depth = self._render(messages, tools, blocks=True), [], 0
         for count, found in enumerate(re.finditer(f"[{OPEN}{CLOSE}]", marked)):
             depth += (step := 1 if found[0] == OPEN else -1)
             edges += [found.start() - count] * (depth == (step > 0))
         if marked.replace(OPEN, "").replace(CLOSE, "") != text or depth:
             raise RefusedError("has no exact mask: the chat template changes its generation blocks after writing them")
-        own = [number for number, each in enumerate(messages) if each["role"] == "assistant"]
+        own = [number for number, each in enumerate(messages) if each.role == "assistant"]
         if list(trained) == own:
             return edges
         if len(edges) != 2 * len(own):
             raise RefusedError("has no exact mask for only some turns, since the chat template has no block for each")
-        return [edges[2 * own.index(number) + side] for number in trained for side in (0, 1)]
+        block_of = {number: block for block, number in enumerate(own)}
+        return [edges[2 * block_of[number] + side] for number in trained for side in (0, 1)]
 
     def _by_marks(self, text: str, messages: Sequence[Message], tools: Any, trained: tuple[int, ...]) -> list[int]:
         form, ends = self._form or self._learn(), self._ends(text, messages, tools)
-        edges, cursor, certain = list[int](), 0, True
+        edges, cursor, certain, wanted = list[int](), 0, True, set(trained)
+        in_order = sorted((end, number) for number, end in ends.items())
         for number, message in enumerate(messages):
-            if number in trained:
+            if number in wanted:
                 turn = _turn(form, text, cursor, message, ends.get(number)) if certain else None
-                if not turn or any(cursor < end <= turn[1] for other, end in ends.items() if other > number):
+                if not turn or _takes_later(in_order, number, cursor, turn[1]):
                     raise _inexact(f"rewrites or leaves out part of message {number}")
                 edges += turn
                 cursor = turn[1]
             elif number in ends:
                 cursor, certain = max(cursor, ends[number]), True
-            elif message["role"] == "assistant":
+            elif message.role == "assistant":
                 certain = False  # the next header may be this one's
         return edges
 
@@ -131,24 +113,22 @@ class Turns:
         """Where each message's text ends, without its last white space, if it is written once."""
         marked = []
         for number, message in enumerate(messages):
-            body = (content := message.get("content", "")).rstrip()
+            body = (content := message.text or "").rstrip()
             marked.append(
-                message | {"content": f"{body}{OPEN}{number}{CLOSE}{content[len(body) :]}"} if body else message
+                message._replace(text=f"{body}{OPEN}{number}{CLOSE}{content[len(body) :]}") if body else message
             )
-        parts = _MARK.split(self.render(marked, tools))
+        parts = _MARK.split(self._render(marked, tools))
         if "".join(parts[::2]) != text:
             raise _inexact("rewrites its messages")
-        ends, numbers, position = dict[int, int](), parts[1::2], 0
-        for part, digits in zip(parts[::2], numbers, strict=False):
-            position += len(part)
-            ends |= {int(digits): position} if numbers.count(digits) == 1 else {}
-        return ends
+        numbers, times = parts[1::2], Counter(parts[1::2])
+        positions = accumulate(map(len, parts[::2]))
+        return {int(digits): end for digits, end in zip(numbers, positions, strict=False) if times[digits] == 1}
 
     def _learn(self) -> _Form:
         try:
-            chat = _PROBE.split(self.render(_probe("user", "assistant", "user", "assistant"), None))
+            chat = PROBE.split(self._render(probe("user", "assistant", "user", "assistant")))
             after = dict(zip(map(int, chat[1::2]), chat[2::2], strict=True))
-            asked, unasked = (_PROBE.split(self.render(_probe("user"), None, prompt=on))[-1] for on in (True, False))
+            asked, unasked = (PROBE.split(self._render(probe("user"), prompt=on))[-1] for on in (True, False))
             before, between, last = after[0], after[1], after[3]
         except (RefusedError, KeyError):
             raise _inexact("leaves out messages") from None
@@ -158,21 +138,19 @@ class Turns:
         header = header if header.strip() else before[opened:].rstrip(" ") or before.rstrip(" ")
         if not header:
             raise _inexact("gives a turn no header")
-        closers = [found[0] for each in (last, between) if (found := self._token.match(each.lstrip()))]
-        if between.startswith(last) and not self._token.sub("", last):  # nothing but tokens, which close it together
-            closers = [last]
-        closers = closers + self._call_closer() if self._token.match(last.lstrip()) else []
-        self._form = _Form(header, prefill, closers, self._shared(between, last))
+        self._form = _Form(header, prefill, self._closers(between, last), self._shared(between, last))
         return self._form
 
-    def _call_closer(self) -> list[str]:
-        call = {"id": "probe0000", "type": "function", "function": {"name": "probe", "arguments": {"a": 1}}}
-        try:
-            return self._token.findall(
-                self.render([*_probe("user"), {"role": "assistant", "tool_calls": [call]}], None)
-            )[-1:]
-        except RefusedError:
+    def _closers(self, between: str, last: str) -> list[str]:
+        """From what follows a turn in mid-conversation, and the last one."""
+        if self.renderer.stops:
+            return list(self.renderer.stops.values())
+        if not self._token.match(last.lstrip()):
             return []
+        after_call = self._token.findall(self.renderer.try_render([*probe("user"), PROBE_CALL]))[-1:]
+        if between.startswith(last) and not self._token.sub("", last):  # nothing but tokens, which close it together
+            return [last, *after_call]
+        return [found[0] for each in (last, between) if (found := self._token.match(each.lstrip()))] + after_call
 
     def _shared(self, *texts: str) -> str:
         """Their common start, but no part of a token."""
@@ -185,28 +163,36 @@ class Turns:
         ]
         return texts[0][: min([size, *cuts])]
 
-    def _shows_text(self) -> bool:
-        try:
-            return len(_PROBE.findall(self.render(_probe("user", "assistant"), None))) >= 2
-        except RefusedError:
-            return False
 
-    def _given(self, message: Message) -> Message:
-        """As transformers hands it to a template."""
-        if thought := next((message[key] for key in _REASONING if key in message), None):
-            message = {"thinking": thought} | message | {"reasoning_content": thought}
-        if self._in_parts and "content" in message:
-            message = message | {"content": [{"type": "text", "text": message["content"]}]}
-        return message
+def _is_plain(message: Message) -> bool:
+    """Text alone, with nothing in it that a template would act on."""
+    text = message.text or ""
+    return not (message.calls or message.others or text.lstrip()[:1] in ("", "<") or "think>" in text)
+
+
+def _takes_later(ends: list[tuple[int, int]], number: int, start: int, end: int) -> bool:
+    """Whether a later message ends within this stretch of the text."""
+    within = ends[bisect_left(ends, (start + 1,)) : bisect_left(ends, (end + 1,))]
+    return any(other > number for _, other in within)
+
+
+def _left_out(part: Part, message: Message) -> RefusedError:
+    """With the ways out."""
+    if part.kind == "tools":
+        return RefusedError("has tools that the chat template leaves out: use another, or set leave_out: [tools]")
+    way_out = "use a template that writes it"
+    if part.kind == "thought":
+        way_out += ", or set leave_out: [reasoning], or train_on: last if it writes only the last one"
+    elif message.speaker == "system":
+        way_out += ", or set leave_out: [system]"
+    return RefusedError(
+        f"has a {part.kind} in message {part.message} ({message.role:.40}) that the chat template leaves out: {way_out}"
+    )
 
 
 def _inexact(fault: str) -> RefusedError:
     way_out = "set train_on: last or all, or give the tokenizer a chat_template with {% generation %} marks"
     return RefusedError(f"has no exact mask, since the chat template {fault}: {way_out}")
-
-
-def _probe(*roles: str) -> list[Message]:
-    return [{"role": role, "content": f"Probe{number}x"} for number, role in enumerate(roles)]
 
 
 def _turn(form: _Form, text: str, cursor: int, message: Message, end: int | None) -> tuple[int, int] | None:
@@ -215,16 +201,15 @@ def _turn(form: _Form, text: str, cursor: int, message: Message, end: int | None
         return None
     start += len(form.header)
     start += len(form.prefill) * text.startswith(form.prefill, start)
-    content, calls = message.get("content", ""), message.get("tool_calls", [])
+    content, calls = message.text or "", message.calls
     said = [part.strip() for part in re.split("</?think>", content)]
     end = start if end is None else end  # a message with no text has no mark
     if end < start or not all(part in text[start:end] for part in said):
         return None
     for call in calls:
-        name = str((call.get("function") or call).get("name")) if isinstance(call, dict) else ""
-        if (found := text.find(name, start)) < 0:
+        if (found := text.find(call.name, start)) < 0:
             return None
-        end = max(end, found + len(name))
+        end = max(end, found + len(call.name))
     closers = "|".join(map(re.escape, form.closers)) or "(?!)"
     if calls or not content.strip():
         closed = re.compile(closers).search(text, end)

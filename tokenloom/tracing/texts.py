@@ -70,13 +70,13 @@ def source_texts(
         if rest := {row: value for row, value in wanted.items() if (number, row) not in texts}:
             for row, text in _from_file(origin, dataset.artifact.params["recipe"], rest):
                 texts[number, row] = text, "original file"
-    recipe = dataset.artifact.params["recipe"]
-    sources = [*recipe["sources"], *recipe.get("reserves", [])]
-    chats = {each["name"] for each in sources if {"messages_field", "prompt_field"} & each.keys()}
-    return {  # of a conversation, its messages alone, which `find` takes
-        place: (text.partition("\n")[0] if dataset.origins[place[0]]["source"] in chats else text, where)
-        for place, (text, where) in texts.items()
-    }
+    return {place: (_shown(text, by_origin[place[0]][place[1]]), where) for place, (text, where) in texts.items()}
+
+
+def _shown(text: str, value: int) -> str:
+    """Of a conversation, its messages alone, which give its hash and which `find` takes."""
+    first_line = text.partition("\n")[0]
+    return first_line if document_hash(first_line) == value else text
 
 
 def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
