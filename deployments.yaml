@@ -1,11 +1,14 @@
 # Prefect deployments. `tokenloom serve` registers them; for your own server, see docs/run-builds.md.
 # Runs start in an empty folder, so give a recipe as an absolute path or a built-in name.
+# Put numbers in quotes, as in keep_last: "3", for the UI's forms to show them.
 name: tokenloom
 pull: []  # the flows come from the installed package
 
 definitions:
-  pool: &pool
-    name: tokenloom
+  common: &common
+    work_pool:
+      name: tokenloom
+    enforce_parameter_schema: false  # the flows check their parameters, and take 2000000 as well as "2M"
   skip_if_running: &skip_if_running
     limit: 1
     collision_strategy: CANCEL_NEW
@@ -19,8 +22,7 @@ deployments:
     schedules:
       - {cron: "0 2 * * *", timezone: UTC, slug: nightly}
     concurrency_limit: *skip_if_running
-    enforce_parameter_schema: false  # recipes have short forms, such as 110M, and the flow checks them
-    work_pool: *pool
+    <<: *common
 
   - name: nightly-increment
     description: Publishes the documents that no earlier increment trained on. With none, it succeeds and says so.
@@ -31,33 +33,31 @@ deployments:
     schedules:
       - {cron: "0 3 * * *", timezone: UTC, slug: nightly}
     concurrency_limit: *skip_if_running
-    enforce_parameter_schema: false
-    work_pool: *pool
+    <<: *common
 
   - name: built-in-recipe
     description: Builds one of the built-in recipes.
     entrypoint: tokenloom.flows:build_built_in
     concurrency_limit: 1
-    work_pool: *pool
+    <<: *common
 
   - name: recipe-form
     description: Builds a recipe that is filled in as a form.
     entrypoint: tokenloom.flows:build_from_form
     concurrency_limit: 2
-    enforce_parameter_schema: false
-    work_pool: *pool
+    <<: *common
 
   - name: recipe-yaml
     description: Builds a recipe that is pasted as YAML.
     entrypoint: tokenloom.flows:build_from_yaml
     concurrency_limit: 2
-    work_pool: *pool
+    <<: *common
 
   - name: evaluate
     description: Scores Hugging Face models on a version's holdout. The worker needs the transformers extra.
     entrypoint: tokenloom.flows:evaluate
     concurrency_limit: 1
-    work_pool: *pool
+    <<: *common
 
   - name: weekly-verify
     description: Reads every byte of every version.
@@ -65,7 +65,7 @@ deployments:
     schedules:
       - {cron: "0 4 * * 0", timezone: UTC, slug: weekly}
     concurrency_limit: *skip_if_running
-    work_pool: *pool
+    <<: *common
 
   - name: weekly-gc
     description: Frees the space that no kept version or running build needs. It removes no version unless keep_last is set.
@@ -75,4 +75,4 @@ deployments:
     schedules:
       - {cron: "0 6 * * 0", timezone: UTC, slug: weekly}
     concurrency_limit: *skip_if_running
-    work_pool: *pool
+    <<: *common

@@ -1,12 +1,13 @@
 """What `serve` would register. No server starts here."""
 
 import json
+import re
 import socket
 from typing import get_args
 
 import pytest
 
-from tokenloom.flows.deployments import deployments
+from tokenloom.flows.deployments import deployments, for_its_form
 from tokenloom.recipe.files import built_in_recipes
 
 
@@ -47,6 +48,25 @@ def test_a_store_in_an_own_file_is_relative_to_that_file(project):
     [found] = chosen(project.folder / "own.yaml").values()
     near = str(project.folder / "near")
     assert [each["parameters"]["store"] for each in [found, *found["schedules"]]] == [near, near, *stores[1:]]
+
+
+def test_a_deployments_numbers_are_given_to_the_form_as_text_unless_the_flow_is_the_users():
+    parameters = {"keep_last": 3, "delete": True}
+    entry = {"parameters": parameters, "schedules": [{"interval": 60, "parameters": parameters}]}
+    ours = for_its_form(entry | {"entrypoint": "tokenloom.flows:gc"})
+    typed = {"keep_last": "3", "delete": True}
+    assert (ours["parameters"], ours["schedules"]) == (typed, [{"interval": 60, "parameters": typed}])
+    assert ours["enforce_parameter_schema"] is False
+    theirs = entry | {"entrypoint": "my.flows:gc"}
+    assert for_its_form(theirs) == theirs
+
+
+@pytest.mark.parametrize("flow", ["build", "build_built_in", "build_from_form", "evaluate", "gc"])
+def test_no_form_has_a_number_box_since_that_would_drop_the_m_of_2m(flow):
+    from tokenloom import flows
+
+    types = re.findall(r'"type": "(\w+)"', json.dumps(getattr(flows, flow).parameters.model_dump_for_openapi()))
+    assert "string" in types and not {"integer", "number"} & set(types)
 
 
 @pytest.mark.parametrize(

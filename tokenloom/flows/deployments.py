@@ -8,6 +8,7 @@ import yaml
 from cronsim import CronSim, CronSimError
 
 from tokenloom.errors import UsageError
+from tokenloom.flows.forms import as_typed
 from tokenloom.recipe.files import read_recipe
 from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.store import Record
@@ -73,6 +74,24 @@ def _served(entry: Record, folder: Path) -> Record:
     }
 
 
+def for_its_form(entry: Record) -> Record:
+    """The deployment with its numbers as text, which the forms of Tokenloom's flows show. The flows take either."""
+    if not _runs_own_flow(entry):
+        return entry
+    typed = _with_typed_parameters(entry) | {"enforce_parameter_schema": False}
+    if schedules := entry.get("schedules"):
+        typed["schedules"] = [_with_typed_parameters(schedule) for schedule in schedules]
+    return typed
+
+
+def _with_typed_parameters(settings: Record) -> Record:
+    return {key: as_typed(value) if key == "parameters" else value for key, value in settings.items()}
+
+
+def _runs_own_flow(entry: Record) -> bool:
+    return str(entry.get("entrypoint")).startswith("tokenloom.")
+
+
 def _anchored(given: Record | None, entry: Record, folder: Path) -> Record:
     """With paths that start from the file's folder, since runs start in an empty one unless they have a working_dir."""
     parameters = dict(given or {})
@@ -80,6 +99,6 @@ def _anchored(given: Record | None, entry: Record, folder: Path) -> Record:
         parameters["recipe"] = str((folder / recipe).absolute())
     store, job = parameters.get("store"), (entry.get("work_pool") or {}).get("job_variables") or {}
     plain = isinstance(store, str) and store and "{{" not in store and "://" not in store
-    if plain and str(entry.get("entrypoint")).startswith("tokenloom.") and not job.get("working_dir"):
+    if plain and _runs_own_flow(entry) and not job.get("working_dir"):
         parameters["store"] = os.path.abspath(folder / os.path.expanduser(parameters["store"]))
     return parameters

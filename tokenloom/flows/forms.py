@@ -1,7 +1,8 @@
 """A flow's parameters as the JSON Schema from which Prefect's UI draws its forms.
 
 Drawn from pydantic's own schema, those forms change what they are given. A number box drops letters, so 2M is sent as
-2. And an optional field opens on its None tab, which sends null unasked: a schedule's dialog saves that over the
+2: each number is one text field here, which the flow reads or refuses.
+An optional field opens on its None tab, which sends null unasked: a schedule's dialog saves that over the
 deployment's value. A short form that has no tab, such as `holdout: 0.05`, gives way to the default. The schema is
 reworded by type, so that new parameters and recipe keys need nothing here.
 """
@@ -23,7 +24,7 @@ def form_signature(function: Callable[..., Any]) -> inspect.Signature:
     parameters = []
     for parameter in signature.parameters.values():
         # Pydantic adds a parameter's default after _Reworded has seen its type.
-        default = {} if parameter.default is parameter.empty else {"default": _as_typed(parameter.default)}
+        default = {} if parameter.default is parameter.empty else {"default": as_typed(parameter.default)}
         annotation = Annotated[parameter.annotation, _Reworded(), Field(json_schema_extra=default)]  # type: ignore[name-defined]
         parameters.append(parameter.replace(annotation=annotation))
     return signature.replace(parameters=parameters)
@@ -45,10 +46,12 @@ class _Reworded:
                     fields |= {key: reword(fields[key]) | {"position": at} for at, key in enumerate(fields)}
             model = handler.resolve_ref_schema(field) if "$ref" in field else {}
             short = _SHORT_FORMS.get(model.get("title", ""))
-            tabs = [{"$ref": field["$ref"]}, *_tabs([{"type": short}])] if short else _tabs(choices)
+            tabs = _tabs([{"$ref": field["$ref"]}, {"type": short}] if short else choices)
             known = model | field if short else field  # tabs are not labelled by the model that one of them holds
-            about = {word: _as_typed(known[word]) for word in ("title", "description", "default") if word in known}
-            return (field if tabs == choices else {"anyOf": tabs}) | about
+            about = {word: as_typed(known[word]) for word in ("title", "description", "default") if word in known}
+            if tabs == choices:
+                return field | about
+            return ({"anyOf": tabs} if len(tabs) > 1 else {"type": "string"}) | about
 
         return reword(handler(core_schema))
 
@@ -62,19 +65,19 @@ def _tabs(choices: list[JsonSchemaValue]) -> list[JsonSchemaValue]:
     tabs = [choice for choice in choices if choice.get("type") != "null"]
     optional = len(tabs) < len(choices)
     if numbers := [tab for tab in tabs if tab.get("type") in _NUMBERS and "enum" not in tab]:
-        # The flow reads the text, or refuses it. The number tab is for values that were saved as numbers.
+        # First, so that a value that was saved as a number is not given to a model, whose defaults would replace it.
         others = [tab for tab in tabs if tab not in numbers and tab.get("type") != "string"]
-        tabs = [{"title": "text", "type": "string"}, {"title": "digits only", "type": numbers[-1]["type"]}, *others]
+        tabs = [{"title": "text", "type": "string"}, *others]
     if optional and "$ref" in tabs[0]:  # an open model would send its defaults; this tab is blank, and matches nothing
         tabs.insert(0, {"title": "unset", "type": "object", "not": {}})
     # Inside allOf the UI does not see the type, so it opens this tab only when asked to.
     return [*tabs, {"title": "None", "allOf": [{"type": "null"}]}] if optional else tabs
 
 
-def _as_typed(default: Any) -> Any:
-    """With numbers as text, or they would open the number tab."""
+def as_typed(default: Any) -> Any:
+    """With numbers as text, which is all that a text field shows."""
     if isinstance(default, dict):
-        return {key: _as_typed(value) for key, value in default.items()}
+        return {key: as_typed(value) for key, value in default.items()}
     if isinstance(default, list):
-        return [_as_typed(value) for value in default]
+        return [as_typed(value) for value in default]
     return str(default) if type(default) in (int, float) else default

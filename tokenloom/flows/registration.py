@@ -16,7 +16,7 @@ import yaml
 from prefect.settings import get_current_settings
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.deployments import TAG
+from tokenloom.flows.deployments import TAG, for_its_form
 from tokenloom.hashing import json_digest
 from tokenloom.storage.store import Record
 
@@ -58,6 +58,7 @@ def register(
             for schedule in found["schedules"]:
                 client.delete(f"/deployments/{found['id']}/schedules/{schedule['id']}").raise_for_status()
 
+    entries = {name: for_its_form(entry) for name, entry in entries.items()}
     _deploy(config | {"deployments": list(entries.values())}, folder, env, client)
 
     registered = {}
@@ -67,7 +68,7 @@ def register(
             say(f"{name} is no longer served, and is removed with its schedules")
             continue
         if f"{found['id']}/parameters" in edits:  # deploying takes any {{ braces }} in them for its own templates
-            exact = {"parameters": before[found["id"]]["parameters"]}
+            exact = {"parameters": entries[name]["parameters"]}
             client.patch(f"/deployments/{found['id']}", json=exact).raise_for_status()
         for setting in _EDITABLE:
             key, held = f"{found['id']}/{setting}", _held(found, setting)
