@@ -65,3 +65,35 @@ def test_a_warning_reaches_the_embedded_server_and_starts_no_other(demo, project
     assert outcome.out == "corpus@v1\n" and "temporary server" not in outcome.err
     with closing(sqlite3.connect(project.folder / "prefect" / "prefect.db")) as connection:
         assert connection.execute("select * from log where message like '%validation split is empty%'").fetchall()
+
+
+def test_a_flow_with_other_options_uses_the_embedded_server_which_no_one_else_can(demo, project):
+    recipe = project.fields(project.jsonl("a.jsonl", ["one"]))
+    script = (
+        "import httpx; from tokenloom.flows import build, embedded\n"
+        f"print(build.with_options(name='mine')({recipe}, workers=1)['ref'])\n"
+        "server = embedded.embedded_server({})\n"
+        "print(httpx.post(f'{server.url}/flow_runs/count', trust_env=False).status_code)\n"
+        "print(server.client.post('/flow_runs/count', headers={'Host': 'evil.example'}).status_code)\n"
+        "print(server.client.post('/flow_runs/count').json())"
+    )
+    outcome = project.python("-c", script, PREFECT_HOME=shutil.copytree(demo[2].parent, project.folder / "prefect"))
+    assert outcome.out.split() == ["corpus@v1", "401", "403", "2"] and "temporary server" not in outcome.err
+
+
+def test_ctrl_c_just_after_publishing_waits_for_the_card_and_the_last_state(demo, project):
+    recipe = project.fields(project.jsonl("a.jsonl", ["one"]), name="late")
+    script = (
+        "import signal; from tokenloom.flows import build, reporting\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "reporting._announce = lambda result: signal.raise_signal(signal.SIGINT)\n"
+        f"try: build({recipe}, workers=1)\n"
+        "except KeyboardInterrupt: print('interrupted')"
+    )
+    home = shutil.copytree(demo[2].parent, project.folder / "prefect")
+    outcome = project.python("-c", script, PREFECT_HOME=home)
+    assert outcome.out == "interrupted\n", outcome.err
+    with closing(sqlite3.connect(home / "prefect.db")) as connection:
+        states = connection.execute("select state_type from flow_run where name = 'build late'").fetchall()
+        cards = connection.execute("select description from artifact where key = 'late-card'").fetchall()
+    assert (states, cards) == ([("COMPLETED",)], [("Data card of late@v1",)])

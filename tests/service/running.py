@@ -1,5 +1,6 @@
 """A real `tokenloom serve`. It takes about 20 seconds to start, so share one."""
 
+import base64
 import os
 import re
 import signal
@@ -29,7 +30,8 @@ class Service:
         self.project, self._arguments = project, [*map(str, arguments)]
         root = project.folder.parent
         self._log = root / "serve.log"
-        own = {"PREFECT_HOME": root / "prefect", "TOKENLOOM_STORE": project.store, "TOKENLOOM_CACHE": root / "cache"}
+        self.home = root / "prefect"
+        own = {"PREFECT_HOME": self.home, "TOKENLOOM_STORE": project.store, "TOKENLOOM_CACHE": root / "cache"}
         self._environment = {name: str(value) for name, value in (os.environ | own | environment).items()}
 
     def __enter__(self):
@@ -47,12 +49,15 @@ class Service:
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
             )
         try:
-            self.ui = until(self._address)[0]
+            self.ui, self.password = until(self._login)[0]
         except BaseException:
             self.__exit__()
             raise
         self.url = self.ui.replace("/v2/", "/api")
-        self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, transport=PatientTransport())
+        self.login = {"Authorization": f"Basic {base64.b64encode(self.password.encode()).decode()}"}
+        self._client = httpx.Client(
+            base_url=self.url, headers=self.login, timeout=60, trust_env=False, transport=PatientTransport()
+        )
         return self
 
     def __exit__(self, *_):
@@ -64,9 +69,9 @@ class Service:
         self._arguments = [*map(str, arguments)]
         self.__enter__()
 
-    def _address(self):
+    def _login(self):
         assert self.process.poll() is None, self.output()
-        return re.findall(r"http://127\.0\.0\.1:\d+/v2/", self.output())
+        return re.findall(r"(http://127\.0\.0\.1:\d+/v2/)\nIts password is (\S+)\n", self.output())
 
     def output(self):
         return self._log.read_text()

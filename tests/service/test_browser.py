@@ -18,11 +18,24 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def page():
+def stranger():
     with browser_page() as page:
         page.set_default_timeout(90_000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         yield page
+
+
+@pytest.fixture
+def page(service, stranger):
+    stranger.goto(service.ui)
+    log_in(stranger, service.password)
+    stranger.wait_for_url(re.compile("/v2/dashboard"))
+    return stranger
+
+
+def log_in(page, password):
+    page.get_by_placeholder("admin:pass").fill(password)
+    page.get_by_role("button", name="Login").click()
 
 
 def open_form(service, page, deployment):
@@ -45,6 +58,15 @@ def submit(service, page):
     return service.finished(run)
 
 
+def test_the_ui_shows_nothing_until_it_is_given_the_printed_password(service, stranger):
+    stranger.goto(f"{service.ui}deployments")
+    log_in(stranger, "admin:guess")
+    stranger.locator("p.text-destructive").wait_for()
+    assert "/login" in stranger.url and "weekly-gc" not in stranger.content()
+    log_in(stranger, service.password)
+    stranger.get_by_text("weekly-gc").first.wait_for()
+
+
 def test_a_run_started_from_the_form_publishes_what_was_typed_and_shows_its_card_and_lineage(service, page, project):
     path = project.jsonl("a.jsonl", [f"{number} " + "word " * 200_000 for number in range(3)])
     open_form(service, page, "recipe-form")
@@ -55,12 +77,13 @@ def test_a_run_started_from_the_form_publishes_what_was_typed_and_shows_its_card
     box_under(page, "Files, folders, globs").fill(path)
     box_under(page, "such as 110M").press_sequentially("2M")  # key by key, which is when a number box drops letters
     box_under(page, "The share of documents held out").fill("0%")
+    assert page.locator("input[type=number]").count() == page.get_by_role("tab", name="digits only").count() == 0
     run = submit(service, page)
     assert ending(run) == ("COMPLETED", "published formed@v1")
     train = service.project.load("formed").train
     assert train.num_tokens == 2_000_000 and set(train.documents()["file"].to_pylist()) == {path}
     recipe = service.project.cli("show", "formed", "--json").json()["recipe"]
-    assert not {"near_dedupe", "decontaminate"} & recipe.keys()
+    assert not {"near_dedupe", "decontaminate", "folder"} & recipe.keys()
     assert not {"where", "sample", "quality", "take"} & recipe["sources"][0].keys()
 
     artifacts = {entry["key"]: entry["id"] for entry in service.of(run, "artifacts")}
@@ -173,6 +196,7 @@ def test_cancel_stops_a_build_and_says_how_to_go_on(service, page, project):
     page.goto("about:blank")
 
     assert service.finished(run)["state_type"] == "CANCELLED"
+    assert "CRASHED" not in [state["type"] for state in service.get(f"/flow_run_states/?flow_run_id={run['id']}")]
     until_ended(processes)
     logs = service.logs(run)
     assert "Stopped. Finished pieces are kept: run it again to go on." in logs
@@ -203,13 +227,16 @@ def test_a_schedule_that_is_given_another_time_keeps_its_parameters_and_outlives
     assert saved.value.ok
     page.goto("about:blank")
 
+    password = service.password
     service.restart()
+    assert service.password == password
     assert crons(service, "nightly-increment") == [cron]
     assert "nightly-increment keeps the schedules that were edited in the UI" in service.output()
     assert all(entry["paused"] for entry in service.deployments().values())
     service.post(f"/deployments/{increment['id']}/resume_deployment")
     run = until(lambda: service.runs_of("nightly-increment"))[0]
-    assert run["auto_scheduled"] and run["parameters"] == own
+    kept = own | {"workers": "1"}  # as text, for the form to show it
+    assert run["auto_scheduled"] and run["parameters"] == kept
     due = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
     service.post(f"/flow_runs/{run['id']}/set_state", state=due, force=True)
     assert ending(service.finished(run)) == ("COMPLETED", "published demo-fresh@v1")
@@ -219,7 +246,7 @@ def test_a_schedule_that_is_given_another_time_keeps_its_parameters_and_outlives
     service.restart("--deployments", project.write("changed.yaml", changed))
     assert crons(service, "nightly-increment") == ["0 0 29 2 *"]
     assert "nightly-increment is given other schedules now" in service.output()
-    assert service.deployments()["nightly-increment"]["parameters"] == own
+    assert service.deployments()["nightly-increment"]["parameters"] == kept
 
 
 OVERFLOWING = """column => [...column.querySelectorAll("table, pre, h1, h2, svg, li > code, p > code")]

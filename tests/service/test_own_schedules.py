@@ -47,7 +47,7 @@ def test_plain_prefect_deploy_registers_flows_that_run(service, project):
     project.write("deployments.yaml", text)
     assert "nightly-build" not in service.deployments()
     command = "-m prefect --no-prompt deploy --prefect-file deployments.yaml --all"
-    outcome = project.python(*command.split(), PREFECT_API_URL=service.url)
+    outcome = project.python(*command.split(), PREFECT_API_URL=service.url, PREFECT_API_AUTH_STRING=service.password)
     assert outcome.code == 0, outcome.out + outcome.err
     assert {entry["name"] for entry in yaml.safe_load(text)["deployments"]} <= set(service.deployments())
     project.jsonl("a.jsonl", prose(5))

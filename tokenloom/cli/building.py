@@ -15,6 +15,7 @@ from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.cli.stopping import stoppable
 
 if TYPE_CHECKING:
+    from tokenloom.flows.service import Login
     from tokenloom.lineage.answers import Summary
 
 
@@ -141,9 +142,10 @@ def serve(
 ) -> None:
     """Run scheduled builds, with a Prefect server, worker and UI."""
 
-    def ready(address: str) -> None:
+    def ready(login: "Login") -> None:
         say("Deployments: " + ", ".join(entry["name"] for entry in config["deployments"]))
-        say(f"The UI is at {address}\nCtrl-C stops it all.")
+        say(f"The UI is at {login.address}\nIts password is {login.password}\nThat is kept in {login.file}")
+        say("Ctrl-C stops it all.")
         sys.stdout.flush()
 
     with stoppable("Stopped. Finished pieces are kept: serve again, and a run that was cut short goes on from them."):

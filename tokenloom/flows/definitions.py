@@ -10,7 +10,7 @@ from prefect.artifacts import create_table_artifact
 from tokenloom import lineage
 from tokenloom.errors import DamagedError, TokenloomError
 from tokenloom.flows.launch import Launch
-from tokenloom.flows.places import refuse_temporary_sources
+from tokenloom.flows.places import without_empty_folder
 from tokenloom.flows.reporting import artifact_key, report_build, run_in_flow
 from tokenloom.flows.scoring import score_models, table
 from tokenloom.flows.served import served_flow
@@ -33,8 +33,9 @@ def _run_name() -> str:
 
     recipe, overrides = flow_run.parameters["recipe"], flow_run.parameters.get("overrides") or []
     try:
-        return f"build {read_recipe(recipe, overrides).name}"
-    except TokenloomError:  # the run itself will say what is wrong
+        scale = float(flow_run.parameters.get("scale", 1))  # a form sends text
+        return f"build {read_recipe(recipe, overrides, scale).name}"
+    except (TokenloomError, ValueError, TypeError):  # the run itself will say what is wrong
         return f"build {Path(recipe).stem}" if isinstance(recipe, str | Path) else "build"
 
 
@@ -68,15 +69,13 @@ def build(
         store: The store's folder or URL. Empty means TOKENLOOM_STORE, or else the user's data directory.
         workers: How many processes tokenize and pack. Empty means one for each core.
         overrides: Changes to the recipe, each as key=value, such as sources.web.tokens=5M.
-        scale: Multiplies the recipe's counts of tokens, and skip_docs.
+        scale: Multiplies the recipe's counts of tokens, and skip_docs. Any scale but 1 publishes as NAME-trial.
         dask: The address of a Dask scheduler, whose workers then tokenize and pack.
         expect: A fingerprint. The result is published only if it is that one.
     """
-    checked = read_recipe(recipe, overrides or (), scale)
-    refuse_temporary_sources(checked)
-    return run_in_flow(
-        Launch.of_build(checked, Settings(store, workers, dask), expect), partial(report_build, store=store)
-    )
+    checked = without_empty_folder(read_recipe(recipe, overrides or (), scale))
+    launch = Launch.of_build(checked, Settings(store, workers, dask), expect)
+    return run_in_flow(launch, partial(report_build, name=checked.name, store=store))
 
 
 @served_flow(name="tokenloom-build-built-in", flow_run_name=_run_name)
@@ -87,7 +86,7 @@ def build_built_in(
 
     Args:
         recipe: Which one.
-        scale: Multiplies its counts of tokens, and skip_docs. 0.001 makes a quick trial.
+        scale: Multiplies its counts of tokens, and skip_docs. Any scale but 1, such as 0.001, publishes as NAME-trial.
         overrides: Changes to it, each as key=value, such as tokenizer=bytes.
         store: The store's folder or URL. Empty means the worker's TOKENLOOM_STORE.
     """

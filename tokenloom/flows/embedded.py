@@ -1,10 +1,12 @@
 """The embedded Prefect server: started once a process, on loopback, and gone when the process is.
 
-It keeps its history in Prefect's usual database, so `prefect server start` shows it later. Prefect's own temporary
+It keeps its history in Prefect's usual database, so `tokenloom serve` shows it later. A run that is put there is one
+that `serve` would start, so this server has a password too, which only its process is told. Prefect's own temporary
 server would lose task runs at exit, outlive a killed parent, and give up after 20 seconds.
 """
 
 import atexit
+import base64
 import socket
 import subprocess
 import tempfile
@@ -19,6 +21,7 @@ from filelock import FileLock
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from tokenloom.errors import TokenloomError
+from tokenloom.flows.passwords import new_password
 from tokenloom.tasks.processes import start_python
 
 SERVER_SETTINGS = {
@@ -53,26 +56,31 @@ class PatientTransport(httpx.HTTPTransport):
 class Server:
     """Its process starts at once, but leaves the database alone until `wait`. `full` adds the UI and the schedules."""
 
-    def __init__(self, settings: Mapping[str, str], port: int = 0, *, full: bool = False) -> None:
+    def __init__(self, settings: Mapping[str, str], password: str, port: int = 0, *, full: bool = False) -> None:
+        self.password = password
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             listener = socket.create_server(("127.0.0.1", port))
         except OSError as error:
             raise TokenloomError(f"cannot listen on port {port} ({error.strerror}): choose another") from None
         with listener:
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+            self.port: int = listener.getsockname()[1]
+            origin = f"http://127.0.0.1:{self.port}"
+            self.url = f"{origin}/api"
             env = {**settings, **SERVER_SETTINGS}
+            env |= {"PREFECT_SERVER_API_AUTH_STRING": password, "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin}
             env |= {"PREFECT_API_URL": self.url, "PREFECT_SERVER_UI_API_URL": "/api"} if full else _EMBEDDED
             arguments = [str(listener.fileno()), "full" if full else "embedded"]
             streams = {"pass_fds": [listener.fileno()], "stdout": self._log, "stderr": self._log}
             self._process = start_python("tokenloom.flows.embedded_main", arguments, env, **streams)
         atexit.register(self.stop)
         transport = PatientTransport(verify=False)
-        self.client = httpx.Client(base_url=self.url, trust_env=False, transport=transport, timeout=60)
+        login = {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"}
+        self.client = httpx.Client(base_url=self.url, headers=login, trust_env=False, transport=transport, timeout=60)
 
     def wait(self, home: Path) -> None:
         """Until it answers. `home` is Prefect's."""
-        home.mkdir(parents=True, exist_ok=True)
+        home.mkdir(0o700, parents=True, exist_ok=True)
         # One at a time, since a starting server may migrate the database.
         with FileLock(home / "tokenloom-server.lock"):
             try:  # the socket is listening already, so the request waits for the server, and fails if that exits
@@ -119,5 +127,5 @@ def embedded_server(settings: Mapping[str, str]) -> Server:
     """This process's, started with these of Prefect's settings unless it runs already."""
     with _starting:
         if not _started or not _started[-1].running:
-            _started.append(Server(settings))
+            _started.append(Server(settings, new_password()))
         return _started[-1]

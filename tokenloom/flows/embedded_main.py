@@ -60,7 +60,11 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = partial(_patiently, create_app()) if sys.argv[2] == "full" else create_app(ephemeral=True)
+    from tokenloom.flows.guards import keep_completed_runs, only_own_pages
+
+    keep_completed_runs()
+    prefect_app = partial(_patiently, create_app()) if sys.argv[2] == "full" else create_app(ephemeral=True)
+    app = partial(only_own_pages, prefect_app)
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()

@@ -36,7 +36,9 @@ class Launch:
             replace(settings, in_process=any("memory://" in p for p in paths)),
         )
 
-    def run(self, runner: type[Runner] = Runner, meanwhile: Callable[[], object] = lambda: None) -> Report:
+    def run(
+        self, runner: Callable[[Settings, Progress], Runner] = Runner, meanwhile: Callable[[], object] = lambda: None
+    ) -> Report:
         run = runner(self.settings, self.progress)
         result = spawn(partial(self.graph, run))
         try:

@@ -19,17 +19,22 @@ def refuse_temporary_store(store: StoreUrl) -> None:
         )
 
 
-def refuse_temporary_sources(recipe: Recipe) -> None:
-    """Such a source has no files, which `on_error: skip` or a fallback would hide. A pull step may bring some."""
+def without_empty_folder(recipe: Recipe) -> Recipe:
+    """The recipe, with no `folder` if that is the run's empty one, which its version would outlive.
+
+    A source in there is refused: it has no files, which `on_error: skip` or a fallback would hide.
+    A pull step may have brought some.
+    """
     folder = _temporary_folder()
     if not folder or not Path(recipe.folder or "").is_relative_to(folder) or any(folder.iterdir()):
-        return
+        return recipe
     for source in everything_read(recipe):
         for path in filter(_is_relative, source.path):
             raise RecipeError(
                 f'source "{source.name}": "{path}" is a relative path, and this run starts in an empty folder: '
                 "give an absolute path, or set the recipe's folder to one"
             )
+    return recipe.model_copy(update={"folder": None})
 
 
 def _is_relative(location: str) -> bool:

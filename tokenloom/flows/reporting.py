@@ -5,10 +5,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
+from uuid import NAMESPACE_URL, uuid5
 
 import httpx
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
+from prefect.client.schemas.sorting import ArtifactSort
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
@@ -16,15 +21,18 @@ from prefect.logging import get_run_logger
 from tokenloom import lineage
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.command import Watcher, watcher
+from tokenloom.flows.late_stops import stop_holder
 from tokenloom.flows.launch import Launch, Report
 from tokenloom.hashing import json_digest
 from tokenloom.lineage.card_forms import card_markdown, lineage_markdown
-from tokenloom.storage.store import StoreUrl, store_url
+from tokenloom.storage.store import Store, StoreUrl, store_url
+from tokenloom.storage.versions import dataset_of, resolve_ref, summary
 from tokenloom.tasks.prefect import PrefectRunner
 from tokenloom.tasks.progress import Progress
 
 PUBLISHED_EVENT = "tokenloom.dataset.published"
 _UPDATE_SECONDS = 2
+_RECENT_CARDS = 20  # several stores may have versions of one name
 
 
 def run_in_flow(launch: Launch, show: Callable[[Report], object]) -> Report:
@@ -33,8 +41,16 @@ def run_in_flow(launch: Launch, show: Callable[[Report], object]) -> Report:
         return launch.run()
     watching = watcher.get() or Watcher(launch.progress)
     bar = _ProgressBar(watching.progress)
+    holder = stop_holder.get()  # a flow of the user's own, which calls `.fn`, has none
+    runner = partial(PrefectRunner, before_publishing=holder.hold if holder else None)
+
+    def meanwhile() -> None:
+        if holder:
+            holder.watch()
+        bar.update()
+
     try:
-        watching.outcome = report = replace(launch, progress=watching.progress).run(PrefectRunner, bar.update)
+        watching.outcome = report = replace(launch, progress=watching.progress).run(runner, meanwhile)
     except Exception as error:
         watching.outcome = error
         raise
@@ -70,20 +86,54 @@ def artifact_key(name: str, kind: str) -> str:
     return f"{plain}-{kind}" if plain == name else f"{plain}-{json_digest(name)[:6]}-{kind}"
 
 
-def report_build(result: Report, store: StoreUrl) -> None:
-    if not result["published"]:
+def report_build(result: Report, name: str, store: StoreUrl) -> None:
+    """Show a version once. If the run that published it was killed before it could, a later run does."""
+    if result["published"]:
+        _announce(result)
+        _show_card(result["ref"], store)
         return
-    ref, url = result["ref"], store_url(store)
-    name = ref.partition("@")[0]
+    latest = result if result["ref"] else _latest_version(name, store)
+    if latest and _lacks_card(latest["ref"]) and _show_card(latest["ref"], store):
+        _announce(latest)
+
+
+def _latest_version(name: str, store: StoreUrl) -> Report | None:
+    """An increment that finds nothing fresh names no version in its result."""
+    with suppress(TokenloomError):
+        opened = Store.existing(store)
+        version = resolve_ref(opened, name)
+        return dict(summary(opened.files, version, dataset_of(opened, version)))
+    return None
+
+
+def _announce(result: Report) -> None:
+    name = result["ref"].partition("@")[0]
     emit_event(
         PUBLISHED_EVENT,
         resource={"prefect.resource.id": f"tokenloom.dataset.{name}", "prefect.resource.name": name},
         payload={key: result[key] for key in ("ref", "fingerprint", "store", "splits")},
+        # The server takes two events with one id for one, should two runs find the same version unannounced.
+        id=uuid5(NAMESPACE_URL, json_digest([result[key] for key in ("store", "ref", "created")])),
     )
+
+
+def _lacks_card(ref: str) -> bool:
+    wanted = ArtifactFilter(key=ArtifactFilterKey(any_=[artifact_key(ref.partition("@")[0], "card")]))
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        cards = client.read_artifacts(artifact_filter=wanted, sort=ArtifactSort.CREATED_DESC, limit=_RECENT_CARDS)
+        return all(card.description != f"Data card of {ref}" for card in cards)
+    return False
+
+
+def _show_card(ref: str, store: StoreUrl) -> bool:
+    """With the lineage, and whether that worked."""
+    name, url = ref.partition("@")[0], store_url(store)
     try:
         # No sample documents: forget could not reach their text in Prefect's database.
         card, graph = lineage.card(ref, samples=0, store=url), lineage.upstream(ref, store=url)
-        create_markdown_artifact(card_markdown(card), artifact_key(name, "card"), f"Data card of {ref}")
         create_markdown_artifact(lineage_markdown(graph), artifact_key(name, "lineage"), f"Lineage of {ref}")
+        create_markdown_artifact(card_markdown(card), artifact_key(name, "card"), f"Data card of {ref}")
     except (TokenloomError, httpx.HTTPError) as error:
         get_run_logger().warning("%s is published, but its card could not be shown: %s", ref, error)
+        return False
+    return True

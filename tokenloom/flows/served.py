@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -13,12 +13,15 @@ from prefect.events.worker import EventsWorker
 from prefect.exceptions import ParameterTypeError
 from prefect.logging import get_run_logger
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import Completed, Failed
 
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.embedded import embedded_server
+from tokenloom.flows.endings import ending
 from tokenloom.flows.forms import form_signature
+from tokenloom.flows.late_stops import holding_late_stops, overrule_cancel, passing_on_late_stops
+from tokenloom.flows.passwords import login_for
 from tokenloom.flows.places import refuse_temporary_store
 from tokenloom.redaction import redact_all
 from tokenloom.storage.store import Record
@@ -50,10 +53,13 @@ for _logger in ("prefect.flow_runs", "prefect.task_runs"):
 
 class _ServedFlow(prefect.Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if get_current_settings().api.url:
+        with passing_on_late_stops(), _on_a_server():
             return super().__call__(*args, **kwargs)
-        with _on_embedded_server():
-            return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> prefect.Flow[P, R]:
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)  # Prefect makes a plain Flow, whatever it starts from
+        return changed
 
     def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -82,7 +88,11 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
         log = get_run_logger()
         try:
             refuse_temporary_store((context.parameters or {}).get("store"))
-            result = function(*args, **kwargs)
+            with holding_late_stops():
+                result = function(*args, **kwargs)
+                log.info("%s", message := ending(result))
+                if context.flow_run:
+                    overrule_cancel(context.flow_run, message)
         except TokenloomError as error:
             log.error("%s", error)
             return Failed(message=str(error), data=error)
@@ -94,11 +104,23 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
             count = submitted.pop(run_id := str(context.flow_run and context.flow_run.id), 0)
             if (expected := _expected.get()) is not None:
                 expected[run_id] = count
-        log.info("%s", result["message"])
-        return Completed(message=result["message"], data=result)
+        return Completed(message=message, data=result)
 
     flow.__signature__ = form_signature(function)  # type: ignore[attr-defined]
     return flow
+
+
+def _on_a_server() -> AbstractContextManager[object]:
+    """The one that the settings name, with its password if it is the user's own `serve`, or else the embedded one."""
+    settings = get_current_settings()
+    if not settings.api.url:
+        return _on_embedded_server()
+    login = login_for(settings.api.url, settings.home)
+    return _logged_in(*login) if login else nullcontext()
+
+
+def _logged_in(url: str, password: str) -> AbstractContextManager[object]:
+    return temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password})
 
 
 @contextmanager
@@ -109,7 +131,7 @@ def _on_embedded_server() -> Iterator[None]:
     expected: dict[str, int] = {}
     token = _expected.set(expected)
     patience = 30.0
-    with quiet_console(), temporary_settings({PREFECT_API_URL: server.url}):
+    with quiet_console(), _logged_in(server.url, server.password):
         try:
             yield
         except BaseException as error:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from prefect.settings import get_current_settings
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.deployments import POOL
 from tokenloom.flows.embedded import Server
+from tokenloom.flows.passwords import FOLDER_PREFIX, kept_password, offered, password_file
 from tokenloom.flows.registration import own_deployments, register
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tasks.processes import end_tree, start_python
@@ -21,18 +23,30 @@ _RUNS_AT_ONCE = 2
 _WORKER_START_SECONDS = 180
 
 
-def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], None], say: Callable[[str], None]) -> None:
-    """Run until interrupted. `ready` is given the UI's address, and `say` what became of earlier edits."""
+class Login(NamedTuple):
+    address: str  # the UI's
+    password: str
+    file: Path  # that keeps the password
+
+
+def serve(
+    config: Record, store: StoreUrl, port: int, ready: Callable[[Login], None], say: Callable[[str], None]
+) -> None:
+    """Run until interrupted. `ready` is told how to reach the UI, and `say` what became of earlier edits."""
+    home = get_current_settings().home
     store_url = Store.create(store).files.url  # the weekly flows refuse a store that is not there
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenloom-serve-")))
-        stack.enter_context(_only_service())
-        server = Server({}, port, full=True)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX)))
+        stack.enter_context(_only_service(home))
+        server = Server({}, kept_password(home), port, full=True)
         stack.callback(server.stop)
-        server.wait(get_current_settings().home)
+        for place in (home, folder):
+            stack.enter_context(offered(server.password, server.port, place))
+        server.wait(home)
         _close_abandoned_runs(server.client)
         env = {
             "PREFECT_API_URL": server.url,
+            "PREFECT_API_AUTH_STRING": server.password,
             "PREFECT_WORKER_QUERY_SECONDS": "2",
             "PREFECT_WORKER_PREFETCH_SECONDS": "2",
             "TOKENLOOM_STORE": store_url,
@@ -55,16 +69,15 @@ def serve(config: Record, store: StoreUrl, port: int, ready: Callable[[str], Non
                 raise TokenloomError(f"the Prefect worker did not start within {_WORKER_START_SECONDS} seconds")
             time.sleep(0.2)
         register(config, folder, env, server.client, say)
-        ready(server.url.removesuffix("/api") + "/v2/")
+        ready(Login(server.url.removesuffix("/api") + "/v2/", server.password, password_file(home)))
         while True:
             check()
             time.sleep(0.5)
 
 
-def _only_service() -> AbstractContextManager[object]:
+def _only_service(home: Path) -> AbstractContextManager[object]:
     """Two on one database would take each other's runs and deployments."""
-    home = get_current_settings().home
-    home.mkdir(parents=True, exist_ok=True)
+    home.mkdir(0o700, parents=True, exist_ok=True)
     try:
         return FileLock(home / "tokenloom-serve.lock").acquire(blocking=False)
     except Timeout:

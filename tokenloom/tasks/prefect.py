@@ -96,7 +96,10 @@ def as_task(name: str, title: str, work: Callable[[], T]) -> T:
 class PrefectRunner(Runner):
     """Made inside a flow run, and then usable from any thread."""
 
-    def __init__(self, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, settings: Settings, progress: Progress, before_publishing: Callable[[], None] | None = None
+    ) -> None:
+        self._before_publishing = before_publishing
         flow = FlowRunContext.get()
         assert flow and flow.flow_run
         self._context, self._logger = contextvars.copy_context(), get_run_logger()
@@ -105,6 +108,9 @@ class PrefectRunner(Runner):
         self._record["flow_run"] = {"id": str(flow.flow_run.id), "name": flow.flow_run.name}
 
     def _run(self, task: Task[T]) -> T:
+        if task.name == "publish" and self._before_publishing:
+            self._before_publishing()
+            self.check_stop()  # one may have come meanwhile
         attempt = _Attempt(partial(self.attempt, task), lambda: task.cached)
         upstream = {id(future): future for key in task.after if (future := self._futures.get(key))}
         future = self._context.copy().run(_submit, task.name, task.title, attempt, list(upstream.values()))
