@@ -14,6 +14,7 @@ from aiobotocore.awsrequest import AioAWSResponse
 from aiobotocore.httpsession import AIOHTTPSession
 
 import tokenloom
+from tests.chats import chat_source, chats, with_template
 from tests.exports.sample import awkward, ids_by_document
 from tests.project import Project
 from tokenloom.errors import DamagedError, StoreError, UsageError
@@ -280,3 +281,13 @@ def test_a_write_that_s3_answers_with_409_is_tried_again(built, s3, monkeypatch,
     export("corpus", f"{s3.url}/out", "nanogpt", store=store)
     assert len(conflicts) == 2 and s3.keys() == [f"out/{name}" for name in (*TOKENIZER, "train.bin", "val.bin")]
     assert s3.get("out/train.bin") == data.train.tokens().tobytes()
+
+
+def test_masks_in_one_split_alone_are_not_lost(project):
+    held_out = chat_source(project, chats(3), validation_only=True)
+    data = project.dataset(project.jsonl("web.jsonl", ["one", "two"]), held_out, **with_template(project))
+    assert "--drop-masks" in project.cli("export", "corpus", project.folder / "nano", "--format", "nanogpt").err
+    export("corpus", project.folder / "out", "parquet")
+    for split in (data.train, data.validation):
+        rows = pq.read_table(project.folder / "out" / f"{split.name}.parquet")["labels"].to_pylist()
+        assert [label != -100 for row in rows for label in row] == split.mask().tolist()

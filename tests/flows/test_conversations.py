@@ -223,9 +223,10 @@ def test_exports_carry_masks_or_are_refused(project):
     out, mask = project.folder, train.mask().tolist()
     for name in ("parquet", "pt", "olmo"):
         assert project.cli("export", "corpus", out / name, "--format", name).code == 0
-    assert [
-        flag for row in pq.read_table(out / "parquet/train.parquet")["loss_mask"].to_pylist() for flag in row
-    ] == mask
+    table = pq.read_table(out / "parquet/train.parquet").to_pydict()
+    assert [flag for row in table["loss_mask"] for flag in row] == mask
+    labels = np.where(mask, train.tokens().astype(int), -100).tolist()
+    assert [label for row in table["labels"] for label in row] == labels
     assert (
         torch.load(out / "pt/train.mask.pt").tolist()
         == np.fromfile(out / "olmo/train.label_mask.npy", bool).tolist()

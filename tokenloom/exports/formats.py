@@ -25,6 +25,7 @@ from tokenloom.exports.reading import (
     copy_ids,
     copy_mask,
     documents,
+    has_masks,
     read_ids,
 )
 from tokenloom.storage.contents import Contents, Span
@@ -45,6 +46,9 @@ _PARQUET_SCHEMA = pa.schema(
         "cut": pa.bool_(),
     }
 )
+# Trainers heed only `labels`, and train on every id of a table that has none.
+_MASKED_SCHEMA = pa.schema([*_PARQUET_SCHEMA, ("loss_mask", pa.list_(pa.bool_())), ("labels", pa.list_(pa.int32()))])
+_NO_LOSS = -100
 
 
 class Writer(NamedTuple):
@@ -143,7 +147,7 @@ def _write_olmo(data: Contents, split: Span, out: Destination) -> None:
                 (start, end, f"{digest:016x}", paths[origin], row + 1)
                 for start, end, digest, origin, row in zip(*columns, strict=True)
             )
-    if split.shards.have_masks:
+    if has_masks(data):
         with out.open(f"{split.name}.label_mask.npy") as file:
             copy_mask(split, file)
     with out.open(f"{split.name}.npy") as file:
@@ -157,7 +161,7 @@ def _check_pt(data: Contents) -> None:
 
 def _write_pt(data: Contents, split: Span, out: Destination) -> None:
     """PyTorch: one int64 tensor a split, and one of bools for its mask."""
-    if split.shards.have_masks:
+    if has_masks(data):
         _save_tensor(out, f"{split.name}.mask.pt", split.num_tokens, "bool", partial(copy_mask, split))
     _save_tensor(out, f"{split.name}.pt", split.num_tokens, "int64", partial(copy_ids, split, dtype="int64"))
 
@@ -184,8 +188,8 @@ def _check_parquet(data: Contents) -> None:
 def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
     """Parquet for the datasets library: a row a document, with its ids and where it came from."""
     places = [bytes_to_arrow([each[key].encode() for each in data.origins], text=True) for key in ("source", "file")]
-    masked = split.shards.have_masks
-    schema = _PARQUET_SCHEMA.append(pa.field("loss_mask", pa.list_(pa.bool_()))) if masked else _PARQUET_SCHEMA
+    masked = has_masks(data)
+    schema = _MASKED_SCHEMA if masked else _PARQUET_SCHEMA
     with (
         out.open(f"{split.name}.parquet", guard=split is data.train) as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as parquet,
@@ -202,8 +206,9 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
                 to_arrow((run["length"] < run["whole"]).view("u1")),
             ]
             if masked:
-                mask = to_arrow(split.mask(start, int(run["end"][-1])).view("u1"))
-                columns.append(pa.ListArray.from_arrays(to_arrow(offsets), mask))
+                mask = split.mask(start, int(run["end"][-1]))
+                for values in (mask.view("u1"), np.where(mask, ids, _NO_LOSS)):
+                    columns.append(pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(values)))
             parquet.write_table(pa.Table.from_arrays(columns, schema.names).cast(schema))
 
 

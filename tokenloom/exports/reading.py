@@ -27,6 +27,11 @@ def copy_ids(split: Span, file: BinaryIO, dtype: str, start: int = 0, end: int |
         file.write(ids.astype(np.dtype(dtype).newbyteorder("<"), copy=False).data)
 
 
+def has_masks(data: Contents) -> bool:
+    """Whether any split has them. Then all are exported with them, since a reader takes the splits to be alike."""
+    return any(split.shards.have_masks for split in data.splits.values())
+
+
 def copy_mask(split: Span, file: BinaryIO) -> None:
     for low in range(0, split.num_tokens, CHUNK_TOKENS):
         file.write(split.mask(low, low + CHUNK_TOKENS).data)

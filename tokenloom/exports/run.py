@@ -7,6 +7,7 @@ from tokenloom.errors import UsageError, one_of
 from tokenloom.exports.auto_tokenizer import write_tokenizer
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
+from tokenloom.exports.reading import has_masks
 from tokenloom.storage.dataset import contents_of, load
 from tokenloom.storage.store import StoreUrl
 
@@ -41,7 +42,7 @@ def export(
     chosen = WRITERS[format]
     data = load(ref, store, check=True)
     contents = contents_of(data)
-    if contents.train.shards.have_masks and not (chosen.holds_masks or drop_masks):
+    if has_masks(contents) and not (chosen.holds_masks or drop_masks):
         others = ", ".join(name for name, writer in WRITERS.items() if writer.holds_masks)
         raise UsageError(
             f"{data.ref} has loss masks, and {format} has no place for them: choose one of {others}, "
