@@ -120,6 +120,23 @@ def test_the_last_turn_is_exact_under_a_template_that_rewrites_earlier_ones(proj
     assert trained(project) == [["<think>y</think>d<|endoftext|>"]]
 
 
+def test_a_template_that_would_never_end_fails_the_build(project):
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}x{% endfor %}{% endfor %}" + TEMPLATE
+    source = chat_source(project, chats(3), on_bad_row="skip")
+    assert "pass the limit of 1,000,000 steps" in project.refusal(
+        TokenizerError, source, **with_template(project, endless)
+    )
+
+
+@pytest.mark.parametrize("levels", [600, 1020])
+def test_a_deeply_nested_message_is_read_or_is_a_bad_row(project, levels):
+    deep = '{"k":' * levels + "1" + "}" * levels
+    line = '{"messages": [{"role": "user", "content": "a", "m": DEEP}, {"role": "assistant", "content": "b"}]}\n'
+    path = project.write("a.jsonl", line.replace("DEEP", deep) + line.replace("DEEP", "1"))
+    report = project.build({"path": path, "messages_field": "messages", "on_bad_row": "skip"}, **with_template(project))
+    assert report["sources"][0]["documents"] + report["sources"][0]["dropped"].get("bad_row", 0) == 2
+
+
 def test_a_template_is_pinned_sandboxed_and_has_no_clock(project):
     source = chat_source(project, chats(3))
     first = project.build(source, **with_template(project))

@@ -11,11 +11,11 @@ from typing import Any, NoReturn, NotRequired, TypedDict
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenloom import limits
 from tokenloom.errors import TokenizerError, suggestion
 from tokenloom.sources.encoding import decode_file
+from tokenloom.tokenizing.allowance import BoundedSandbox
 from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
 
 OPEN, CLOSE = "\ufdd0", "\ufdd1"  # Unicode keeps these for a program's own use
@@ -98,7 +98,7 @@ class _Generation(Extension):
         return nodes.Scope(body).set_lineno(line)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _Sandbox(BoundedSandbox):
     """Its verdict on an attribute goes by the object's type, and working it out takes most of a template's time."""
 
     @cached_property
@@ -134,9 +134,6 @@ def compile_template(source: str, date: str | None, *, marks: bool) -> Callable[
     if date:
         environment.globals["strftime_now"] = lambda form: datetime.fromisoformat(date).strftime(form)
     try:
-        template = environment.from_string(source)
+        return environment.bounded(source)
     except TemplateSyntaxError as error:
         raise TokenizerError(f"the chat template's line {error.lineno} is not valid Jinja: {error.message}") from None
-    known = dict(environment.globals)
-    # Not `render`, which spends as long on copying the variables as a short template takes.
-    return lambda variables: "".join(template.root_render_func(template.new_context(known | variables, shared=True)))
