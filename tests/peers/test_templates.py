@@ -84,9 +84,10 @@ def trained_text(parts):
 
 
 @pytest.mark.parametrize(
-    ("case", "most_refused"), [("two turns", 0), ("a system message", 0), ("earlier thoughts", 23), ("a tool call", 43)]
+    ("case", "incomplete", "most_refused"),
+    [("two turns", 0, 0), ("a system message", 0, 0), ("earlier thoughts", 40, 0), ("a tool call", 56, 10)],
 )
-def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monkeypatch):
+def test_every_real_template_is_exact_or_refused(smol, case, incomplete, most_refused, monkeypatch):
     (encoder, definition, theirs), (messages, tools), counts = smol, CASES[case], Counter()
     parsed = orjson.loads(definition)
     monkeypatch.setattr("tokenloom.tokenizing.chat.orjson", SimpleNamespace(loads=lambda _: parsed, dumps=orjson.dumps))
@@ -98,7 +99,8 @@ def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monke
         try:
             rendered = ours.render(stored, "assistant")
         except RefusedError as error:
-            counts["rejected by the template" if "rejected" in str(error) else "refused"] += 1
+            causes = {"is rejected": "rejected by the template", "has no exact mask": "refused"}
+            counts[next((causes[words] for words in causes if words in str(error)), "incomplete")] += 1
             continue
         ids, _, mask = ours.encode([rendered])
         renderer = ours.turns("default", "{}").renderer
@@ -117,7 +119,7 @@ def test_every_real_template_is_exact_or_refused(smol, case, most_refused, monke
     twins = {name: parts for name, parts in twins.items() if "".join(parts) == "".join(found[name])}
     differing = [name for name, parts in twins.items() if trained_text(parts) != trained_text(found[name])]
     print(case, dict(counts), f"{len(differing)} of {len(twins)} differ from TRL's marked twin")
-    assert counts["refused"] <= most_refused
+    assert counts["incomplete"] == incomplete and counts["refused"] <= most_refused
     # TRL's twins of these also mark an opening <think> or </think>, or an end id after the last turn.
     assert len(twins) > 20 and all(name.startswith(("nemotron", "phi", "deepseekv4_1")) for name in differing)
 
@@ -173,7 +175,9 @@ def test_each_word_of_a_random_conversation_is_in_the_ids_or_refused_or_counted(
                 continue
             ids, _, mask = ours.encode([rendered])
             trained, context = theirs.decode(ids[mask]), theirs.decode(ids[~mask])
-            assert all(word in trained for word in words["answer"] + words["thought"]), (name, stored)
+            assert all(word in trained for word in words["answer"]), (name, stored)
+            thoughts = trained + context * has_blocks(source)  # a template's marks may leave them untrained
+            assert all(word in thoughts for word in words["thought"]), (name, stored)
             assert all(word in context and word not in trained for word in words["context"]), (name, stored)
             assert '\\"w' not in trained and "{'w" not in trained, (name, stored)
             lost = [word for word in words["earlier thought"] if word not in context]
