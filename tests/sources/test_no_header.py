@@ -91,7 +91,7 @@ def test_a_benchmark_may_have_no_header(project):
     assert texts(project.dataset(path, decontaminate=[benchmark]).train) == ["Clean."]
 
 
-@pytest.mark.parametrize("header", [[], [["question", "first", "second", "answer"]]])
+@pytest.mark.parametrize("header", [[], [["clue", "first", "second", "key"]]])
 def test_init_sees_whether_there_is_a_header(project, header):
     recipe = project.folder / "drafted.yaml"
     assert project.cli("init", project.write("a.csv", table(header + ROWS)), "--output", recipe).code == 0

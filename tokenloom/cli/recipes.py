@@ -25,22 +25,24 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Look at some files, and write a recipe for them."""
-    from tokenloom.recipe.scaffold import scaffold
+    from tokenloom.drafting.scaffold import scaffold, some_names
     from tokenloom.storage.store import Store
 
     if output.exists():
         raise UsageError(f"{output} exists already: delete it, or choose another with --output")
     if not output.absolute().parent.is_dir():
         raise UsageError(f"there is no folder {output.parent} to write {output.name} in")
-    text, ignored = scaffold(paths, output, name, tokenizer, format, Store.open(store))
+    text, ignored, unused = scaffold(paths, output, name, tokenizer, format, Store.open(store))
     with output.open("x", encoding="utf-8") as file:
         file.write(text)
     if as_json:
-        return print_json({"recipe": str(output), "passed_over": ignored})
+        return print_json({"recipe": str(output), "passed_over": ignored, "unused_fields": unused})
     for reason in ignored[:_REASONS_SHOWN]:
         print(f"passed over: {visible(reason)}", file=sys.stderr)
     if (more := len(ignored) - _REASONS_SHOWN) > 0:
         print(f"passed over {more:,} more (--json lists them)", file=sys.stderr)
+    for source, names in unused.items():
+        print(f'source "{source}" leaves unused: {some_names(names)}', file=sys.stderr)
     return say(f"Wrote {output}. Build it with: tokenloom build {output}")
 
 

@@ -1,1 +1,1 @@
-"""Recipes: the model, its files and overrides, its schema, `init`, and the built-in ones."""
+"""Recipes: the model, its files and overrides, its schema, and the built-in ones."""

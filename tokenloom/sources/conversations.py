@@ -106,8 +106,8 @@ def _after(prompt: list[Turn], answer: list[Turn]) -> list[Turn]:
 
 
 def _opened(turns: list[Turn], row: Record) -> list[Turn]:
-    """ShareGPT and Alpaca keep the system's message in a field of its own."""
-    system = row.get("system")
+    """ShareGPT, Alpaca and OpenOrca keep the system's message in a field of its own."""
+    system = row.get("system") or row.get("system_prompt")
     if not isinstance(system, str) or not system.strip() or (turns and _is_system(turns[0].record)):
         return turns
     return [Turn({"role": "system", "content": system}), *turns]

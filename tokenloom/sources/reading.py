@@ -15,7 +15,17 @@ if TYPE_CHECKING:  # workers and queries do without pydantic
 PATH = "__path__"  # the field that every row has: its file's path below the source's root
 _WHERE_RULES = 2  # of how `where` judges a row
 # Those that are read where a row has them, beside its messages or its ids.
-BESIDE = ("tools", "functions", "system", "history", "chat_template_kwargs", "images", "videos", "audios")
+BESIDE = (
+    "tools",
+    "functions",
+    "system",
+    "system_prompt",
+    "history",
+    "chat_template_kwargs",
+    "images",
+    "videos",
+    "audios",
+)
 MASK_FIELDS = ("attention_mask", "labels", "assistant_masks", "completion_mask", "loss_mask")
 
 

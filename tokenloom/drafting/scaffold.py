@@ -5,15 +5,18 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from tokenloom.errors import SourceError, UnavailableError, one_of
+from tokenloom.drafting.guessing import Draft, draft_for
+from tokenloom.drafting.survey import Options
+from tokenloom.errors import SourceError, TokenizerError, UnavailableError, one_of
 from tokenloom.recipe.formats import CODE, FORMATS, NOTES
-from tokenloom.recipe.guessing import Options, options_for
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
@@ -23,12 +26,15 @@ from tokenloom.sources.locations import list_files
 from tokenloom.sources.patterns import Excluded
 from tokenloom.sources.splits import held_out
 from tokenloom.storage.store import Store
+from tokenloom.tokenizing.resolve import resolve
+from tokenloom.tokenizing.templates import find_templates
 
-Group = tuple[list[InputFile], Options]  # files, and the keys of the source that reads them
+Group = tuple[list[InputFile], Draft]  # files, and the source that reads them
 
 _FILES_OPENED = 200
 _FILES_LISTED = 3
 _MOST_FOLDERS = 50
+_NAMES_SHOWN = 20
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
 _PACKAGES = ["node_modules", "site-packages", "venv"]
 _NOT_ONES_OWN = [*_PACKAGES, "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
@@ -46,10 +52,17 @@ sources:
 """
 
 
+class Scaffold(NamedTuple):
+    text: str
+    passed_over: list[str]  # a sentence on each file
+    unused_fields: dict[str, list[str]]  # by source
+
+
 class _Drafter:
-    def __init__(self, file_format: str, store: Store) -> None:
+    def __init__(self, file_format: str, store: Store, has_template: Callable[[], bool]) -> None:
+        self._has_template = has_template
         self._format, self._store, self._seen = file_format, store, set[str]()
-        self.sources: dict[str, tuple[list[str], Options]] = {}
+        self.sources: dict[str, tuple[list[str], Draft]] = {}
         self.passed_over: list[str] = []
 
     def add(self, path: str) -> None:
@@ -77,7 +90,7 @@ class _Drafter:
         if any("/" not in file.below and formats.is_data(file.name, self._format) for file in everything):
             self._add_data(path, {}, loose=True)
         if not self.sources:
-            raise SourceError(f"{redact(path)} holds no documents: {self.passed_over[0]}")
+            raise SourceError(f"cannot draft {redact(path)}: {self.passed_over[0]}")
         return None
 
     def _listed(self, path: str) -> list[InputFile]:
@@ -116,7 +129,7 @@ class _Drafter:
         ]
         if taken - self._seen:
             self._seen |= taken
-            self._name(_name(path), [place], options | role)
+            self._name(_name(path), [place], Draft(options | role, []))
 
     def _add_data(self, path: str, role: Options, *, loose: bool = False) -> None:
         try:
@@ -126,22 +139,20 @@ class _Drafter:
         wanted = [file for file in listing.files if not (loose and "/" in file.below)]
         new = [file for file in wanted if file.url not in self._seen]  # paths may overlap
         self._seen.update(file.url for file in new)
-        groups, unusable = _groups(new[:1] if path.startswith("hf://") else new, self._format)
+        groups, unusable = _groups(new[:1] if path.startswith("hf://") else new, self._format, self._has_template)
         unnamed = [f"{file} is not named as data" for file in listing.ignored]
         if new and not groups and not loose:
-            raise SourceError(
-                f"{redact(path)} holds no documents: {unusable[0].replace('set format', 'give --format')}"
-            )
+            raise SourceError(f"cannot draft {redact(path)}: {unusable[0].replace('set format', 'give --format')}")
         self.passed_over = list(dict.fromkeys(unusable + self.passed_over + unnamed))
         held = set() if role or path.startswith("hf://") else {file.url for file in held_out(listing.files)}
-        for files, options in _by_role(groups, held):
+        for files, draft in _by_role(groups, held):
             whole = len(files) == len(listing.files) or path.startswith("hf://")
             stem = _name(path) if whole else _name(f"{_name(path)}-{_trait(files)}", whole=True)
-            self._name(stem, [path] if whole else _places(files, self._store), options | role)
+            self._name(stem, [path] if whole else _places(files, self._store), _with(draft, role))
 
-    def _name(self, stem: str, places: list[str], options: Options) -> None:
+    def _name(self, stem: str, places: list[str], draft: Draft) -> None:
         names = (stem, *(f"{stem}-{number}" for number in range(2, len(self.sources) + 3)))
-        self.sources[next(name for name in names if name not in self.sources)] = places, options
+        self.sources[next(name for name in names if name not in self.sources)] = places, draft
 
 
 def _every_split(path: str, file_format: str) -> Source:
@@ -151,9 +162,13 @@ def _every_split(path: str, file_format: str) -> Source:
 
 def _by_role(groups: list[Group], held: set[str]) -> list[Group]:
     """The groups, with the files whose URLs are `held` moved to validation-only ones."""
-    training = [([file for file in files if file.url not in held], options) for files, options in groups]
-    others = [([file for file in files if file.url in held], options | _HELD_OUT) for files, options in groups]
-    return [(files, options) for files, options in training + others if files]
+    training = [([file for file in files if file.url not in held], draft) for files, draft in groups]
+    others = [([file for file in files if file.url in held], _with(draft, _HELD_OUT)) for files, draft in groups]
+    return [(files, draft) for files, draft in training + others if files]
+
+
+def _with(draft: Draft, options: Options) -> Draft:
+    return draft._replace(options=draft.options | options)
 
 
 def _suffix(file: InputFile) -> str:
@@ -178,22 +193,36 @@ def _is_project(path: str) -> bool:
 
 def scaffold(
     paths: list[str], output: Path, name: str | None, tokenizer: str, file_format: str, store: Store
-) -> tuple[str, list[str]]:
-    """The recipe's text, and a sentence on each file that it passes over."""
+) -> Scaffold:
     one_of(["auto", *FORMATS], format=file_format)
-    folder, drafter = output.absolute().parent, _Drafter(file_format, store)
+    has_template = cache(partial(_has_template, tokenizer))
+    folder, drafter = output.absolute().parent, _Drafter(file_format, store, has_template)
     for path in paths:
         drafter.add(path)
+    drafts = {label: draft for label, (_, draft) in drafter.sources.items()}
+    if any(draft.is_chat for draft in drafts.values()) and not has_template():
+        advice = "run init again with --tokenizer and the chat model that you will tune"
+        warnings.warn(f"{redact(tokenizer)} has no chat template, and these rows are chats: {advice}", stacklevel=2)
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
     name = name or _name(paths[0] if output.stem == "recipe" else str(output))
-    if tokenizer == "gpt2" and any("messages_field" in options for _, options in drafter.sources.values()):
-        warnings.warn(
-            "gpt2 has no chat template: before you build, set the recipe's tokenizer to a chat model", stacklevel=2
-        )
     text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer))
-    for label, (places, options) in drafter.sources.items():
-        text += _source_text(label, [_relative(place, folder) for place in places], options)
-    return text, drafter.passed_over
+    for label, (places, draft) in drafter.sources.items():
+        text += _source_text(label, [_relative(place, folder) for place in places], draft)
+    return Scaffold(text, drafter.passed_over, {label: draft.unused for label, draft in drafts.items() if draft.unused})
+
+
+def _has_template(tokenizer: str) -> bool:
+    """One that cannot be had here is taken to have one, and the build will say if it has not."""
+    try:
+        return bool(find_templates(resolve(tokenizer, os.getcwd()), None, None, "")["sources"])
+    except (TokenizerError, UnavailableError):
+        return True
+
+
+def some_names(names: list[str]) -> str:
+    """On one line, whatever they hold."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(_quoted(name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
 
 def _trait(files: list[InputFile]) -> str:
@@ -224,31 +253,37 @@ def _glob(urls: list[str], suffix: str, store: Store) -> list[str]:
     return []
 
 
-def _source_text(name: str, paths: list[str], options: Options) -> str:
+def _source_text(name: str, paths: list[str], draft: Draft) -> str:
     lines = [f"path: {_quoted(paths[0])}"] if len(paths) == 1 else ["path:", *(f"  - {_quoted(p)}" for p in paths)]
-    lines += [f"{key}: {_quoted(value)}  # {why}" for key, (value, why) in options.items()]
+    lines += [f"{key}: {_quoted(value)}  # {why}" for key, (value, why) in draft.options.items()]
+    lines += [f"# fields left unused: {some_names(draft.unused)}"] if draft.unused else []
     lines += ["# tokens: 10M  # an exact budget; without one, all is taken"]
     return f"  - name: {_quoted(name)}\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _groups(files: list[InputFile], file_format: str) -> tuple[list[Group], list[str]]:
+def _groups(
+    files: list[InputFile], file_format: str, has_template: Callable[[], bool]
+) -> tuple[list[Group], list[str]]:
     """Files that need the same options, and what is wrong with those that give no documents.
 
     Of very many files, or of remote ones, the first usable one of each format stands for all.
     """
     unusable = []
-    sampled: dict[Any, Options] = {}
+    sampled: dict[Any, Draft] = {}
     groups: dict[str, Group] = {}
     for file in files:
         key = formats.format_by_name(file.name) if file.remote or len(files) > _FILES_OPENED else file
         try:
-            options = sampled[key] = sampled[key] if key in sampled else options_for(file, file_format)
+            draft = sampled[key] = sampled[key] if key in sampled else draft_for(file, file_format, has_template)
         except UnavailableError:
             raise
         except SourceError as error:
             unusable.append(str(error))
             continue
-        groups.setdefault(str({k: value for k, (value, _) in options.items()}), ([], options))[0].append(file)
+        keys = str({name: value for name, (value, _) in draft.options.items()})
+        members, shared = groups.setdefault(keys, ([], draft._replace(unused=[])))
+        members.append(file)
+        shared.unused.extend(name for name in draft.unused if name not in shared.unused)
     return list(groups.values()), unusable
 
 
