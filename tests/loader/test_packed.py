@@ -144,3 +144,24 @@ def test_packed_rows_resume_mix_and_are_explained(project, data):
     )
     with pytest.raises(UsageError, match='needs windows="packed"'):
         Loader(data.train, 32, 1, long_documents="drop")
+
+
+def test_a_row_with_no_label_is_left_out_and_counted(project):
+    pairs = [{"prompt": f"{number}" * 101, "completion": "yes"} for number in range(8)]
+    source = {"path": project.jsonl("a.jsonl", pairs), "prompt_field": "prompt", "completion_field": "completion"}
+    train = project.dataset(source).train
+    loader = Loader(train, 64, 1, windows="packed", epochs=1)
+    assert [batch.labels[batch.labels >= 0].tolist() for batch in loader] == [[*b"yes", 256]] * 8
+    counts = {"rows": 8, "fill": 41 / 64, "long_documents": 8, "rows_with_no_label": 8, "tokens_left_out": 8 * 64}
+    assert loader.packing == counts
+    with pytest.raises(UsageError, match="no packed row of 64 with a label"):
+        Loader(train, 64, 1, windows="packed", long_documents="cut")
+
+
+@pytest.mark.parametrize("seq_len", [2, 7, 16, 50])
+def test_every_row_has_a_label_and_no_label_is_lost(data, seq_len):
+    for split in (data.train, *map(data.train.source, data.sources)):
+        loader = Loader(split, seq_len, 64, windows="packed", epochs=1)
+        counts = [count for batch in loader for count in (batch.labels >= 0)[batch.indices >= 0].sum(1).tolist()]
+        predicted = [flag for _, mask in masked_documents(split) for at, flag in enumerate(mask) if at % seq_len]
+        assert min(counts) > 0 and sum(counts) == sum(predicted)

@@ -59,3 +59,17 @@ def test_builds_gc_and_copy_go_on_in_it(old, tmp_path):
     assert texts(old.dataset(old.jsonl("a.jsonl", [*trained[:-1], "new"]), fresh_from="clean").train) == ["new"]
     lineage.gc(delete=True)
     assert all(lineage.copy(ref, tmp_path / "other")["published"] for ref in old.refs())
+
+
+@pytest.mark.parametrize("kind", ["split", "mixture"])
+def test_its_runs_go_on_with_their_packed_rows_that_have_no_label(old, kind):
+    saved, chat = json.loads((FOLDER / "unlabelled-rows.json").read_text())[kind], old.load("chat").train
+    mix = Mixture({"chat": chat, "web": old.load("clean").train.source("web")}, {"chat": 3, "web": 1})
+    data, length = (chat, {"epochs": 1}) if kind == "split" else (mix, {"samples": 40})
+    first, second = (Loader(data, 64, 4, windows="packed", **length) for _ in range(2))
+    assert first.packing["rows_with_no_label"]
+    first.load_state_dict(saved["state"])
+    batch = next(iter(first))
+    assert lineage.explain_step("chat", state=first.state_dict())["rows"] == first.explain(batch)
+    second.load_state_dict(first.state_dict())
+    assert [each.input_ids.sum(1).tolist() for each in (batch, *second)] == saved["row_sums"]

@@ -87,7 +87,7 @@ class Loader(IterableDataset[Batch]):
         self._batcher = replace(
             batcher, batch_size=int(batch_size), rank=rank, world_size=world_size, shift=shift, device=device
         )
-        self._offset = int(sample_offset)
+        self._offset, self._counts_epochs = int(sample_offset), epochs is not None
         self._start(evaluates=False)
         self._compare_versions()
 
@@ -141,7 +141,7 @@ class Loader(IterableDataset[Batch]):
 
     @property
     def packing(self) -> PackingCounts:
-        """For packed windows, in an epoch: `rows`, their `fill`, the `long_documents`, and the `tokens_left_out`."""
+        """If it packs: an epoch's `rows`, `fill`, `long_documents`, `rows_with_no_label` and `tokens_left_out`."""
         if not self._order.parts[0].is_packed:
             raise UsageError('this loader does not pack: give it windows="packed"')
         counts = [part.packing.counts for part in self._order.parts]
@@ -149,6 +149,7 @@ class Loader(IterableDataset[Batch]):
             rows=self.num_sequences,
             fill=sum(each["fill"] * each["rows"] for each in counts) / self.num_sequences,
             long_documents=sum(each["long_documents"] for each in counts),
+            rows_with_no_label=sum(each["rows_with_no_label"] for each in counts),
             tokens_left_out=sum(each["tokens_left_out"] for each in counts),
         )
 
@@ -211,6 +212,7 @@ class Loader(IterableDataset[Batch]):
         other = copy.copy(self)
         order = self._order.for_evaluation()
         other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
+        other._counts_epochs = not wrap
         other._start(evaluates=True)
         return other
 
@@ -230,7 +232,11 @@ class Loader(IterableDataset[Batch]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state, with any world size and batch size."""
-        position = self._order.position(state)
+        order = self._order.as_saved(state)
+        position, end = order.position(state), self._end
+        if end and self._counts_epochs:
+            end = end // self._order.count * order.count
+        self._batcher, self._place.end = replace(self._batcher, order=order, end=end), end
         if "worker" not in state:
             self._place.load(position, state)
             return

@@ -32,6 +32,7 @@ class MixedOrder:
     shuffle: str
     windows: str
     within_shards: bool
+    keep_unlabelled: frozenset[str] = frozenset()  # the parts whose orders do
 
     @cached_property
     def parts(self) -> list[Order]:
@@ -40,7 +41,8 @@ class MixedOrder:
         for name, span in zip(self.names, self.spans, strict=True):
             try:
                 seed = derive_key("part", self.seed, name) >> 1
-                found.append(Order(span, self.seq_len, seed, self.shuffle, self.windows, self.within_shards))
+                keeps = name in self.keep_unlabelled
+                found.append(Order(span, self.seq_len, seed, self.shuffle, self.windows, self.within_shards, keeps))
             except UsageError as error:
                 raise UsageError(f'part "{name}": {error}') from None
         return found
@@ -85,7 +87,15 @@ class MixedOrder:
             )
 
     def for_evaluation(self) -> "MixedOrder":
-        return replace(self, stages={}, max_epochs={}, shuffle="none", seed=0)
+        return replace(self, stages={}, max_epochs={}, shuffle="none", seed=0, keep_unlabelled=frozenset())
+
+    def as_saved(self, state: dict[str, Any]) -> "MixedOrder":
+        """This order, with each part's packed rows as the state had them."""
+        check_state(state, mixed=True)
+        saved = state["parts"] if isinstance(state["parts"], dict) else {}
+        parts = [(name, part) for name, part in zip(self.names, self.parts, strict=True) if name in saved]
+        keep = frozenset(name for name, part in parts if part.as_saved(saved[name]).keeps_unlabelled)
+        return self if keep == self.keep_unlabelled else replace(self, keep_unlabelled=keep)
 
     @cached_property
     def description(self) -> str:
@@ -93,6 +103,7 @@ class MixedOrder:
             f"{name}: {span.num_tokens:,} tokens" for name, span in zip(self.names, self.spans, strict=True)
         )
         settings = ", ".join(f"{name} {getattr(self, name)}" for name in SETTINGS)
+        settings += ", with rows that have no label" * bool(self.keep_unlabelled)
         return f"a mixture of {parts} ({settings}, stages {json_digest(_written(self.stages))[:8]})"
 
     @cached_property
@@ -131,6 +142,7 @@ class MixedOrder:
         check_state(state, mixed=True)
         spans = [find(name, part) for name, part in state["parts"].items()]
         order = cls(list(state["parts"]), spans, _read(state), {}, **{name: state[name] for name in SETTINGS})
+        order = order.as_saved(state)
         order.position(state)
         return order
 

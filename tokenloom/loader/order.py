@@ -32,6 +32,7 @@ class Order:
     shuffle: str
     windows: str
     within_shards: bool  # no sequence spans two shards, as the affine order has it
+    keeps_unlabelled: bool = False  # packed rows with no label, for a run whose saved state had them
 
     def __post_init__(self) -> None:
         at_least(1, seq_len=self.seq_len)
@@ -44,6 +45,8 @@ class Order:
         if not self.split.num_tokens:
             raise UsageError(f"{self.split.name} has 0 tokens{advice}")
         if self.is_packed and not self.count:
+            if self.packing.counts["rows_with_no_label"]:
+                raise UsageError(f"{self.split.name} has no packed row of {self.seq_len} with a label: raise seq_len")
             raise UsageError(f"{self.split.name} has no document of up to {self.seq_len} tokens")
         if not self.count:
             where = " in any one shard" if self.within_shards else ""
@@ -56,7 +59,8 @@ class Order:
 
     @cached_property
     def packing(self) -> Packing:
-        return packing_of(self.split, self.seq_len, self.windows.partition(":")[2] or "split")
+        long = self.windows.partition(":")[2] or "split"
+        return packing_of(self.split, self.seq_len, long, keeps_unlabelled=self.keeps_unlabelled)
 
     @property
     def stride(self) -> int:
@@ -115,12 +119,21 @@ class Order:
         """A split has any number of epochs."""
 
     def for_evaluation(self) -> "Order":
-        return replace(self, shuffle="none", seed=0)
+        return replace(self, shuffle="none", seed=0, keeps_unlabelled=False)
+
+    def as_saved(self, state: dict[str, Any]) -> "Order":
+        """This order, or the one that differs only in its packed rows with no label, if the state is of that."""
+        if self.is_packed and isinstance(state, dict) and state.get("order") != self.identity["order"]:
+            other = replace(self, keeps_unlabelled=not self.keeps_unlabelled)
+            if state.get("order") == other.identity["order"]:
+                return other
+        return self
 
     @cached_property
     def description(self) -> str:
         """Tells one loader's batches from another's, without the cost of a plain file's fingerprint."""
         settings = ", ".join(f"{name} {getattr(self, name)}" for name in SETTINGS)
+        settings += ", with rows that have no label" * self.keeps_unlabelled
         return f"{self.split.name} of {self.split.num_tokens:,} tokens ({settings})"
 
     @cached_property
@@ -151,7 +164,7 @@ class Order:
     @classmethod
     def of_state(cls, split: Span, state: dict[str, Any]) -> "Order":
         check_state(state, mixed=False)
-        order = cls(split, **{name: state[name] for name in SETTINGS})
+        order = cls(split, **{name: state[name] for name in SETTINGS}).as_saved(state)
         order.position(state)
         return order
 

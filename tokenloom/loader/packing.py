@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from tokenloom.storage.contents import Span
 from tokenloom.storage.rows import consecutive
-from tokenloom.storage.shards import Numbers
+from tokenloom.storage.shards import Numbers, ranges
+
+_DOCUMENTS_AT_ONCE = 1 << 20  # whose masks are looked up
 
 
 class PackingCounts(TypedDict):
     rows: int
     fill: float  # the share of their tokens that are not padding
     long_documents: int  # longer than a row, and so split, cut or dropped
+    rows_with_no_label: int  # which are left out
     tokens_left_out: int
 
 
@@ -30,15 +33,50 @@ class Packing(NamedTuple):
     counts: PackingCounts
 
 
-_packings: WeakKeyDictionary[Span, dict[tuple[int, str], Packing]] = WeakKeyDictionary()
+_packings: WeakKeyDictionary[Span, dict[tuple[int, str, bool], Packing]] = WeakKeyDictionary()
 
 
-def packing_of(span: Span, seq_len: int, long: str) -> Packing:
-    known = _packings.setdefault(span, {})
-    if (seq_len, long) not in known:
+def packing_of(span: Span, seq_len: int, long: str, *, keeps_unlabelled: bool) -> Packing:
+    known, key = _packings.setdefault(span, {}), (seq_len, long, keeps_unlabelled)
+    if key not in known:
         lengths = [index["length"].astype(np.uint32) for index in span.indexes(("length",))]
-        known[seq_len, long] = pack(np.concatenate([np.empty(0, np.uint32), *lengths]), seq_len, long)
-    return known[seq_len, long]
+        packing = pack(np.concatenate([np.empty(0, np.uint32), *lengths]), seq_len, long)
+        known[key] = packing if keeps_unlabelled else _without_unlabelled_rows(packing, span, seq_len)
+    return known[key]
+
+
+def _without_unlabelled_rows(packing: Packing, span: Span, seq_len: int) -> Packing:
+    """A batch of rows that have no label would have a loss of NaN."""
+    firsts, starts, sizes, counts = packing
+    suspects = np.flatnonzero(~_have_labels(span, starts[firsts[:-1]], sizes[firsts[:-1]]))  # by their first documents
+    owners, documents = ranges(firsts[suspects], firsts[suspects + 1])
+    is_labelled = np.zeros(len(suspects), bool)
+    is_labelled[owners[_have_labels(span, starts[documents], sizes[documents])]] = True
+    if is_labelled.all():
+        return packing
+    empty_rows, left_out = suspects[~is_labelled], documents[~is_labelled[owners]]
+    row_sizes, kept_sizes = np.delete(np.diff(firsts), empty_rows), np.delete(sizes, left_out)
+    counts = PackingCounts(
+        rows=len(row_sizes),
+        fill=int(kept_sizes.sum(dtype=np.int64)) / max(1, len(row_sizes) * seq_len),
+        long_documents=counts["long_documents"],
+        rows_with_no_label=len(empty_rows),
+        tokens_left_out=counts["tokens_left_out"] + int(sizes[left_out].sum(dtype=np.int64)),
+    )
+    return Packing(np.append(0, np.cumsum(row_sizes)), np.delete(starts, left_out), kept_sizes, counts)
+
+
+def _have_labels(span: Span, starts: Numbers, sizes: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each document has a trained token after its first, which nothing predicts."""
+    found: NDArray[np.bool_] = sizes > 1
+    candidates = np.flatnonzero(found) if span.shards.have_masks else np.empty(0, np.int64)
+    for first in range(0, len(candidates), _DOCUMENTS_AT_ONCE):
+        own = candidates[first : first + _DOCUMENTS_AT_ONCE]
+        predicted = sizes[own].astype(np.int64) - 1
+        runs = span.runs(starts[own] + 1, predicted)
+        members, lows, highs = span.shards.untrained(runs.starts, runs.sizes)
+        found[own] = np.bincount(runs.owners[members], highs - lows, len(own)) < predicted
+    return found
 
 
 def pack(lengths: NDArray[np.uint32], seq_len: int, long: str) -> Packing:
@@ -67,7 +105,11 @@ def pack(lengths: NDArray[np.uint32], seq_len: int, long: str) -> Packing:
     tokens, count = int(sizes.sum(dtype=np.int64)), len(firsts) - 1
     left_out = int(lengths.sum(dtype=np.int64)) - tokens
     counts = PackingCounts(
-        rows=count, fill=tokens / max(1, count * seq_len), long_documents=len(too_long), tokens_left_out=left_out
+        rows=count,
+        fill=tokens / max(1, count * seq_len),
+        long_documents=len(too_long),
+        rows_with_no_label=0,
+        tokens_left_out=left_out,
     )
     return Packing(firsts, starts[order], sizes[order], counts)
 
