@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
+from tests.chats import masked_documents
 from tests.corpus import prose
 from tests.reference import hub_file, is_held_out
 from tests.service.running import Service, ending
@@ -89,11 +90,10 @@ def test_a_worker_scores_the_trained_tokens_of_a_test_split(project):
     pairs = [{"prompt": f"{text}:", "completion": " yes and no"} for text in prose(30)]
     source = {"path": project.jsonl("a.jsonl", pairs), "prompt_field": "prompt", "completion_field": "completion"}
     test = project.dataset(source, tokenizer="gpt2", holdout={"fraction": 0, "test_fraction": 0.2}).test
-    ids = torch.tensor(test.tokens().astype("int64"))[None]
-    with torch.no_grad():
-        loss = AutoModelForCausalLM.from_pretrained(STUDENT)(
-            ids, labels=ids.where(torch.tensor(test.mask()), -100)
-        ).loss
+    model, losses = AutoModelForCausalLM.from_pretrained(STUDENT), []
+    for ids, mask in (map(torch.tensor, each) for each in masked_documents(test)):
+        losses.append(model(ids[None], labels=ids.where(mask, -100)[None]).loss)
+    loss = torch.stack(losses).mean()  # each has four labels
     with Service(project) as service:
         run = service.run("evaluate", ref="corpus", student=STUDENT, split="test")
         assert ending(run)[0] == "COMPLETED", ending(run)

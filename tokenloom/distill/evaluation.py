@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,6 +17,9 @@ from tokenloom.errors import UsageError, one_of
 
 if TYPE_CHECKING:  # the losses need no pyarrow
     from tokenloom.storage.dataset import Split
+
+Arguments = dict[str, torch.Tensor]
+Masked = tuple[NDArray[np.int64], NDArray[np.bool_]]  # a batch of ids, and which of them are trained on
 
 
 def perplexity(loss: float) -> float:
@@ -32,6 +36,7 @@ def evaluate(
 ) -> dict[str, float]:
     """Mean losses and perplexities. A batch is ids, a mapping with `input_ids`, or a loader's batch.
 
+    A loader's batch that knows its documents is scored a document at a time, so none sees another in any model.
     With `mean="batches"` each batch counts the same, whatever its size.
     """
     one_of(["tokens", "batches"], mean=mean)
@@ -43,18 +48,22 @@ def evaluate(
         for batch in batches:
             if not (ids := _ids(batch)).numel():
                 continue
-            arguments = _masked_arguments(batch) or {"input_ids": ids, "labels": ids}
-            if not (predicted := int((arguments["labels"][..., 1:] != -100).sum())) and ids.shape[-1] > 1:
-                continue  # a row's first token has no prediction, and here a mask leaves out all others
-            ours = _call(student, arguments)
-            theirs = _moved(_call(teacher, arguments), output_field(ours, "logits").device)
-            losses = combined_loss(ours, theirs, objective) | {"teacher_ce": theirs["loss"]}
-            del losses["total"]
-            for name, loss in losses.items():
-                if weight := 1 if mean == "batches" else predicted if name.endswith("ce") else ids.numel():
-                    sums[name] += weight * float(loss)
-                    weights[name] += weight
-            count, tokens = count + 1, tokens + ids.numel()
+            # A row's first token has no prediction, and a mask may leave out all others.
+            calls = [each for each in _calls(batch, ids) if _predicted(each) or ids.shape[-1] == 1]
+            for arguments in calls:
+                ours = _call(student, arguments)
+                theirs = _moved(_call(teacher, arguments), output_field(ours, "logits").device)
+                losses = combined_loss(ours, theirs, objective) | {"teacher_ce": theirs["loss"]}
+                del losses["total"]
+                for name, loss in losses.items():
+                    size = _predicted if name.endswith("ce") else _given
+                    weight: float = size(arguments)
+                    if mean == "batches":
+                        weight = weight / sum(map(size, calls)) if len(calls) > 1 else 1
+                    if weight:
+                        sums[name] += weight * float(loss)
+                        weights[name] += weight
+            count, tokens = count + bool(calls), tokens + sum(map(_given, calls))
     if not weights["ce"]:
         raise UsageError("there is no batch to evaluate, or none with a token to predict")
     means = {name: total / weights[name] for name, total in sums.items()}
@@ -80,16 +89,27 @@ def _ids(batch: Any) -> torch.Tensor:
     return torch.as_tensor(batch["input_ids"] if isinstance(batch, Mapping) else batch)
 
 
-def _masked_arguments(batch: Any) -> dict[str, torch.Tensor] | None:
-    """For a loader's batch of conversations, whose labels say what counts."""
-    if not getattr(batch, "_masked", False):
-        return None
+def _calls(batch: Any, ids: torch.Tensor) -> list[Arguments]:
+    """A model's arguments for the whole batch, or for each document of it. A loader's labels say what counts."""
+    edges = getattr(batch, "cu_seqlens", None) if hasattr(batch, "_shifted") else None
+    if edges is None and not getattr(batch, "_masked", False):
+        return [{"input_ids": ids, "labels": ids}]
     labels = batch.labels.roll(1, 1).index_fill(1, batch.labels.new_zeros(1), -100) if batch._shifted else batch.labels
-    named = {"input_ids": batch.input_ids, "labels": labels, "position_ids": batch.position_ids}
-    return {name: value[batch.indices >= 0] for name, value in named.items() if value is not None}
+    if edges is None:
+        return [{"input_ids": ids, "labels": labels[batch.indices >= 0]}]
+    flat = {"input_ids": batch.input_ids.flatten(), "labels": labels.flatten()}
+    return [{name: each[None, start:end] for name, each in flat.items()} for start, end in pairwise(edges.tolist())]
 
 
-def _call(model: torch.nn.Module, arguments: dict[str, torch.Tensor]) -> Any:
+def _predicted(arguments: Arguments) -> int:
+    return int((arguments["labels"][..., 1:] != -100).sum())
+
+
+def _given(arguments: Arguments) -> int:
+    return arguments["input_ids"].numel()
+
+
+def _call(model: torch.nn.Module, arguments: Arguments) -> Any:
     device = next(model.parameters(), arguments["input_ids"]).device
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
         moved = {name: value.to(device) for name, value in arguments.items()}
@@ -108,22 +128,45 @@ def _evaluating(*models: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def windows(split: "Split", seq_len: int, batch_size: int, *, masks: bool = False) -> Iterator[NDArray[np.int64]]:
+def windows(split: "Split", seq_len: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
     """Batches of the loader's sequences in order, and then what is left as a shorter one.
 
     So every token but the first is predicted once.
     """
-    whole, read = max(0, split.num_tokens - 1) // seq_len, split.mask if masks else split.tokens
+    whole = max(0, split.num_tokens - 1) // seq_len
     for first in range(0, whole, batch_size):
-        ids = read(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
+        ids = split.tokens(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
         yield np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)[::seq_len].copy()
-    if len(tail := read(whole * seq_len)) > 1:
+    if len(tail := split.tokens(whole * seq_len)) > 1:
         yield tail.astype(np.int64)[None]
+
+
+def lone_documents(split: "Split", seq_len: int, batch_size: int) -> Iterator[Masked]:
+    """Batches with a row for each document, or for each window of a long one, the longest first.
+
+    Padding comes last in a row, where no causal model lets it change a prediction.
+    """
+    lengths = split.documents()["length"].to_numpy().astype(np.int64)
+    ends = np.cumsum(lengths).tolist()
+    rows = [
+        (start, min(start + seq_len + 1, end))
+        for length, end in zip(lengths.tolist(), ends, strict=True)
+        for start in range(end - length, end - 1, seq_len)
+    ]
+    rows = [(start, end) for start, end in rows if split.mask(start + 1, end).any()]
+    rows.sort(key=lambda row: row[0] - row[1])
+    for first in range(0, len(rows), batch_size):
+        own = rows[first : first + batch_size]
+        shape = len(own), own[0][1] - own[0][0]
+        ids, mask = np.zeros(shape, np.int64), np.zeros(shape, bool)
+        for row, (start, end) in enumerate(own):
+            ids[row, : end - start], mask[row, : end - start] = split.tokens(start, end), split.mask(start, end)
+        yield ids, mask
 
 
 def score(
     models: dict[str, Any],
-    batches: Iterable[tuple[NDArray[np.int64], NDArray[np.int64]]],
+    batches: Iterable[Masked],
     vocab_size: int,
     advance: Callable[[int], None],
 ) -> dict[str, float]:
@@ -134,7 +177,7 @@ def score(
     sums: dict[str, float] = defaultdict(int)
     with torch.no_grad():
         for batch, mask in batches:
-            ids, counted = (torch.from_numpy(each).to(models["student"].device) for each in (batch, mask[:, 1:] > 0))
+            ids, counted = (torch.from_numpy(each).to(models["student"].device) for each in (batch, mask[:, 1:]))
             logits = {name: model(input_ids=ids[:, :-1], use_cache=False).logits for name, model in models.items()}
             labels = ids[:, 1:].masked_fill(~counted, -100)
             for name, rows in logits.items():

@@ -3,22 +3,29 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+
+import numpy as np
 
 from tokenloom.errors import UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Draft
-from tokenloom.storage.dataset import Dataset, contents_of
+from tokenloom.storage.dataset import Dataset, Split, contents_of
 from tokenloom.storage.eval_batches import fingerprint
 from tokenloom.storage.store import Record
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tokenizing.engines import open_engine
 
+if TYPE_CHECKING:  # it needs torch
+    from tokenloom.distill.evaluation import Masked
+
+_CONVERSATION_KEYS = {"messages_field", "prompt_field", "labels_field", "train_on"}
 _PADDING = 128  # embeddings are often padded to a multiple of this
 _DEFAULT_SEQ_LEN = 1024
 
@@ -89,29 +96,52 @@ def job(
 
 
 def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Result:
-    from tokenloom.distill.evaluation import score, windows
+    from tokenloom.distill.evaluation import score
 
     (data, pinned, advance), side = given, params.get("split", "validation")
     models = {role: _load(model, data) for role, model in pinned.items()}
     longest = min(getattr(model.config, "max_position_embeddings", None) or 2**31 for model in models.values())
     if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
         raise UsageError(f"seq_len is {seq_len}, and a model takes at most {longest} tokens")
-    sources, splits = [], []
+    recipe = contents_of(data).artifact.params["recipe"]
+    keys = {each["name"]: each.keys() for each in [*recipe["sources"], *recipe.get("reserves", [])]}
+    sources, scored = [], []
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:
-        if (split := getattr(data, side).source(source["name"])).num_tokens > 1:
-            ids, masks = (windows(split, seq_len, params["batch_size"], masks=masks) for masks in (False, True))
-            sums = score(models, zip(ids, masks, strict=True), data.vocab_size, advance)
+        split, own_keys = getattr(data, side).source(source["name"]), keys.get(source["name"], ())
+        is_masked = not split.mask().all()
+        apart = is_masked or not _CONVERSATION_KEYS.isdisjoint(own_keys)
+        batches = partial(_batches, split, seq_len, params["batch_size"], apart=apart)
+        if not (sums := score(models, batches(), data.vocab_size, advance)):
+            continue
+        if is_masked:
+            trained = split.tokens()[split.mask()].tolist()
+            sums["bytes"] = len(stored_encoder(contents_of(data)).engine.decode(trained).encode())
+        elif {"ids_field", "split_at_id"} & {*own_keys}:  # whose rows were counted as four bytes an id
+            sums["bytes"] = _decoded_bytes(data, split)
+        else:
             sums["bytes"] = sum(part["read"][side]["bytes"] for part in source["parts"])
-            if not (mask := split.mask()).all():
-                sums["bytes"] = len(
-                    stored_encoder(contents_of(data)).engine.decode(split.tokens()[mask].tolist()).encode()
-                )
-            sources.append({"name": source["name"], **_figures(sums)})
-            splits.append(split)
-            overall = {name: overall.get(name, 0) + value for name, value in sums.items()}
-    batches = (batch for split in splits for batch in windows(split, seq_len, params["batch_size"]))
-    return {"seq_len": seq_len, "fingerprint": fingerprint(batches), "overall": _figures(overall), "sources": sources}
+        sources.append({"name": source["name"], **_figures(sums)})
+        scored.append(batches)
+        overall = {name: overall.get(name, 0) + value for name, value in sums.items()}
+    if not overall:
+        raise UsageError(f"{data.ref} has no {side} tokens to score: build it with a larger holdout")
+    digest = fingerprint(ids for batches in scored for ids, _ in batches())
+    return {"seq_len": seq_len, "fingerprint": digest, "overall": _figures(overall), "sources": sources}
+
+
+def _batches(split: Split, seq_len: int, batch_size: int, *, apart: bool) -> Iterator["Masked"]:
+    """A conversation that could see others would be easier to predict than it is in use."""
+    from tokenloom.distill.evaluation import lone_documents, windows
+
+    if apart:
+        return lone_documents(split, seq_len, batch_size)
+    return ((ids, np.ones(ids.shape, bool)) for ids in windows(split, seq_len, batch_size))
+
+
+def _decoded_bytes(data: Dataset, split: Split) -> int:
+    encoder, ends = stored_encoder(contents_of(data)), np.cumsum(split.documents()["length"].to_numpy())
+    return sum(len(encoder.decode(ids.tolist()).encode()) for ids in np.split(split.tokens(), ends[:-1]))
 
 
 def _figures(sums: dict[str, float]) -> Record:
@@ -161,4 +191,4 @@ def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
                 raise UsageError(f"{fault}: its id {token} is {found!r}, and the dataset's is {wanted!r}")
 
 
-STEP = Step("evaluate", 1, _work, size="local")
+STEP = Step("evaluate", 2, _work, size="local")
