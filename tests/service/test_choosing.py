@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from tokenloom.flows.deployments import deployments, for_its_form
-from tokenloom.recipe.files import built_in_recipes
+from tokenloom.recipe.files import built_in_recipes, read_recipe
 
 
 def chosen(file=None, recipes=(), cron=None):
@@ -59,6 +59,18 @@ def test_a_deployments_numbers_are_given_to_the_form_as_text_unless_the_flow_is_
     assert ours["enforce_parameter_schema"] is False
     theirs = entry | {"entrypoint": "my.flows:gc"}
     assert for_its_form(theirs) == theirs
+
+
+def test_a_recipe_means_the_same_once_its_numbers_are_given_to_the_form():
+    recipe = {
+        "name": "a",
+        "tokenizer": {"name": "gpt2", "eos": 13, "chat_options": {"budget": 3, "steps": [0.5]}},
+        "holdout": 0.00001,
+        "near_dedupe": 0.8,
+        "sources": [{"name": "a", "path": "a.jsonl", "tokens": 2e6, "sample": 1, "join_rows": 2}],
+    }
+    typed = for_its_form({"entrypoint": "tokenloom.flows:build", "parameters": {"recipe": recipe}})["parameters"]
+    assert typed["recipe"]["holdout"] == "1e-05" and read_recipe(typed["recipe"]) == read_recipe(recipe)
 
 
 @pytest.mark.parametrize("flow", ["build", "build_built_in", "build_from_form", "evaluate", "gc"])

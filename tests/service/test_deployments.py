@@ -60,6 +60,7 @@ def test_every_field_of_the_form_is_described(service):
     schema = service.deployments()["recipe-form"]["parameter_openapi_schema"]
     models = schema["definitions"]
     assert set(models["Recipe"]["properties"]) == set(Recipe.model_fields) and "Source" in models
+    assert models.pop("JsonValue") == {}  # any value, and no model
     fields = [field for model in [schema, *models.values()] for field in model["properties"].items()]
     for name, field in fields:  # a nested model's own description stands in for its field's
         assert field.get("description") or models[field["$ref"].rpartition("/")[2]]["description"], name

@@ -16,6 +16,7 @@ from pydantic.json_schema import JsonSchemaValue
 
 _NUMBERS = ("integer", "number")
 _SHORT_FORMS = {"Tokenizer": "string", "Holdout": "number"}  # the models that also take a single value
+_ANY_JSON = {"chat_options"}  # the keys under which 3 and "3" differ
 
 
 def form_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -77,7 +78,7 @@ def _tabs(choices: list[JsonSchemaValue]) -> list[JsonSchemaValue]:
 def as_typed(default: Any) -> Any:
     """With numbers as text, which is all that a text field shows."""
     if isinstance(default, dict):
-        return {key: as_typed(value) for key, value in default.items()}
+        return {key: value if key in _ANY_JSON else as_typed(value) for key, value in default.items()}
     if isinstance(default, list):
         return [as_typed(value) for value in default]
     return str(default) if type(default) in (int, float) else default
