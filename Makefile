@@ -28,7 +28,7 @@ test-peers: setup-peers
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -n 2 --dist loadfile -m "not slow" \
 		tests/tokenizing/test_tokenizers.py tests/tokenizing/test_tiktoken.py tests/recipe/test_recipe.py \
-		tests/cli/test_commands.py tests/cli/test_schema.py tests/flows/test_embedded_server.py \
+		tests/cli/test_commands.py tests/cli/test_schema.py tests/service/test_embedded_server.py \
 		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py
 
 lint: setup

@@ -88,7 +88,7 @@ def cancel(trial):
 
 def _has_server(command):
     with suppress(psutil.Error):
-        return any("tokenloom.flows.embedded_main" in child.cmdline() for child in command.children())
+        return any("tokenloom.service.embedded_main" in child.cmdline() for child in command.children())
     return False
 
 

@@ -35,7 +35,7 @@ class Service:
         self._environment = {name: str(value) for name, value in (os.environ | own | environment).items()}
 
     def __enter__(self):
-        from tokenloom.flows.embedded import PatientTransport
+        from tokenloom.service.embedded import PatientTransport
 
         command = [sys.executable, "-m", "tokenloom", "serve", "--port", "0", *self._arguments]
         with self._log.open("wb") as log:

@@ -7,8 +7,8 @@ from typing import get_args
 
 import pytest
 
-from tokenloom.flows.deployments import deployments, for_its_form
 from tokenloom.recipe.files import built_in_recipes, read_recipe
+from tokenloom.service.deployments import deployments, for_its_form
 
 
 def chosen(file=None, recipes=(), cron=None):

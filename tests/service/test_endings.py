@@ -6,8 +6,8 @@ import pytest
 
 from tests.corpus import prose
 from tests.waiting import until
-from tokenloom.flows.endings import ending
-from tokenloom.flows.late_stops import holding_late_stops, passing_on_late_stops
+from tokenloom.service.endings import ending
+from tokenloom.service.late_stops import holding_late_stops, passing_on_late_stops
 from tokenloom.waiting import spawn
 
 RESERVE = {"reserves": [{"name": "spare", "path": "b.jsonl", "on_short": "keep"}]}

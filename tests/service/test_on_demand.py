@@ -135,7 +135,8 @@ def test_a_version_that_has_no_card_is_given_one_by_the_next_run_and_only_by_tha
 # A transform's module runs in the flow's process under workers=1. This one holds the run just after it has published.
 _LINGERING = """
 import pathlib, time
-from tokenloom.flows import late_stops, reporting
+from tokenloom.flows import reporting
+from tokenloom.service import late_stops
 
 def linger(result, announce=reporting._announce):
     pathlib.Path(__file__).with_name("published").touch()

@@ -27,7 +27,7 @@ def service(tmp_path_factory):
 
 def test_an_installed_copy_serves_its_own_deployments(service):
     site = service.project.folder.parent / "site"
-    script = "from tokenloom.flows.deployments import packaged_deployments; print(packaged_deployments())"
+    script = "from tokenloom.service.deployments import packaged_deployments; print(packaged_deployments())"
     assert service.project.python("-c", script, PYTHONPATH=site).out.strip() == str(site / "tokenloom/deployments.yaml")
     assert {"scheduled-mine", "recipe-form", "weekly-gc"} <= set(service.deployments())
 

@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.passwords import FOLDER_PREFIX, kept_password, login_for, offered, password_file
+from tokenloom.service.passwords import FOLDER_PREFIX, kept_password, login_for, offered, password_file
 
 URL = "http://127.0.0.1:4321/api"
 

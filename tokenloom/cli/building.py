@@ -15,8 +15,8 @@ from tokenloom.cli.output import print_facts, print_json, print_table, say
 from tokenloom.cli.stopping import stoppable
 
 if TYPE_CHECKING:
-    from tokenloom.flows.service import Login
     from tokenloom.lineage.answers import Summary
+    from tokenloom.service.serving import Login
 
 
 def build(
@@ -149,10 +149,10 @@ def serve(
         sys.stdout.flush()
 
     with stoppable("Stopped. Finished pieces are kept: serve again, and a run that was cut short goes on from them."):
-        from tokenloom.flows.deployments import deployments
+        from tokenloom.service.deployments import deployments
 
         config = deployments(file, recipes or [], cron)
         print("Starting Prefect. The first time takes about a minute.", file=sys.stderr)
-        from tokenloom.flows import service
+        from tokenloom.service import serving
 
-        service.serve(config, store, port, ready, say)
+        serving.serve(config, store, port, ready, say)

@@ -38,7 +38,7 @@ def run_command(launch: Launch, flow: str, parameters: dict[str, Any], *, server
         if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
             _start_server()
         from tokenloom import flows
-        from tokenloom.flows.served import quiet_console
+        from tokenloom.service.served import quiet_console
 
         with quiet_console():
             report: Report = getattr(flows, flow)(**parameters, store=store)
@@ -57,7 +57,7 @@ def run_command(launch: Launch, flow: str, parameters: dict[str, Any], *, server
 
 def _start_server() -> None:
     """The server's process imports Prefect while this one does. Only then does a profile's API URL show."""
-    from tokenloom.flows.embedded import embedded_server
+    from tokenloom.service.embedded import embedded_server
 
     early = embedded_server({})
     from prefect.settings import get_current_settings

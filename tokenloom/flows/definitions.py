@@ -10,12 +10,12 @@ from prefect.artifacts import create_table_artifact
 from tokenloom import lineage
 from tokenloom.errors import DamagedError, TokenloomError
 from tokenloom.flows.launch import Launch
-from tokenloom.flows.places import without_empty_folder
 from tokenloom.flows.reporting import artifact_key, report_build, run_in_flow
 from tokenloom.flows.scoring import score_models, table
-from tokenloom.flows.served import served_flow
 from tokenloom.recipe.files import parse_recipe, read_recipe
 from tokenloom.recipe.model import Recipe
+from tokenloom.service.places import without_empty_folder
+from tokenloom.service.served import served_flow
 from tokenloom.storage.answers import Verdict
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import kept_versions

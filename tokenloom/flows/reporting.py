@@ -21,10 +21,10 @@ from prefect.logging import get_run_logger
 from tokenloom import lineage
 from tokenloom.errors import TokenloomError
 from tokenloom.flows.command import Watcher, watcher
-from tokenloom.flows.late_stops import stop_holder
 from tokenloom.flows.launch import Launch, Report
 from tokenloom.hashing import json_digest
 from tokenloom.lineage.card_forms import card_markdown, lineage_markdown
+from tokenloom.service.late_stops import stop_holder
 from tokenloom.storage.store import Store, StoreUrl, store_url
 from tokenloom.storage.versions import dataset_of, resolve_ref, summary
 from tokenloom.tasks.prefect import PrefectRunner

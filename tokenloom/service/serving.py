@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 from prefect.settings import get_current_settings
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.deployments import POOL
-from tokenloom.flows.embedded import Server
-from tokenloom.flows.passwords import FOLDER_PREFIX, kept_password, offered, password_file
-from tokenloom.flows.registration import own_deployments, register
+from tokenloom.service.deployments import POOL
+from tokenloom.service.embedded import Server
+from tokenloom.service.passwords import FOLDER_PREFIX, kept_password, offered, password_file
+from tokenloom.service.registration import own_deployments, register
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.tasks.processes import end_tree, start_python
 
@@ -54,7 +54,7 @@ def serve(
         log = stack.enter_context((folder / "worker.log").open("ab"))
         # The worker creates the pool: `prefect work-pool create` would make the server call GitHub.
         arguments = f"worker start --pool {POOL} --type process --install-policy never --limit {_RUNS_AT_ONCE}".split()
-        worker = start_python("tokenloom.flows.worker_main", arguments, env, cwd=folder, stdout=log, stderr=log)
+        worker = start_python("tokenloom.service.worker_main", arguments, env, cwd=folder, stdout=log, stderr=log)
         stack.callback(end_tree, worker.pid)
 
         def check() -> None:

@@ -16,8 +16,8 @@ import yaml
 from prefect.settings import get_current_settings
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.deployments import TAG, for_its_form
 from tokenloom.hashing import json_digest
+from tokenloom.service.deployments import TAG, for_its_form
 from tokenloom.storage.store import Record
 
 _EDITABLE = ("schedules", "parameters")

@@ -60,7 +60,7 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    from tokenloom.flows.guards import keep_completed_runs, only_own_pages
+    from tokenloom.service.guards import keep_completed_runs, only_own_pages
 
     keep_completed_runs()
     prefect_app = partial(_patiently, create_app()) if sys.argv[2] == "full" else create_app(ephemeral=True)

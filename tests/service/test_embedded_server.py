@@ -70,7 +70,7 @@ def test_a_warning_reaches_the_embedded_server_and_starts_no_other(demo, project
 def test_a_flow_with_other_options_uses_the_embedded_server_which_no_one_else_can(demo, project):
     recipe = project.fields(project.jsonl("a.jsonl", ["one"]))
     script = (
-        "import httpx; from tokenloom.flows import build, embedded\n"
+        "import httpx; from tokenloom.flows import build; from tokenloom.service import embedded\n"
         f"print(build.with_options(name='mine')({recipe}, workers=1)['ref'])\n"
         "server = embedded.embedded_server({})\n"
         "print(httpx.post(f'{server.url}/flow_runs/count', trust_env=False).status_code)\n"

@@ -17,13 +17,13 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_curre
 from prefect.states import Completed, Failed
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.embedded import embedded_server
-from tokenloom.flows.endings import ending
-from tokenloom.flows.forms import form_signature
-from tokenloom.flows.late_stops import holding_late_stops, overrule_cancel, passing_on_late_stops
-from tokenloom.flows.passwords import login_for
-from tokenloom.flows.places import refuse_temporary_store
 from tokenloom.redaction import redact_all
+from tokenloom.service.embedded import embedded_server
+from tokenloom.service.endings import ending
+from tokenloom.service.forms import form_signature
+from tokenloom.service.late_stops import holding_late_stops, overrule_cancel, passing_on_late_stops
+from tokenloom.service.passwords import login_for
+from tokenloom.service.places import refuse_temporary_store
 from tokenloom.storage.store import Record
 from tokenloom.tasks.prefect import submitted
 from tokenloom.waiting import spawn

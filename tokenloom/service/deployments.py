@@ -8,8 +8,8 @@ import yaml
 from cronsim import CronSim, CronSimError
 
 from tokenloom.errors import UsageError
-from tokenloom.flows.forms import as_typed
 from tokenloom.recipe.files import read_recipe
+from tokenloom.service.forms import as_typed
 from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.store import Record
 

@@ -21,7 +21,7 @@ from filelock import FileLock
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from tokenloom.errors import TokenloomError
-from tokenloom.flows.passwords import new_password
+from tokenloom.service.passwords import new_password
 from tokenloom.tasks.processes import start_python
 
 SERVER_SETTINGS = {
@@ -72,7 +72,7 @@ class Server:
             env |= {"PREFECT_API_URL": self.url, "PREFECT_SERVER_UI_API_URL": "/api"} if full else _EMBEDDED
             arguments = [str(listener.fileno()), "full" if full else "embedded"]
             streams = {"pass_fds": [listener.fileno()], "stdout": self._log, "stderr": self._log}
-            self._process = start_python("tokenloom.flows.embedded_main", arguments, env, **streams)
+            self._process = start_python("tokenloom.service.embedded_main", arguments, env, **streams)
         atexit.register(self.stop)
         transport = PatientTransport(verify=False)
         login = {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"}
