@@ -136,7 +136,7 @@ def test_a_known_feature_is_read(mixed, monkeypatch):
 
 
 @pytest.mark.parametrize("features", [[], [FEATURE]])
-def test_only_a_manifest_with_features_is_written_as_format_2(project, monkeypatch, features):
+def test_a_manifest_lists_the_features_of_its_draft(project, monkeypatch, features):
     def work(draft, params, given):
         draft.features += features
         return {}
@@ -145,5 +145,5 @@ def test_only_a_manifest_with_features_is_written_as_format_2(project, monkeypat
     store, step = Store.create(project.store), Step("weave", 1, work)
     made = perform(step, store, {}, None).commit(step.job({}, [], lambda: None), "run", store)
     written = json.loads((project.store / "artifacts" / f"{made.id}.json").read_text())
-    assert (written["format"], written.get("features")) == ((2, features) if features else (1, None))
+    assert (written["format"], written["features"]) == (3, features)
     assert read_manifest(store, made.id).features == features

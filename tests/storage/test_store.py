@@ -22,7 +22,7 @@ def test_manifests_are_json_with_a_format_and_tables_are_parquet(project):
     manifests = project.stored("artifacts/*/*.json")
     assert {path.parent.name for path in manifests} >= {"tokenize", "holdout", "mix", "pack", "fingerprint"}
     records = [*manifests, *project.stored("datasets/*/*.json"), project.store / "tokenloom-store.json"]
-    assert {json.loads(path.read_bytes())["format"] for path in records} == {1}
+    assert {json.loads(path.read_bytes())["format"] for path in records} == {3}
     assert {path.suffix for path in project.stored("data/*/*")} <= {".bin", ".ids", ".parquet", ".json", ".rows"}
     assert min(pq.read_metadata(path).num_columns for path in project.stored("data/*/*.parquet")) > 0
     assert project.stored("scratch/*") == {}

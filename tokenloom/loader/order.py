@@ -14,7 +14,7 @@ from tokenloom.storage.contents import Runs, Span
 from tokenloom.storage.shards import Numbers, ranges
 
 STATE_FORMAT = 1
-MIXED_STATE_FORMAT = 2  # which the first release refuses
+MIXED_STATE_FORMAT = 2
 Windows = Literal["shared", "disjoint", "packed"]
 LongDocuments = Literal["split", "cut", "drop"]
 SETTINGS = ("seq_len", "seed", "shuffle", "windows", "within_shards")

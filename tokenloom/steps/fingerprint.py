@@ -136,7 +136,7 @@ def job(
 
 def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitName]) -> SourceSummary:
     extents = [
-        {"config": extent.config, "tokens": extent.tokens, "holdout": selected.id, **extent.pin}
+        {"config": extent.config, "tokens": extent.tokens, **extent.pin}
         | {"read": {split: extent.counts(split) for split in splits}}
         for extent in selection.extents
     ]

@@ -149,7 +149,6 @@ def _jobs(there: Store, named: _Named) -> list[Job[Foreign, Record]]:
 def _work(draft: Draft, params: Foreign, given: _Given) -> Record:
     for name, file in given.trained.files().items():
         draft.copy(name, given.files, file)
-    draft.features += given.trained.features()
     return given.trained.meta()
 
 

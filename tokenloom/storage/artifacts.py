@@ -57,11 +57,7 @@ class Artifact(Generic[P, R]):
         return json_digest([self.id, {name: file.sha256 for name, file in self.files.items()}, self.meta])[:32]
 
     def record(self) -> Record:
-        record = {
-            column.name: getattr(self, column.name)
-            for column in fields(self)
-            if column.name != "features" or self.features
-        }
+        record = {column.name: getattr(self, column.name) for column in fields(self)}
         return record | {"files": {name: file._asdict() for name, file in self.files.items()}}
 
     @classmethod

@@ -144,7 +144,6 @@ def _standing_alone(
                 run=earlier.run,
                 created=earlier.created,
                 libraries={},
-                features=trained.features(),
             )
         )
     others = [each for each in artifacts.values() if each.id != dataset.id]

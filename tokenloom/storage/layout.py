@@ -74,7 +74,7 @@ class ExtentSummary(TypedDict):
 
     config: str | None
     tokens: int
-    holdout: str  # the id of an artifact that has all its pieces upstream
+    holdout: NotRequired[str]  # in place of its source's `selection`: an artifact with all its pieces upstream
     read: dict[str, SideCounts]
 
 

@@ -17,7 +17,7 @@ from tokenloom.storage.files import Files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.remote import RemoteFiles
 
-FORMAT = 2  # the newest that this code reads. Only a manifest that lists features is written as 2
+FORMAT = 3  # of every record that this code writes, and the newest that it reads
 FEATURES: frozenset[str] = frozenset({"held_out", "masks", "test"})  # that this code understands
 MARKER = "tokenloom-store.json"
 
@@ -79,10 +79,19 @@ class Store:
 
     @classmethod
     def create(cls, url: StoreUrl = None) -> "Store":
+        """A store for writing. Its marker gets this format, so that earlier releases refuse the whole store."""
         store = cls.open(url)
         if not store.files.entry(MARKER):
             store.add(MARKER, {})
+        elif store._marked_format() != FORMAT:
+            store.put(MARKER, {})
         return store
+
+    def _marked_format(self) -> int | None:
+        """None if the marker is damaged."""
+        with suppress(ValueError, TypeError, KeyError):
+            return int(orjson.loads(self.files.read(MARKER))["format"])
+        return None
 
     def get(self, path: str) -> Record | None:
         try:
@@ -113,8 +122,7 @@ class Store:
 
 
 def seal(record: Record) -> bytes:
-    number = 2 if record.get("features") else 1  # the first release knows no features, but it stops at a newer format
-    return orjson.dumps({"format": number, **record, "checksum": json_digest(record)[:16]}) + b"\n"
+    return orjson.dumps({"format": FORMAT, **record, "checksum": json_digest(record)[:16]}) + b"\n"
 
 
 def unseal(data: bytes, place: str) -> Record:

@@ -15,7 +15,6 @@ from tokenloom.storage.store import Record, Store
 from tokenloom.storage.versions import Version, dataset_of, is_removed, resolve_ref
 
 STEP_NAME = "fresh"
-FEATURE = "held_out"  # of such an artifact, if it has other indexes than those of training
 
 
 class Trained(NamedTuple):
@@ -35,9 +34,6 @@ class Trained(NamedTuple):
 
     def meta(self) -> Record:
         return {"grouped": self.grouped}
-
-    def features(self) -> list[str]:
-        return [FEATURE] if any(self.held_out.values()) else []
 
 
 class Foreign(TypedDict):
