@@ -42,7 +42,7 @@ def _key(name: str, field: FieldInfo) -> str:
 
 def keys() -> Iterator[str]:
     for title, model in _MODELS.items():
-        as_in_a_source = set(Source.model_fields) - {"name", "split"} if model is Benchmark else set()
+        as_in_a_source = set(Source.model_fields) - {"name", "split", "split_on"} if model is Benchmark else set()
         rows = [_key(name, field) for name, field in model.model_fields.items() if name not in as_in_a_source]
         yield "\n".join([f"## {title}\n", _row("Key", "Default", "Meaning"), "|---|---|---|", *rows])
         if shared := [f"`{name}`" for name in model.model_fields if name in as_in_a_source]:

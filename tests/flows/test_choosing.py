@@ -225,7 +225,7 @@ def test_what_a_benchmark_passes_over_is_reported_and_a_blank_line_is_no_item(pr
     report = project.build(project.jsonl("a.jsonl", ["a"]), decontaminate=[quiz])
     (warning,) = report["warnings"]
     assert "b.items" in warning and report["benchmarks"][0]["items"] == 2
-    assert "b.items" in project.cli("overlap", "corpus", project.folder / "quiz.zip").out
+    assert "b.items" in project.cli("overlap", "corpus", project.folder / "quiz.zip", "--split-on", "line").out
     quiz = {"name": "quiz", "path": project.write("empty.jsonl", ""), "where": "n = 1"}
     assert "it has no item" in project.refusal(SourceError, "a.jsonl", decontaminate=[quiz])
 

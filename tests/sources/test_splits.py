@@ -110,3 +110,58 @@ def test_a_budget_is_not_met_from_a_tars_test_split(project, http):
 @pytest.mark.parametrize("names", [["a.txt", "blood-test.txt", "dog-training.txt"], ["test/1.txt", "test/2.txt"]])
 def test_an_archive_of_titles_or_of_one_split_is_read_whole(project, name, names):
     assert texts(project.dataset(archive(project, name, {each: each for each in names})).train) == names
+
+
+BESIDE_UNNAMED = [
+    ("web.jsonl", "test.jsonl"),
+    ("web.jsonl", "gsm8k_test.jsonl"),
+    ("web/0.jsonl", "valid/0.jsonl"),
+    ("corpus.txt", "val.txt"),
+    ("wiki.txt", "wiki.test.txt"),
+    ("books/a.txt", "test/b.txt"),
+]
+
+
+def own_name(name):
+    return jsonl_bytes([name]) if name.endswith(".jsonl") else name
+
+
+@pytest.mark.parametrize(("plain", "held"), BESIDE_UNNAMED)
+def test_a_held_out_file_is_refused_though_no_other_is_named_for_training(project, plain, held):
+    for name in (plain, held):
+        project.write(f"data/{name}", own_name(name))
+    assert f"both {plain} and {held}" in project.refusal(SourceError, "data")
+    assert texts(project.dataset({"path": "data", "exclude": held}).train) == [plain]
+    assert set(texts(project.dataset({"path": ["data", f"data/{held}"]}).train)) == {plain, held}
+
+
+@pytest.mark.parametrize(("plain", "held"), BESIDE_UNNAMED)
+def test_such_an_archive_is_refused_with_a_condition_that_works(project, plain, held):
+    source = {"path": archive(project, "a.tar", {f"top/{name}": own_name(name) for name in (plain, held)})}
+    where = project.refusal(SourceError, source).partition("where: ")[2]
+    assert texts(project.dataset(source | {"where": where}).train) == [plain]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["a.txt", "blood-test.txt"],
+        ["one/evaluation.tex", "one/method.tex", "two/method.tex"],
+        ["main.py", "test/case.txt"],
+        ["test/a.txt", "test/b.txt"],
+    ],
+)
+def test_titles_chapters_and_a_repositorys_tests_are_no_split(project, names):
+    for name in names:
+        project.write(f"data/{name}", name)
+    assert project.build({"path": "data", "format": "text"})["warnings"] == []
+    assert texts(project.load().train) == names
+
+
+def test_init_holds_out_a_test_file_beside_one_that_is_named_for_no_split(project):
+    for name in ("web", "test"):
+        project.jsonl(f"data/{name}.jsonl", prose(3, name))
+    recipe = project.folder / "drafted.yaml"
+    assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
+    data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
+    assert (texts(data.train), texts(data.validation)) == (prose(3, "web"), prose(3, "test"))

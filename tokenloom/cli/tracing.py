@@ -12,7 +12,7 @@ from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.cli.terminal import typed_text
-from tokenloom.errors import UsageError
+from tokenloom.errors import SourceError, UsageError
 from tokenloom.sources.encoding import decode_file
 from tokenloom.wording import counted, one_line, visible
 
@@ -208,11 +208,20 @@ def overlap(
     ngram: Annotated[int, typer.Option(help="How many words in a row count as an overlap.")] = 13,
     config: Annotated[str | None, typer.Option(help="A hub data set's config.")] = None,
     split: Annotated[str | None, typer.Option(help="A hub data set's split. Default: test.")] = None,
+    split_on: Annotated[
+        str | None, typer.Option(help="What one item is in a text file: line, blank_line or file.")
+    ] = None,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """Audit a version: which of a benchmark's items do its documents overlap?"""
-    found = lineage.overlap(ref, path, text_field=text_field, ngram=ngram, config=config, split=split, store=store)
+    try:
+        found = lineage.overlap(
+            ref, path, text_field=text_field, ngram=ngram, config=config, split=split, split_on=split_on, store=store
+        )
+    except SourceError as error:  # which names a recipe's keys
+        message = str(error).replace("set split_on", "set --split-on").replace("set text_field", "set --text-field")
+        raise type(error)(message) from None
     if as_json:
         return print_json(found)
     say(f"{found['ref']} overlaps {found['items_found']:,} of {counted(found['items'], 'item')}.")

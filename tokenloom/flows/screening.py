@@ -33,7 +33,7 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benc
             for config in configs
         ]
         check_options(source, files := [file for listing in listings for file in listing.files])
-        job = benchmark.job(files, Reading.of(source, folder), source.skip_docs, wanted.ngram)
+        job = benchmark.job(files, Reading.of(source, folder), source.skip_docs, wanted.split_on, wanted.ngram)
         read = run.make(job, wanted.name, after=[title])
     except SourceError as error:
         raise type(error)(f'benchmark "{wanted.name}": {error}') from None

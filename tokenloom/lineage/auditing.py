@@ -37,7 +37,7 @@ def overlap(
     configs: list[str | None] = [*source.config] or [None]
     listings = [list_files(source, config, folder, nowhere) for config in configs]
     check_options(source, files := [file for listing in listings for file in listing.files])
-    items, warnings = read_items(files, Reading.of(source, folder), source.skip_docs)
+    items, warnings = read_items(files, Reading.of(source, folder), source.skip_docs, wanted.split_on)
     found = grams([item.text for item in items], wanted.ngram)
     benchmark, encoder = Benchmark(found, wanted.ngram), stored_encoder(dataset)
     matches, met = [], set()

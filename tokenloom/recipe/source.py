@@ -229,7 +229,7 @@ class Source(Model):
 
 
 _READING = ("path", "exclude", "text_field", "template", "config", "revision", "data_files", "skip_docs", "where",
-            "format", "encoding", "delimiter", "header", "quoting", "escape", "records_field", "split_on",
+            "format", "encoding", "delimiter", "header", "quoting", "escape", "records_field",
             "transform", "transform_version")  # fmt: skip
 
 
@@ -240,6 +240,8 @@ class _Benchmark(Model):
     """How many words in a row a document must share with an item. A shorter item is matched whole, from five words."""
     split: str | None = None
     """The split of a hub data set or of a save_to_disk folder. Empty means test, on the hub."""
+    split_on: Literal["file", "line", "blank_line"] | None = None
+    """What one item is in a text file: the file, a line, or the lines between blank ones. Needed for several lines."""
 
     @model_validator(mode="after")
     def _readable(self) -> Self:

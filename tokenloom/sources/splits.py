@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from tokenloom.errors import SourceError
 from tokenloom.recipe.model import Source
-from tokenloom.sources.formats.split_names import by_split, splits_named, surely_held_out
+from tokenloom.sources.formats.split_names import by_split, splits_named
 from tokenloom.sources.inputs import InputFile
 
 
@@ -22,8 +22,8 @@ def check_split(source: Source, files: list[InputFile]) -> None:
 
 
 def held_out(files: list[InputFile]) -> list[InputFile]:
-    """The files of a validation or test split, if the others include a training split."""
-    paths = set(surely_held_out(*by_split(file.below for file in files)))
+    """The files of a validation or test split, if there are others to train on."""
+    paths = set(by_split(file.below for file in files).held_out)
     return [file for file in files if file.below in paths]
 
 
@@ -32,15 +32,14 @@ def check_held_out(files: list[InputFile], asked_for: Collection[str], key: str)
 
     `asked_for` has the URLs of the files whose split the recipe spells out, under `key`.
     """
-    training, others = by_split(file.below for file in files)
+    training, held, doubtful = by_split(file.below for file in files)
     unasked = {file.below for file in files if file.url not in asked_for}
-    others = [path for path in others if path in unasked]
-    if held := surely_held_out(training, others):
+    if held := [path for path in held if path in unasked]:
         raise SourceError(
             f"it would train on both {training[0]} and {held[0]}, whose names show different splits: "
             f"name only the training files in {key}, and give the others to a source with validation_only: true. "
             f"To train on both, name each in {key}"
         )
-    if others:
+    if others := [path for path in doubtful if path in unasked]:
         return [f"it reads both {training[0]} and {others[0]}: if these are splits, name one's files in {key}"]
     return []

@@ -23,6 +23,7 @@ class Params(TypedDict):
     files: str  # a digest of their names and stamps
     reading: dict[str, Any]
     skip: int
+    split_on: str | None
     ngram: int
     unicode: str
 
@@ -42,11 +43,13 @@ class _Given(NamedTuple):
     reading: Reading
 
 
-def job(files: list[InputFile], reading: Reading, skip: int, ngram: int) -> Job[Params, Result]:
+def job(files: list[InputFile], reading: Reading, skip: int, split_on: str | None, ngram: int) -> Job[Params, Result]:
     """A file with no stamp is read by every build. Pieces are measured again only if its n-grams have changed."""
     known = [[file.label, file.identity if file.stamp is not None else uuid.uuid4().hex] for file in files]
     known += [[file.below for file in files]] * reading.uses_path
-    params = Params(files=json_digest(known), reading=reading.key(), skip=skip, ngram=ngram, unicode=UNICODE)
+    params = Params(
+        files=json_digest(known), reading=reading.key(), skip=skip, split_on=split_on, ngram=ngram, unicode=UNICODE
+    )
     remote = any(file.remote for file in files)
     return STEP.job(
         params,
@@ -57,7 +60,7 @@ def job(files: list[InputFile], reading: Reading, skip: int, ngram: int) -> Job[
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    items, warnings = read_items(given.files, given.reading, params["skip"])
+    items, warnings = read_items(given.files, given.reading, params["skip"], params["split_on"])
     grams = overlap.grams([item.text for item in items], params["ngram"])
     with draft.open(GRAMS) as writer:
         write_table(writer, grams._asdict())

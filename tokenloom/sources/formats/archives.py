@@ -26,7 +26,7 @@ from tokenloom.sources.encoding import chunk_stream, encoding_of
 from tokenloom.sources.entries import Entry, check_expansion, decompressed, is_compressed
 from tokenloom.sources.formats import is_clutter, is_note, is_unnamed_tar
 from tokenloom.sources.formats.json_files import parse_exactly
-from tokenloom.sources.formats.split_names import by_split, splits_of, surely_held_out
+from tokenloom.sources.formats.split_names import by_split, split_word, splits_of
 from tokenloom.sources.formats.text import text_row
 from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import SKIPPED, TOO_LARGE, BadRow, Cutting, Row, Slice, slice_rows
@@ -125,12 +125,14 @@ def _of_one_split(entry: Entry, members: Iterator[_Member], members_of: _Lister,
             continue
         with ExitStack() as opened:
             again = members_of(Entry(entry.label, entry.name, entry.file, opened), _PassedOver())
-            training, others = by_split(each.name for each in _data(again, _PassedOver()) if is_read(each.name))
-        if held := surely_held_out(training, others):
+            training, held, _ = by_split(each.name for each in _data(again, _PassedOver()) if is_read(each.name))
+        if held:
             field = PATH if _has_rows(entry, member, reading) else "__key__"
+            named = "train" in splits_of(training[0])
+            choice = "LIKE '%train%'" if named else f"NOT LIKE '%{split_word(held[0])}%'"
             raise SourceError(
                 f"{entry.label} holds both {_storable(training[0])} and {_storable(held[0])}, whose names show "
-                f"different splits: choose the members to train on, as with where: {field} LIKE '%train%'"
+                f"different splits: choose the members to train on, as with where: {field} {choice}"
             )
         yield member
         yield from members

@@ -1,7 +1,9 @@
 """What the names of files, or of an archive's members, say about their splits."""
 
+import posixpath
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tokenloom.recipe.formats import CODE, NOTES
 from tokenloom.sources.formats import format_by_name
@@ -13,6 +15,14 @@ _SPLITS = {  # as the datasets library reads names
 }
 _SPLIT_OF_WORD = {word: split for split, words in _SPLITS.items() for word in words}
 _BETWEEN_WORDS = re.compile(r"[-._ /0-9*?{},]+")
+
+
+class Mixed(NamedTuple):
+    """Paths that would be read together. Where none is for training, none is held out or doubtful."""
+
+    training: list[str]  # named for training or, if none is, for no split
+    held_out: list[str]  # whose names can only mean another split
+    doubtful: list[str]  # whose names may be titles
 
 
 def splits_named(path: str) -> set[str]:
@@ -27,25 +37,43 @@ def splits_of(path: str) -> set[str]:
     return next(filter(None, map(splits_named, reversed(path.split("/")))))
 
 
-def by_split(paths: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Those named for training, and, if there are any, those named for another split."""
-    training, others = [], []
-    for path in paths:
-        if "train" in (splits := splits_of(path)):
-            training.append(path)
-        elif splits:
-            others.append(path)
-    return training, others if training else []
+def split_word(path: str) -> str:
+    """The last word of the path that names a split, as it is written there."""
+    return [word for word in _BETWEEN_WORDS.split(path) if word.lower() in _SPLIT_OF_WORD][-1]
 
 
-def surely_held_out(training: list[str], others: list[str]) -> list[str]:
-    """Those of `others` whose names can only mean a split.
+def by_split(paths: Iterable[str]) -> Mixed:
+    """Sort paths by what their names show.
 
-    A text file's name is often a title, as in `blood-test.txt`. So it counts only if it, or a folder above it, has no
-    other word, or the same other words as a training one.
+    A text file's name is often a title, as in `blood-test.txt`. So it is held out only if it, or a folder above it,
+    has no other word, or the same other words as a training one.
     """
+    training, others, unnamed = list[str](), list[str](), list[str]()
+    for path in paths:
+        splits = splits_of(path)
+        (training if "train" in splits else others if splits else unnamed).append(path)
+    if not training:
+        return _beside_unnamed(unnamed, others)
     shapes = {(), *(shape for path in training for shape in _shapes(path))}
-    return [path for path in others if format_by_name(path) not in ("text", None) or shapes & _shapes(path)]
+    titles = {path for path in others if _may_be_title(path) and not shapes & _shapes(path)}
+    return Mixed(training, [path for path in others if path not in titles], sorted(titles))
+
+
+def _beside_unnamed(unnamed: list[str], others: list[str]) -> Mixed:
+    """With no training split to go by, only a text file's topmost name counts: `paper/evaluation.tex` is a chapter."""
+    if not (unnamed and others) or any(path.rpartition(".")[2] in CODE for path in unnamed):  # a repository has tests
+        return Mixed(unnamed, [], [])
+    depth = len(posixpath.commonprefix([path.split("/")[:-1] for path in unnamed + others]))
+
+    def top(path: str) -> str:
+        return path.split("/")[depth]
+
+    shapes = {(), *(_other_words(_stem(name)) for name in set(map(top, unnamed)))}
+    return Mixed(unnamed, [path for path in others if not _may_be_title(path) or shapes & _shapes(top(path))], [])
+
+
+def _may_be_title(path: str) -> bool:
+    return format_by_name(path) in ("text", None)
 
 
 def _words(path: str) -> list[str]:
@@ -53,9 +81,17 @@ def _words(path: str) -> list[str]:
 
 
 def _shapes(path: str) -> set[tuple[str, ...]]:
-    """For each name in the path that shows a split, its other words. A format's suffix is no word."""
-    folder, _, name = path.rpartition("/")
-    if format_by_name(name):
-        name = re.sub(r"\.\w+(\.(gz|zst|zstd|xz|bz2))?$", "", name, flags=re.IGNORECASE)
-    names = [each for each in (*folder.split("/"), name) if splits_named(each)]
-    return {tuple(word for word in _words(each) if word and word not in _SPLIT_OF_WORD) for each in names}
+    """For each name in the path that shows a split, its other words."""
+    *folders, name = path.split("/")
+    return {_other_words(each) for each in (*folders, _stem(name)) if splits_named(each)}
+
+
+def _other_words(name: str) -> tuple[str, ...]:
+    return tuple(word for word in _words(name) if word and word not in _SPLIT_OF_WORD)
+
+
+def _stem(name: str) -> str:
+    """A name without its format's suffix."""
+    if not format_by_name(name):
+        return name
+    return re.sub(r"\.\w+(\.(gz|zst|zstd|xz|bz2))?$", "", name, flags=re.IGNORECASE)
