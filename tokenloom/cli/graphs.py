@@ -31,7 +31,8 @@ def lineage(
     ref: Annotated[
         str,
         typer.Argument(
-            metavar="REF", help="A version. With --downstream, also an artifact, a file, a folder or a hub data set."
+            metavar="REF",
+            help="A version. With --downstream, also an artifact, file, folder, tokenizer or hub data set.",
         ),
     ],
     downstream: Annotated[bool, typer.Option("--downstream", help="List the versions that depend on it.")] = False,

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from tokenloom.errors import DamagedError, RefError, UsageError
 from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node, Run
+from tokenloom.lineage.tools import tools_of
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
 from tokenloom.storage.layout import Origin, read_origins
@@ -154,7 +155,7 @@ def _counts(result: Mapping[str, Any]) -> dict[str, int]:
 
 
 def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Dependents:
-    """The versions that depend on an artifact, an input file or folder, a hub data set, or another version."""
+    """The versions that depend on an artifact, a file or folder, a hub data set, a tokenizer, or another version."""
     opened, subject = Store.open(store), os.fspath(of)
     if not subject:
         raise UsageError("name a version, an artifact, a file, a folder or a hub data set")
@@ -164,6 +165,8 @@ def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Depende
         zip((v.ref for v in versions), opened.files.each(lambda v: dataset_of(opened, v), versions), strict=True)
     )
     through = _users_of_files(opened, subject, datasets)
+    if subject in known:  # a dataset may have the name of its tokenizer
+        through = {ref: each for ref, each in through.items() if each.get("used_as") != "tokenizer"}
     if not through and re.fullmatch(r"([a-z]+/)?[0-9a-f]{6,32}", subject):
         through = _users_of_artifact(opened, subject, datasets)
     start = set(through)
@@ -183,7 +186,8 @@ def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Depende
 
 
 def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
-    place, _, revision = redact(subject).partition("@") if subject.startswith("hf://") else (redact(subject), "", "")
+    on_hub = subject.startswith("hf://") or re.fullmatch(r"[\w.-]+/[\w.-]+@[0-9a-f]{6,40}", subject)
+    place, _, revision = redact(subject).partition("@") if on_hub else (redact(subject), "", "")
     local = os.path.expanduser(place)
     names = {place.rstrip("/"), f"hf://datasets/{place}", os.path.abspath(local), os.path.realpath(local)}
     inside = tuple(name + mark for name in names for mark in ("/", "::"))
@@ -202,6 +206,8 @@ def _files_behind(store: Store, ref: str, dataset: Artifact) -> Iterator[tuple[s
     for benchmark in dataset.params.get("benchmarks", []):
         for file in benchmark["files"]:
             yield file, benchmark.get("revision", ""), Dependent(ref=ref, through=file, used_as="benchmark")
+    for tool in tools_of(dataset):
+        yield tool.name, tool.revision, Dependent(ref=ref, through=tool.name, used_as=tool.used_as)
     for earlier in foreign_inputs(store, dataset):  # a version in another store, which is not asked
         dependent = Dependent(ref=ref, through=f"fresh_from {earlier.params['ref']}")
         for origin in read_origins(store.files, earlier):

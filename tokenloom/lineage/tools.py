@@ -1,0 +1,55 @@
+"""The files that shape a version and hold none of its text: its tokenizer, its chat template and the user's code."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokenloom.storage.artifacts import Artifact
+from tokenloom.storage.store import Record
+
+# Those that are read if they lie beside a tokenizer.json.
+_BESIDE_A_TOKENIZER = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+)
+
+
+class Tool(NamedTuple):
+    name: str  # a path, a hub model's id, or a name such as gpt2
+    used_as: str
+    revision: str = ""
+
+
+def tools_of(dataset: Artifact) -> Iterator[Tool]:
+    """They come from the version's recipe, so a file need not exist any more."""
+    recipe = dataset.params["recipe"]
+    folder = recipe.get("folder", "")
+    yield from _tokenizer(dataset.meta["tokenizer"], folder)
+    if template := recipe["tokenizer"].get("chat_template"):
+        yield Tool(_full(folder, template), "chat_template")
+    for source in [*recipe["sources"], *recipe.get("reserves", []), *recipe.get("decontaminate", [])]:
+        for key in ("transform", "signals"):
+            if function := source.get(key):
+                module = function.partition(":")[0].replace(".", "/")
+                yield Tool(_full(folder, f"{module}.py"), key)
+                yield Tool(_full(folder, f"{module}/__init__.py"), key)
+
+
+def _tokenizer(record: Record, folder: str) -> list[Tool]:
+    name = record["name"]
+    if record["revision"]:
+        return [Tool(name.partition("@")[0], "tokenizer", record["revision"])]
+    if record["engine"] != "tokenizers" or name in ("gpt2", "r50k_base"):
+        return [Tool(name, "tokenizer")]
+    file = _full(folder, name)
+    if not (name.lower().endswith(".json") or os.path.isfile(file)):
+        file = os.path.join(file, "tokenizer.json")
+    beside = [os.path.join(os.path.dirname(file), each) for each in _BESIDE_A_TOKENIZER]
+    return [Tool(each, "tokenizer") for each in [file, *beside]]
+
+
+def _full(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
