@@ -39,7 +39,15 @@ def test_every_whole_recipe_in_the_docs_is_valid(faults):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"holdout": "1%"}, {"holdout": 0}, {"seed": "1k"}, {"name": 2024}, {"tokenizer": {"name": "gpt2", "eos": 0}}],
+    [
+        {"holdout": "1%"},
+        {"holdout": 0},
+        {"seed": "1k"},
+        {"name": 2024},
+        {"tokenizer": {"name": "gpt2", "eos": 0}},
+        {"tokenizer": {"name": "gpt2", "chat_options": {"enable_thinking": False}}},
+        {"sources": [{"name": "a", "path": "a", "prompt_field": "q", "completion_field": "a", "leave_out": "system"}]},
+    ],
 )
 def test_short_forms_are_valid(faults, fields):
     Recipe(**BASE | fields)

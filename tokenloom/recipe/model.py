@@ -209,7 +209,6 @@ def everything_read(recipe: Recipe) -> list[Source]:
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _TEXT = {"type": "string"}
 _SHORT_FORMS: dict[str, Any] = {
-    **dict.fromkeys(["path", "exclude", "config", "data_files", "fresh_from", "quality", "keep_fields"], _TEXT),
     "tokenizer": _TEXT,
     **dict.fromkeys(["eos", "bos"], {"type": ["integer", "boolean", "null"]}),  # noqa: RUF024
     **dict.fromkeys(["name", "revision", "transform_version", "signals_version"], {"type": "number"}),  # noqa: RUF024
@@ -222,11 +221,12 @@ def recipe_schema() -> dict[str, Any]:
     """The JSON Schema for editors. Counts and shares bring their own short forms; the others are added here."""
     schema = Recipe.model_json_schema()
     for model in [schema, *schema["$defs"].values()]:
-        for key, field in model["properties"].items():
+        for key, field in model.get("properties", {}).items():  # JsonValue has none
             for choice in [field, *field.get("anyOf", [])]:  # pydantic leaves bounds after a validator in its own words
                 choice |= {bound: choice.pop(word) for word, bound in _BOUNDS.items() if word in choice}
-            if key in _SHORT_FORMS:
+            is_texts = field.get("items", {}).get("type") == "string"  # a list of one text may be just that text
+            if short := field["items"] if is_texts else _SHORT_FORMS.get(key):
                 about = {word: field.pop(word) for word in ("title", "description", "default") if word in field}
-                model["properties"][key] = about | {"anyOf": [field, _SHORT_FORMS[key]]}
+                model["properties"][key] = about | {"anyOf": [field, short]}
     schema["properties"]["$schema"] = _TEXT
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -4,7 +4,7 @@ import codecs
 import re
 import sys
 from copy import copy
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -15,7 +15,7 @@ from pydantic import (
 
 from tokenloom.messages import Optional
 from tokenloom.recipe.formats import FORMATS
-from tokenloom.recipe.values import Count, Model, Name, Share, Texts, Tokens, refuse
+from tokenloom.recipe.values import ONE_OR_MANY, Count, Model, Name, Share, Texts, Tokens, refuse
 
 if TYPE_CHECKING:  # a type checker cannot follow a computed Literal
     Format = str
@@ -119,7 +119,7 @@ class Source(Model):
     """The worse answer of a preference pair. It stays with its row, and is not among the ids."""
     as_chat: bool = False
     """Whether a pair of texts is a user's and an assistant's message, under the chat template. Else it takes none."""
-    leave_out: list[Optional] = []
+    leave_out: Annotated[list[Optional], ONE_OR_MANY] = []
     """Parts of conversations to remove: reasoning, system messages, or the tools' schemas."""
     train_on: Literal["assistant", "last", "all"] = "assistant"
     """Which tokens of a conversation have a loss: the assistant's turns, its last turn, or all."""

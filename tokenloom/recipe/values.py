@@ -42,7 +42,8 @@ _ShareText = Annotated[str, Field(pattern=r"^[\d.]+ ?%$")]
 Count = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=0, lt=2**62)]
 Tokens = Annotated[int, BeforeValidator(_count, json_schema_input_type=int | _CountText), Field(ge=1, lt=2**62)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | _ShareText), Field(ge=0, le=1)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+ONE_OR_MANY = BeforeValidator(_listed)
+Texts = Annotated[list[str], ONE_OR_MANY]
 Name = Annotated[str, AfterValidator(_name)]
 
 

@@ -37,9 +37,7 @@ def encode(
         for batch in _gathered(_encodable(document, text_field) for document in documents):
             found: Iterator[Ids] = iter(())
             if texts := [content for content in batch if isinstance(content, str)]:
-                encoder = encoder or _encoder(
-                    options, with_end(options.model_dump(), resolve(options.name, os.getcwd()))
-                )
+                encoder = encoder or _encoder(options)
                 ids, lengths = encoder.encode(texts)
                 wide, ends = ids.astype(np.int64), np.cumsum(lengths).tolist()
                 found = (wide[start:end] for start, end in itertools.pairwise([0, *ends]))
@@ -48,11 +46,18 @@ def encode(
     return encoded()
 
 
+def _encoder(options: Tokenizer) -> Encoder:
+    definition = with_end(options.model_dump(), resolve(options.name, os.getcwd()))
+    return _compiled(options.model_dump_json(), definition)
+
+
 @lru_cache(maxsize=2)
-def _encoder(options: Tokenizer, definition: Definition) -> Encoder:
+def _compiled(options_json: str, definition: Definition) -> Encoder:
+    """The options come as JSON because their `chat_options` cannot be hashed."""
+    options = Tokenizer.model_validate_json(options_json)
     slow = slow_engine_notice(definition.engine, definition.read)
     for notice in filter(None, [slow, chat_notice(options.model_dump(), definition)]):
-        warnings.warn(notice, stacklevel=3)
+        warnings.warn(notice, stacklevel=4)
     return Encoder(*specify(options.model_dump(), definition))
 
 
