@@ -18,10 +18,14 @@ def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return values ^ (values >> np.uint64(31))
 
 
+def sort_keys(start: int, end: int, key: int) -> NDArray[np.uint64]:
+    """The SplitMix64 outputs for the numbers start..end-1. These are distinct, so any sorting algorithm agrees."""
+    return scramble(np.arange(start + 1, end + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key))
+
+
 def permutation(count: int, key: int) -> NDArray[np.int64]:
-    """0..count-1, sorted by their SplitMix64 outputs. These are distinct, so any sorting algorithm agrees."""
-    states = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    return np.argsort(scramble(states))
+    """0..count-1, sorted by their `sort_keys`."""
+    return np.argsort(sort_keys(0, count, key))
 
 
 def ranks(hashes: NDArray[np.uint64], purpose: str, seed: int) -> NDArray[np.uint64]:

@@ -54,8 +54,8 @@ def test_it_names_the_files_that_changed(project, data):
 def test_a_new_seed_starts_at_the_mix(project, data):
     project.build(data, order="shuffle")
     planned = plan(project, data, order="shuffle", seed=1)
-    assert (planned["up_to_date"], planned["first_step_to_run"], planned["changed_keys"]) == (False, "mix", ["seed"])
-    assert work(project.build(data, order="shuffle", seed=1))[0]["step"] == "mix"
+    assert (planned["up_to_date"], planned["first_step_to_run"], planned["changed_keys"]) == (False, "deal", ["seed"])
+    assert work(project.build(data, order="shuffle", seed=1))[0]["step"] == "deal"
 
 
 def test_a_larger_budget_reads_further(project, small_pieces):

@@ -127,7 +127,7 @@ def test_tokens_pass_through_neither_the_flow_nor_the_scheduler(project, s3, clu
     path = project.jsonl("a.jsonl", [text * 200 for text in prose(100)])
     report = build_without_server(project.recipe(path), s3.url, dask=cluster.address)
     assert report["splits"]["train"]["tokens"] > 1_000_000
-    assert len(sent) == 8  # the tokenizer, cut, tokenize, holdout, select, mix, pack and fingerprint
+    assert len(sent) == 9  # the tokenizer, cut, tokenize, holdout, select, deal, mix, pack and fingerprint
     assert max(sent) < 10_000 and max(answered) < 10_000
     (ids,), (shard,) = s3.keys(".ids"), s3.keys(".bin")
     assert not any(s3.proxy.count(f"{verb} /{s3.name}/{key}") for verb in ("GET", "PUT") for key in (ids, shard))

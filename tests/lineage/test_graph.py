@@ -76,7 +76,7 @@ def test_a_file_that_two_sources_read_is_drawn_under_each(project, order, option
     assert {edge for edge in drawn_edges(graph) if edge[0].startswith(("A:", "B:"))} == {
         (f"A: 1 file<br/>{alpha}", "A: tokenize"), ("A: tokenize", "A: holdout"), ("A: holdout", "A: select"),
         (f"B: 2 files<br/>{alpha}<br/>{gamma}", "B: tokenize ×2"), ("B: tokenize ×2", "B: holdout ×2"),
-        ("B: holdout ×2", "B: select"), ("A: select", "mix"), ("B: select", "mix"),
+        ("B: holdout ×2", "B: select"), ("A: select", "deal"), ("B: select", "deal"),
     }  # fmt: skip
     assert {node["id"]: node["sources"] for node in of_kind(graph, "file")} == {
         alpha: ["A", "B"][::order],

@@ -65,7 +65,7 @@ def test_each_task_names_those_that_it_waited_for(project, recipe, server):
         for task in tasks
         for upstream in task["task_inputs"].get("wait_for", [])
     }
-    chain = ["resolve", "cut", "tokenize", "holdout", "select", "mix", "pack", "fingerprint", "publish"]
+    chain = ["resolve", "cut", "tokenize", "holdout", "select", "deal", "mix", "pack", "fingerprint", "publish"]
     assert edges >= {*pairwise(chain), ("tokenizer", "tokenize")}
     assert {task["task_key"] for task in tasks} == {f"tokenloom-{step}" for step in step_of.values()}
 

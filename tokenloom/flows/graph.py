@@ -1,7 +1,7 @@
 """The build, as one graph for all three runners.
 
-resolve -> cut -> download -> join -> tokenize -> screen -> copies, near -> holdout -> select -> mix -> pack
-                                   \\-> measure -/                                     -> fingerprint -> publish
+resolve -> cut -> download -> join -> tokenize -> screen -> copies, near -> holdout -> select -> deal
+                                   \\-> measure -/                          -> mix -> pack -> fingerprint -> publish
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from tokenloom.errors import DamagedError, OutdatedError, TokenloomError
 from tokenloom.flows.budgets import fill_budgets
 from tokenloom.flows.resolve import Resolved, resolve
 from tokenloom.recipe.model import Recipe
-from tokenloom.steps import fields, fingerprint, mask, mix, pack, select
+from tokenloom.steps import deal, fields, fingerprint, mask, mix, pack, select
 from tokenloom.steps.fresh import refuse_retraining
 from tokenloom.steps.publish import publish
 from tokenloom.steps.select import Selection
@@ -32,9 +32,10 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     jobs = select.jobs(selections, restart=recipe.restart_short_sources)
     names = [selection.source.name for selection in selections]
     selected = run.results([run.submit([job], name, name)[0] for job, name in zip(jobs, names, strict=True)])
-    mixed = run.make_all(mix.jobs(recipe, selected))
+    dealt = run.make_all(deal.jobs(recipe, selected))
+    mixed = run.make_all(mix.jobs(dealt))
     packing = pack.jobs(mixed, resolved.pins.tokenizer)
-    shards, masks = run.progress.packing(run.submit(packing)), run.submit(mask.jobs(selections, packing))
+    shards, masks = run.progress.packing(run.submit(packing)), run.submit(mask.jobs(selections, dealt, packing))
     packed, masked = run.results(shards), run.results(masks)
     kept = run.make_all(list(fields.jobs(selections)))
     sources, beside = list(zip(selections, selected, strict=True)), resolved.fresh.foreign

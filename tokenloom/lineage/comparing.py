@@ -5,18 +5,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
 from tokenloom.recipe.model import Recipe
-from tokenloom.storage.contents import Contents, Span, open_ref
-from tokenloom.storage.hashset import HashSet
-from tokenloom.storage.layout import MASKS, SPLITS
+from tokenloom.storage.contents import Contents, open_ref
+from tokenloom.storage.layout import MASKS, SPLITS, SplitName
+from tokenloom.storage.spilling import Hashes, Rows, in_both, marked
 from tokenloom.storage.store import Record, Store, StoreUrl
+from tokenloom.storage.tables import Columns, read_index
 from tokenloom.tracing.places import source_numbers
 
 _LISTED_LEAKS = 1000
+_DOCUMENT = np.dtype([("hash", "u8"), ("source", "u4"), ("length", "u4")])
 _NAMED = ("sources", "reserves", "decontaminate")
 
 
@@ -30,23 +31,18 @@ class _Tally(NamedTuple):
 def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
     opened = Store.open(store)
     old, new = (open_ref(opened, ref) for ref in (a, b))
-    tallies: dict[tuple[str, str], _Tally] = {}
-    leaks, splits = [], [split for split in SPLITS if split in old.splits | new.splits]
-    for side, (one, other) in zip("ab", ((old, new), (new, old)), strict=True):
-        for split in splits:  # one set of hashes in memory at a time
-            theirs = HashSet(part["hash"] for part in getattr(other, split).indexes(("hash",)))
-            tallies[side, split] = _tally(one, getattr(one, split), theirs)
-            if split == "train" and len(held := _held(one, theirs)):
-                hashes = [f"{value:016x}" for value in held[:_LISTED_LEAKS].tolist()]
-                leaks.append(Leak(trained_in=other.ref, held_out_in=one.ref, documents=len(held), hashes=hashes))
+    splits = [split for split in SPLITS if split in old.splits | new.splits]
+    removed = {split: _tally(old, new, split) for split in splits}
+    added = {split: _tally(new, old, split) for split in splits}
+    leaks = [leak for leak in (_leak(held=old, trained=new), _leak(held=new, trained=old)) if leak["documents"]]
     nothing = Amount(documents=0, tokens=0)
     sources = [
         SourceDiff(
             name=name,
             split=split,
-            added=tallies["b", split].alone.get(name, nothing),
-            removed=tallies["a", split].alone.get(name, nothing),
-            shared=tallies["b", split].shared.get(name, nothing),
+            added=added[split].alone.get(name, nothing),
+            removed=removed[split].alone.get(name, nothing),
+            shared=added[split].shared.get(name, nothing),
         )
         for split in splits
         for name in dict.fromkeys([*old.sources, *new.sources])
@@ -78,23 +74,47 @@ def _dropped(dataset: Contents) -> Record:
     }
 
 
-def _tally(dataset: Contents, split: Span, theirs: HashSet) -> _Tally:
-    names, source_of = dataset.sources, source_numbers(dataset)
+def _documents(dataset: Contents, split: SplitName, names: list[str]) -> Iterator[Columns]:
+    """Some columns of a split's index, a few documents at a time."""
+    for shard in getattr(dataset, split).shards.all:
+        yield from read_index(dataset.store.files, shard.documents_file, shard.skip, names)
+
+
+def _hashes(dataset: Contents, *splits: SplitName) -> Iterator[Hashes]:
+    return (part["hash"] for split in splits for part in _documents(dataset, split, ["hash"]))
+
+
+def _rows(dataset: Contents, split: SplitName) -> Iterator[Rows]:
+    source_of = source_numbers(dataset)
+    for part in _documents(dataset, split, ["hash", "origin", "length"]):
+        rows = np.empty(len(part["hash"]), _DOCUMENT)
+        rows["hash"] = part["hash"]
+        rows["source"] = source_of[part["origin"]]
+        rows["length"] = part["length"]
+        yield rows
+
+
+def _tally(dataset: Contents, other: Contents, split: SplitName) -> _Tally:
+    names = dataset.sources
     documents, tokens = np.zeros((2, 2 * len(names)), np.int64)
-    for part in split.indexes(("hash", "origin", "length")):
-        cells = source_of[part["origin"]] * 2 + theirs.holds(part["hash"])
+    for rows, is_shared in marked(_rows(dataset, split), among=_hashes(other, split)):
+        cells = rows["source"] * 2 + is_shared
         documents += np.bincount(cells, minlength=len(documents))
-        tokens += np.bincount(cells, part["length"], len(tokens)).astype(np.int64)  # exact: a shard is below 2^53
+        tokens += np.bincount(cells, rows["length"], len(tokens)).astype(np.int64)  # exact: a batch is below 2^53
     amounts = [
         Amount(documents=count, tokens=size) for count, size in zip(documents.tolist(), tokens.tolist(), strict=True)
     ]
     return _Tally(dict(zip(names, amounts[::2], strict=True)), dict(zip(names, amounts[1::2], strict=True)))
 
 
-def _held(dataset: Contents, theirs: HashSet) -> NDArray[np.uint64]:
-    parts = (part["hash"] for split in (dataset.validation, dataset.test) for part in split.indexes(("hash",)))
-    found = [hashes[theirs.holds(hashes)] for hashes in parts]
-    return np.unique(np.concatenate([np.empty(0, np.uint64), *found]))
+def _leak(held: Contents, trained: Contents) -> Leak:
+    """The texts that one version holds out and the other trains on."""
+    leak = Leak(trained_in=trained.ref, held_out_in=held.ref, documents=0, hashes=[])
+    for found in in_both(_hashes(held, "validation", "test"), _hashes(trained, "train")):
+        room = _LISTED_LEAKS - len(leak["hashes"])
+        leak["documents"] += len(found)
+        leak["hashes"] += [f"{value:016x}" for value in found[:room].tolist()]
+    return leak
 
 
 def _recipes(*datasets: Contents) -> list[Record]:

@@ -10,12 +10,11 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.steps import pack
+from tokenloom.steps import deal, pack
 from tokenloom.steps.select import Selection
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import IDS
 from tokenloom.storage.rows import MASK, MASK_TOKENS, RowRange, consecutive, read_rows
 from tokenloom.storage.tables import Columns
 
@@ -35,32 +34,37 @@ Masked = Artifact[Params, Result]
 
 class _Given(NamedTuple):
     shard_index: File
-    first_rows: dict[str, int]  # of the masks in each file of ids that has them
+    hand: File  # that the shard was mixed from. It says where the pieces' masks are
 
 
 def jobs(
-    selections: Sequence[Selection], packing: Sequence[Job[pack.Params, pack.Result]]
+    selections: Sequence[Selection], dealt: Sequence[deal.Dealt], packing: Sequence[Job[pack.Params, pack.Result]]
 ) -> list[Job[Params, Result]]:
     """None at all, unless a source gave conversations."""
     pieces = [kept.tokens for each in selections for extent in each.extents for kept in extent.pieces]
-    rows = {each.files[IDS].path: each.meta["first_mask_row"] for each in pieces if each.meta.get("first_mask_row")}
+    if not any(each.meta.get("first_mask_row") for each in pieces):
+        return []
     sizes = [sum(len(extent.origins) for extent in each.extents) for each in selections]
     origins = list(accumulate(sizes[:-1], initial=0))
+    splits = {each.params["split"]: each for each in dealt}
 
     def job(packs: Job[pack.Params, pack.Result]) -> Job[Params, Result]:
-        return STEP.job(
-            Params(**packs.params, first_origins=origins), packs.inputs, lambda: _Given(packs.given(), rows)
-        )
+        mixed = packs.inputs[0].params
+        hand = deal.hand_file(splits[mixed["split"]], mixed["first_shard"] * mixed["shard_tokens"])
+        params = Params(**packs.params, first_origins=origins)
+        return STEP.job(params, packs.inputs, lambda: _Given(packs.given(), hand))
 
-    return [job(each) for each in packing] if rows else []
+    return [job(each) for each in packing]
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
     files, trained = draft.store.files, np.zeros(len(params["first_origins"]), np.int64)
+    pieces = (piece for share in deal.read_hand(files, given.hand)["shares"] for piece in share["listing"]["pieces"])
+    first_rows = {piece["ids"]: piece["first_mask_row"] for piece in pieces if piece["first_mask_row"]}
     position, last = -params["skip"], True
     with draft.open(EDGES) as writer:
         for paths, window in pack.windows(files, given.shard_index):
-            mask = _mask(files, paths, window, given.first_rows, len(params["end"]))
+            mask = _mask(files, paths, window, first_rows, len(params["end"]))
             low, high = max(0, -position), min(len(mask), params["tokens"] - position)
             mask[:low] = mask[high:] = False
             starts = np.cumsum(window["length"], dtype=np.int64) - window["length"]

@@ -4,14 +4,16 @@ An order is worked out from a few numbers for each block, and any window then st
 every shuffled dataset, and are pinned by golden values.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.randomness import derive_key, permutation
+from tokenloom.randomness import derive_key, permutation, sort_keys
+from tokenloom.storage.spilling import in_order
 
 BLOCK_TOKENS = 1 << 15
 WINDOW_TOKENS = 1 << 23
@@ -19,110 +21,147 @@ MARK_DOCUMENTS = 1 << 16  # the windows of the orders that do not shuffle; it ch
 
 Lengths = NDArray[Any]
 Numbers = NDArray[np.int64]
+Runs = NDArray[Any]  # rows of RUN
+
+# Neighbouring documents of one source. The shuffle sorts by the last two columns.
+RUN = np.dtype(
+    [("source", "i8"), ("first", "i8"), ("count", "i8"), ("tokens", "i8"), ("key", "u8"), ("progress", "f8")]
+)
+
+
+class Edges(NamedTuple):
+    """Where some runs of a source begin."""
+
+    firsts: Numbers  # each run's first document
+    starts: Numbers  # and the tokens before it
 
 
 class Sizes(NamedTuple):
-    """What the orders need to know of one source. A block's documents start within the same BLOCK_TOKENS."""
+    """What the orders need to know of one source."""
 
     documents: int
     tokens: int
     marks: Numbers  # the tokens before every MARK_DOCUMENTS-th document
-    block_firsts: Numbers  # each block's first document
-    block_starts: Numbers  # and the tokens before it
-    last_length: int
-
-
-def measure(chunks: Iterable[Lengths]) -> Sizes:
-    documents = tokens = last_length = 0
-    marks, firsts, block_starts = ([np.empty(0, np.int64)] for _ in range(3))
-    block = -1
-    for lengths in chunks:
-        starts = tokens + np.cumsum(lengths, dtype=np.int64) - lengths
-        opening = np.flatnonzero(np.diff(starts // BLOCK_TOKENS, prepend=block))
-        firsts.append(documents + opening)
-        block_starts.append(starts[opening])
-        marks.append(starts[-documents % MARK_DOCUMENTS :: MARK_DOCUMENTS].copy())
-        last_length, block = int(lengths[-1]), int(starts[-1]) // BLOCK_TOKENS
-        documents, tokens = documents + len(lengths), int(starts[-1]) + last_length
-    return Sizes(
-        documents, tokens, np.concatenate(marks), np.concatenate(firsts), np.concatenate(block_starts), last_length
-    )
-
-
-class Runs(NamedTuple):
-    """Neighbouring documents of one source each."""
-
-    sources: Numbers
-    firsts: Numbers
-    counts: Numbers
-    tokens: Numbers
-
-    def take(self, chosen: Numbers | slice) -> "Runs":
-        return Runs(*(column[chosen] for column in self))
+    blocks: Iterable[Edges]  # a block's documents start within the same BLOCK_TOKENS
 
 
 @dataclass
-class Windows:
-    runs: Runs
-    edges: Numbers  # each window's first run, and then the end
-    starts: Numbers  # the tokens before each window, and then all
-    arrange: Callable[[int, Numbers], Numbers]  # from a window's number and its documents' positions, to their order
+class Tally:
+    """Counts a source's documents as their lengths go by."""
 
-    @classmethod
-    def of(cls, runs: Runs, groups: Numbers, arrange: Callable[[int, Numbers], Numbers]) -> "Windows":
-        """Neighbouring runs of one group make a window."""
-        edges = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
-        return cls(runs, edges, np.append(0, np.cumsum(runs.tokens))[edges], arrange)
+    documents: int = 0
+    tokens: int = 0
+    last_length: int = 0
+    marks: list[int] = field(default_factory=list)
 
-    def overlapping(self, start: int, end: int) -> range:
-        return range(int(self.starts.searchsorted(start, "right")) - 1, int(self.starts.searchsorted(end)))
+    def add(self, lengths: Lengths) -> Edges:
+        """Gives the blocks that begin among these documents."""
+        starts = self.tokens + np.cumsum(lengths, dtype=np.int64) - lengths
+        open_block = (self.tokens - self.last_length) // BLOCK_TOKENS if self.documents else -1
+        opening = np.flatnonzero(np.diff(starts // BLOCK_TOKENS, prepend=open_block))
+        blocks = Edges(self.documents + opening, starts[opening])
 
-    def runs_of(self, number: int) -> Runs:
-        return self.runs.take(slice(self.edges[number], self.edges[number + 1]))
+        self.marks += starts[-self.documents % MARK_DOCUMENTS :: MARK_DOCUMENTS].tolist()
+        self.documents += len(lengths)
+        self.last_length = int(lengths[-1])
+        self.tokens = int(starts[-1]) + self.last_length
+        return blocks
 
 
-def concat(sources: list[Sizes], seed: int) -> Windows:
+class Order(NamedTuple):
+    windows: Callable[[Sequence[Sizes], int], Iterable[Runs]]  # from the sources and the seed
+    arrange: Callable[[Numbers, int, int], Numbers]  # a window's order, from its positions, its number and the seed
+
+
+def _concat(sources: Sequence[Sizes], seed: int) -> Iterable[Runs]:
     runs = _marked(sources)
-    return Windows.of(runs, np.arange(len(runs.firsts)), lambda _, positions: np.arange(len(positions)))
+    return (runs[at : at + 1] for at in range(len(runs)))
 
 
-def round_robin(sources: list[Sizes], seed: int) -> Windows:
+def _round_robin(sources: Sequence[Sizes], seed: int) -> Iterable[Runs]:
     runs = _marked(sources)
-    runs = runs.take(np.argsort(runs.firsts, kind="stable"))
-    return Windows.of(runs, runs.firsts, lambda _, positions: np.argsort(positions, kind="stable"))
+    runs = runs.take(np.argsort(runs["first"], kind="stable"))
+    return _grouped(runs, runs["first"])
 
 
-def shuffle(sources: list[Sizes], seed: int) -> Windows:
+def _shuffle(sources: Sequence[Sizes], seed: int) -> Iterator[Runs]:
     """Blocks of neighbouring documents are dealt to windows in the sources' proportions; each window is shuffled.
 
     So pack reads blocks rather than single documents, and holds one window rather than a shard.
     """
-    dealt, progress = [], []
+    dealt = (runs for number, source in enumerate(sources) for runs in _dealt(number, source, seed))
+    unfinished, start = np.empty(0, RUN), 0
+    for batch in in_order(dealt, "progress"):
+        runs = np.concatenate([unfinished, batch])
+        starts = start + np.cumsum(runs["tokens"]) - runs["tokens"]
+        *finished, unfinished = _grouped(runs, starts // WINDOW_TOKENS)
+        yield from finished
+        start = int(starts[-len(unfinished)])
+    if len(unfinished):
+        yield unfinished
+
+
+def _dealt(number: int, source: Sizes, seed: int) -> Iterator[Runs]:
+    """A source's blocks in a random order, each with the share of the source that is dealt by its middle."""
+    blocks = _keyed(_runs(number, source, source.blocks), derive_key("blocks", seed, number))
+    before = 0
+    for runs in in_order(blocks, "key"):
+        ends = before + np.cumsum(runs["tokens"])
+        runs["progress"] = (ends - runs["tokens"] / 2) / max(1, source.tokens)
+        before = int(ends[-1])
+        yield runs
+
+
+def _keyed(batches: Iterable[Runs], key: int) -> Iterator[Runs]:
+    before = 0
+    for runs in batches:
+        runs["key"] = sort_keys(before, before + len(runs), key)
+        before += len(runs)
+        yield runs
+
+
+def _marked(sources: Sequence[Sizes]) -> Runs:
+    found: list[Runs] = []
     for number, source in enumerate(sources):
-        blocks = _runs(number, source, source.block_firsts, source.block_starts)
-        dealt.append(blocks := blocks.take(permutation(len(blocks.firsts), derive_key("blocks", seed, number))))
-        progress.append((np.cumsum(blocks.tokens) - blocks.tokens / 2) / max(1, source.tokens))
-    runs = _joined(dealt).take(np.argsort(np.concatenate(progress), kind="stable"))
-    return Windows.of(
-        runs,
-        (np.cumsum(runs.tokens) - runs.tokens) // WINDOW_TOKENS,
-        lambda number, positions: permutation(len(positions), derive_key("window", seed, number)),
-    )
+        marks = Edges(np.arange(0, source.documents, MARK_DOCUMENTS), source.marks)
+        found += _runs(number, source, [marks])
+    return np.concatenate(found)
 
 
-def _marked(sources: list[Sizes]) -> Runs:
-    return _joined(
-        [_runs(n, each, np.arange(0, each.documents, MARK_DOCUMENTS), each.marks) for n, each in enumerate(sources)]
-    )
+def _runs(number: int, source: Sizes, batches: Iterable[Edges]) -> Iterator[Runs]:
+    """The runs from each edge to the next, and from the last to the source's end."""
+    end = Edges(np.array([source.documents]), np.array([source.tokens]))
+    firsts = starts = np.empty(0, np.int64)
+    for edges in chain(batches, [end]):
+        firsts = np.append(firsts[-1:], edges.firsts)
+        starts = np.append(starts[-1:], edges.starts)
+        runs = np.zeros(len(firsts[:-1]), RUN)
+        runs["source"] = number
+        runs["first"] = firsts[:-1]
+        runs["count"] = np.diff(firsts)
+        runs["tokens"] = np.diff(starts)
+        yield runs
 
 
-def _runs(number: int, source: Sizes, firsts: Numbers, starts: Numbers) -> Runs:
-    counts, tokens = np.diff(firsts, append=source.documents), np.diff(starts, append=source.tokens)
-    return Runs(np.full(len(firsts), number), firsts, counts, tokens)
+def _grouped(runs: Runs, groups: Numbers) -> list[Runs]:
+    """Neighbouring runs of one group make a window."""
+    return np.split(runs, np.flatnonzero(np.diff(groups)) + 1)
 
 
-def _joined(runs: list[Runs]) -> Runs:
-    return Runs(*(np.concatenate(column) for column in zip(*runs, strict=True)))
+def _as_they_are(positions: Numbers, window: int, seed: int) -> Numbers:
+    return np.arange(len(positions))
 
 
-ORDERS = {"shuffle": shuffle, "concat": concat, "round_robin": round_robin}
+def _in_turns(positions: Numbers, window: int, seed: int) -> Numbers:
+    return np.argsort(positions, kind="stable")
+
+
+def _at_random(positions: Numbers, window: int, seed: int) -> Numbers:
+    return permutation(len(positions), derive_key("window", seed, window))
+
+
+ORDERS = {
+    "shuffle": Order(_shuffle, _at_random),
+    "concat": Order(_concat, _as_they_are),
+    "round_robin": Order(_round_robin, _in_turns),
+}

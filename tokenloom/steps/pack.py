@@ -70,9 +70,7 @@ def _work(draft: Draft, params: Params, index_file: File) -> Result:
 
 def windows(files: Files, index_file: File) -> Iterator[tuple[list[str], Columns]]:
     """The index in parts that fit in memory, each with the paths that its `piece` column numbers."""
-    parquet = tables.open_table(files, index_file)
-    for group in parquet.groups:
-        table = parquet.read_group(group, ["piece", "origin", "offset", "whole", "length", "check"])
+    for table in tables.stream_table(files, index_file, ["piece", "origin", "offset", "whole", "length", "check"]):
         pieces = table["piece"].combine_chunks()
         index = {
             name: tables.to_numpy(pieces.indices if name == "piece" else table[name]) for name in table.column_names

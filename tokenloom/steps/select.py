@@ -1,7 +1,7 @@
 """One source's selection: its pieces' kept documents in turn, repeated and cut so that they meet its budget exactly.
 
 It lists no document. It says where the pieces' rows are, and how many tokens lie before each block and each mark, which
-is all that mix needs to work on any part of the dataset alone.
+is all that deal needs to work out the order.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypedDi
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from tokenloom.hashing import json_digest
 from tokenloom.sources.pieces import Piece
@@ -26,12 +26,14 @@ from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import IDS, PIECES, ROWS, SPLITS, BadRowReport, Counts, Origin, SideCounts, SplitName
 from tokenloom.storage.rows import DOCUMENT, Places, RowRange, consecutive, placed, read_rows
-from tokenloom.storage.tables import Columns, read_columns, write_table
+from tokenloom.storage.tables import Columns, read_groups, table_writer, to_table
 
 if TYPE_CHECKING:  # workers start sooner without pydantic
     from tokenloom.recipe.model import Source
 
 _BLOCKS = "blocks.parquet"
+_BLOCK_COLUMNS = pa.schema({"first": pa.int64(), "start": pa.int64()})
+_READ_DOCUMENTS = 1 << 18
 _HELD_DOCUMENTS = 1 << 20  # a source with fewer is repeated from memory
 
 
@@ -139,6 +141,7 @@ class _PieceRows(TypedDict):
     validation: int
     test: int
     ids: str
+    first_mask_row: int | None  # in that file, if the piece has conversations
     places: Places
     first_origin: int  # of its extent
 
@@ -168,6 +171,7 @@ def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
                         validation=validation,
                         test=test,
                         ids=ids,
+                        first_mask_row=kept.tokens.meta.get("first_mask_row"),
                         places=kept.places,
                         first_origin=origins,
                     )
@@ -183,30 +187,44 @@ def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
 
 def _work(draft: Draft, params: Params, given: tuple[list[_PieceRows], list[tuple[Places, int]]]) -> Result:
     files, (pieces, every) = draft.store.files, given
-    train = order.measure(_to_budget(_repeated(files, pieces), params))
-    validation, test = (order.measure(_lengths(files, pieces, split)) for split in SPLITS[1:])
-    marks = {split: sizes.marks.tolist() for split, sizes in zip(SPLITS, (train, validation, test), strict=True)}
+    tallies = {split: order.Tally() for split in SPLITS}
+    with draft.open(_BLOCKS) as writer, table_writer(writer, _BLOCK_COLUMNS) as parquet:
+        for lengths in _to_budget(_repeated(files, pieces), params):
+            blocks = tallies["train"].add(lengths)
+            parquet.write_table(to_table({"first": blocks.firsts, "start": blocks.starts}))
+    for split in SPLITS[1:]:
+        for lengths in _lengths(files, pieces, split):
+            tallies[split].add(lengths)
+
+    marks = {split: tally.marks for split, tally in tallies.items()}
     draft.write(PIECES, orjson.dumps({"pieces": pieces, "marks": marks, "places": every}))
-    with draft.open(_BLOCKS) as writer:
-        write_table(writer, {"first": train.block_firsts, "start": train.block_starts})
-    return Result(
-        train=Counts(tokens=train.tokens, documents=train.documents),
-        validation=Counts(tokens=validation.tokens, documents=validation.documents),
-        test=Counts(tokens=test.tokens, documents=test.documents),
-        last_length=train.last_length,
-    )
+    train, validation, test = (Counts(tokens=each.tokens, documents=each.documents) for each in tallies.values())
+    return Result(train=train, validation=validation, test=test, last_length=tallies["train"].last_length)
 
 
-def _rows_of(piece: _PieceRows, split: SplitName, start: int, end: int) -> RowRange:
-    first = {"train": 0, "test": piece["train"], "validation": piece["train"] + piece["test"]}[split]
-    return RowRange(piece["rows"], first + start, first + end)
+def _first_row(piece: _PieceRows, split: SplitName) -> int:
+    return {"train": 0, "test": piece["train"], "validation": piece["train"] + piece["test"]}[split]
 
 
 def _lengths(files: Files, pieces: list[_PieceRows], split: SplitName) -> Iterator[order.Lengths]:
-    for start in range(0, len(pieces), 4):  # a few requests at once, in little memory
-        ranges = [_rows_of(piece, split, 0, piece[split]) for piece in pieces[start : start + 4]]
-        if len(lengths := read_rows(files, ranges, DOCUMENT)["length"].copy()):
-            yield lengths
+    for ranges in _row_ranges(pieces, split):
+        yield read_rows(files, ranges, DOCUMENT)["length"].copy()
+
+
+def _row_ranges(pieces: list[_PieceRows], split: SplitName) -> Iterator[list[RowRange]]:
+    """A split's rows, in batches that fit in memory."""
+    batch, size = [], 0
+    for piece in pieces:
+        first = _first_row(piece, split)
+        end = first + piece[split]
+        for start in range(first, end, _READ_DOCUMENTS):
+            batch.append(RowRange(piece["rows"], start, min(end, start + _READ_DOCUMENTS)))
+            size += batch[-1].end - start
+            if size >= _READ_DOCUMENTS:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _repeated(files: Files, pieces: list[_PieceRows]) -> Iterator[order.Lengths]:
@@ -241,42 +259,72 @@ def _to_budget(chunks: Iterator[order.Lengths], params: Params) -> Iterator[orde
         yield lengths
 
 
+class ListedPiece(TypedDict):
+    first: int  # the position of its first document in the split
+    rows: str
+    first_row: int
+    ids: str
+    first_mask_row: int | None
+    places: Places
+    first_origin: int
+
+
+class Listing(TypedDict):
+    """Where the documents of one split of a selection are: in all of its pieces, or in some."""
+
+    pieces: list[ListedPiece]
+    distinct: int  # the documents of all pieces. Positions beyond them start again
+    documents: int
+    cuts: list[tuple[int, int]]  # the position and length of each document that may be cut
+
+
 class SelectedSplit:
     """One split of a stored selection, read by position."""
 
-    def __init__(self, files: Files, selected: Selected, split: SplitName) -> None:
-        listed = orjson.loads(read_file(files, selected.files[PIECES]))
-        self._pieces: list[_PieceRows] = [piece for piece in listed["pieces"] if piece[split]]
-        self._split, self._cut = split, selected.params.get("cut", (-1, 0))
-        self._starts = np.cumsum([0, *(piece[split] for piece in self._pieces)])
+    def __init__(self, listing: Listing) -> None:
+        self._listing, self._pieces = listing, listing["pieces"]
+        self._firsts = np.array([piece["first"] for piece in self._pieces], np.int64)
         self.ids_paths = [piece["ids"] for piece in self._pieces]
-        blocks, counts = read_columns(files, selected.files[_BLOCKS]), selected.meta[split]
-        marks, last_length = np.array(listed["marks"][split], np.int64), selected.meta["last_length"]
-        self.sizes = order.Sizes(
-            counts["documents"], counts["tokens"], marks, blocks["first"], blocks["start"], last_length
-        )
 
-    def index(self, files: Files, firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> Columns:
+    def listing_for(self, firsts: order.Numbers, counts: order.Numbers) -> Listing:
+        """With only the pieces that hold these runs of positions."""
+        lows, highs = self._piece_at(firsts), self._piece_at(firsts + counts - 1)
+        reached = consecutive(lows, np.minimum(highs - lows + 1, len(self._pieces)))
+        numbers = np.unique(reached % len(self._pieces))
+        listing = self._listing.copy()
+        listing["pieces"] = [self._pieces[number] for number in numbers.tolist()]
+        return listing
+
+    def index(self, files: Files, firsts: order.Numbers, counts: order.Numbers) -> Columns:
         """The documents in these runs of positions, as a shard's index has them."""
-        positions, distinct = consecutive(firsts, counts), int(self._starts[-1])
-        if self.sizes.documents > distinct:  # each repeated document is read once
+        positions, distinct = consecutive(firsts, counts), self._listing["distinct"]
+        if self._listing["documents"] > distinct:  # each repeated document is read once
             numbers, again = np.unique(positions % distinct, return_inverse=True)
             index = {name: column[again] for name, column in self._read(files, numbers).items()}
         else:
             index = self._read(files, positions)
         index["length"] = index["whole"].copy()
-        if self._split == "train":
-            index["length"][positions == self.sizes.documents - 1] = self.sizes.last_length
-            index["length"][positions == self._cut[0]] = self._cut[1]
+        for position, length in self._listing["cuts"]:
+            index["length"][positions == position] = length
         return index
 
-    def _read(self, files: Files, numbers: NDArray[np.int64]) -> Columns:
-        piece = self._starts.searchsorted(numbers, "right") - 1
+    def _piece_at(self, positions: order.Numbers) -> order.Numbers:
+        """The pieces of a repeat are numbered on from the last."""
+        repeats, within = np.divmod(positions, self._listing["distinct"])
+        numbers: order.Numbers = repeats * len(self._pieces) + self._firsts.searchsorted(within, "right") - 1
+        return numbers
+
+    def _read(self, files: Files, numbers: order.Numbers) -> Columns:
+        piece = self._firsts.searchsorted(numbers, "right") - 1
         edges = np.flatnonzero((np.diff(numbers, prepend=-2) != 1) | (np.diff(piece, prepend=-1) != 0))
-        counts, starts = np.diff(edges, append=len(numbers)), numbers[edges] - self._starts[piece[edges]]
+        counts = np.diff(edges, append=len(numbers))
         pieces = [self._pieces[number] for number in piece[edges].tolist()]
-        runs = zip(pieces, starts.tolist(), counts.tolist(), strict=True)
-        rows = read_rows(files, [_rows_of(each, self._split, at, at + size) for each, at, size in runs], DOCUMENT)
+        ranges = []
+        for each, number, size in zip(pieces, numbers[edges].tolist(), counts.tolist(), strict=True):
+            start = each["first_row"] + number - each["first"]
+            ranges.append(RowRange(each["rows"], start, start + size))
+        rows = read_rows(files, ranges, DOCUMENT)
+
         origin, row = rows["origin"].astype(np.int64), rows["row"].copy()
         for each, at, size in zip(pieces, edges.tolist(), counts.tolist(), strict=True):
             run = slice(at, at + size)
@@ -285,4 +333,34 @@ class SelectedSplit:
         return {"origin": origin.astype(np.uint32), "row": row, "piece": piece, "whole": rows["length"]} | stored
 
 
-STEP = Step("select", 3, _work)
+def read_split(files: Files, selected: Selected, split: SplitName) -> tuple[SelectedSplit, order.Sizes]:
+    """A whole split, and what the orders need to know of it."""
+    stored, counts = orjson.loads(read_file(files, selected.files[PIECES])), selected.meta[split]
+    listing = Listing(pieces=[], distinct=0, documents=counts["documents"], cuts=[])
+    for piece in stored["pieces"]:
+        if piece[split]:
+            listing["pieces"].append(_listed(piece, split, listing["distinct"]))
+            listing["distinct"] += piece[split]
+    if split == "train":
+        listing["cuts"].append((counts["documents"] - 1, selected.meta["last_length"]))
+        if cut := selected.params.get("cut"):
+            listing["cuts"].append(cut)
+
+    marks = np.array(stored["marks"][split], np.int64)
+    blocks = (order.Edges(each["first"], each["start"]) for each in read_groups(files, selected.files[_BLOCKS]))
+    return SelectedSplit(listing), order.Sizes(counts["documents"], counts["tokens"], marks, blocks)
+
+
+def _listed(piece: _PieceRows, split: SplitName, first: int) -> ListedPiece:
+    return ListedPiece(
+        first=first,
+        rows=piece["rows"],
+        first_row=_first_row(piece, split),
+        ids=piece["ids"],
+        first_mask_row=piece["first_mask_row"],
+        places=piece["places"],
+        first_origin=piece["first_origin"],
+    )
+
+
+STEP = Step("select", 4, _work)

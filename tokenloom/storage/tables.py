@@ -4,19 +4,23 @@ Arrays cross as buffers, because `pa.array` and `to_numpy` import pandas: half a
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from hashlib import sha256
 from mmap import mmap
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.storage.artifacts import File, Writer, read_file
+from tokenloom.storage.artifacts import File, Writer, read_chunks, read_file
 from tokenloom.storage.files import Files
+from tokenloom.storage.spilling import append, temporary_file
 
 Columns = dict[str, NDArray[Any]]
+
+_HELD_BYTES = 16 << 20  # a larger table is read a group at a time from a temporary copy
 
 
 def to_arrow(values: NDArray[Any]) -> pa.Array:
@@ -64,14 +68,15 @@ def write_table(writer: Writer, columns: Mapping[str, Any]) -> None:
 
 
 class Parquet:
-    """A table in memory, read on the calling thread.
+    """A table in memory or in a temporary file, read on the calling thread.
 
     Arrow's own threads can be the last to hold the bytes. Letting them go needs the GIL, and a thread that asks for it
     while Python exits aborts the process.
     """
 
-    def __init__(self, data: bytes | mmap) -> None:
-        self._file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+    def __init__(self, data: bytes | mmap | IO[bytes]) -> None:
+        source = pa.BufferReader(data) if isinstance(data, bytes | mmap) else data
+        self._file = pq.ParquetFile(source, pre_buffer=False)
 
     @property
     def names(self) -> list[str]:
@@ -101,10 +106,30 @@ def parse_columns(data: bytes, names: Sequence[str] | None) -> Columns:
     return _columns(Parquet(data).read(names))
 
 
-def read_groups(files: Files, file: File) -> Iterator[Columns]:
-    parquet = open_table(files, file)
-    for group in parquet.groups:
-        yield _columns(parquet.read_group(group))
+def read_groups(files: Files, file: File, names: Sequence[str] | None = None) -> Iterator[Columns]:
+    return map(_columns, stream_table(files, file, names))
+
+
+def stream_table(files: Files, file: File, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A stored table's groups of rows, in bounded memory. The whole file is first checked against its hash."""
+    with ExitStack() as stack:
+        if file.size <= _HELD_BYTES:
+            parquet = open_table(files, file)
+        else:
+            copy = stack.enter_context(temporary_file())
+            for chunk in read_chunks(files, file):
+                append(copy, chunk)
+            parquet = Parquet(copy)
+        for group in parquet.groups:
+            yield parquet.read_group(group, names)
+
+
+def read_index(files: Files, file: File, skip: int, names: Sequence[str]) -> Iterator[Columns]:
+    """The documents that start in a shard, from its index and its `skip`, a group at a time."""
+    carried_over = int(skip > 0)
+    for group in read_groups(files, file, names):
+        yield {name: column[carried_over:] for name, column in group.items()}
+        carried_over = 0
 
 
 def _columns(table: pa.Table) -> Columns:
@@ -115,9 +140,8 @@ def digests_of_indexes(files: Files, indexes: Iterable[tuple[File, int]]) -> tup
     """A split's SHA-256 of hashes and of lengths, and its tokens, from each index and its shard's `skip`."""
     hashes, lengths, tokens = sha256(), sha256(), 0
     for file, skip in indexes:
-        index = read_columns(files, file, ["hash", "length"])
-        own = slice(1 if skip else 0, None)
-        hashes.update(index["hash"][own].data)
-        lengths.update(index["length"][own].data)
-        tokens += int(index["length"][own].sum(dtype=np.int64))
+        for index in read_index(files, file, skip, ["hash", "length"]):
+            hashes.update(index["hash"].data)
+            lengths.update(index["length"].data)
+            tokens += int(index["length"].sum(dtype=np.int64))
     return hashes.hexdigest(), lengths.hexdigest(), tokens

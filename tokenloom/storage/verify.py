@@ -9,7 +9,6 @@ import numpy as np
 from tokenloom.errors import DamagedError
 from tokenloom.storage.answers import Verdict
 from tokenloom.storage.artifacts import Artifact, File, manifest_path, read_chunks, read_file, read_manifest
-from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import (
     INDEX,
     ROWS,
@@ -23,8 +22,9 @@ from tokenloom.storage.layout import (
     splits_of,
 )
 from tokenloom.storage.rows import DOCUMENT
+from tokenloom.storage.spilling import Hashes, in_both
 from tokenloom.storage.store import Store
-from tokenloom.storage.tables import digests_of_indexes, read_columns
+from tokenloom.storage.tables import digests_of_indexes, read_columns, read_groups
 from tokenloom.storage.trained import holdout_field, sides_to_keep, trained_before
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed
 
@@ -75,27 +75,33 @@ def _wrong_content(store: Store, version: Version, dataset: DatasetArtifact) -> 
     return problems
 
 
-def _among(held: HashSet, parts: Iterable[Hashes]) -> set[int]:
-    return {value for part in parts for value in part[held.holds(part)].tolist()}
+def _shared(few: Iterable[Hashes], many: Iterable[Hashes]) -> tuple[int, int]:
+    """How many distinct hashes both have, and the lowest."""
+    counts, lowest = [], []
+    for found in in_both(few, many):
+        counts.append(len(found))
+        lowest.append(int(found[0]))
+    return sum(counts), min(lowest, default=0)
 
 
 def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
     """Texts that are on two sides, or that `fresh_from` should have kept out or kept on their side."""
 
     def hashes(indexes: list[File]) -> Iterator[Hashes]:
-        return (read_columns(store.files, file, ["hash"])["hash"] for file in indexes)
+        return (group["hash"] for file in indexes for group in read_groups(store.files, file, ["hash"]))
 
-    def shared(held: HashSet, indexes: list[File], fault: str) -> list[str]:
-        found = _among(held, hashes(indexes))
-        return [f"{len(found):,} documents, such as {min(found):016x}, {fault}"] if found else []
+    def shared(one: list[File], other: list[File], fault: str) -> list[str]:
+        few, many = sorted([one, other], key=lambda indexes: sum(file.size for file in indexes))
+        count, lowest = _shared(hashes(few), hashes(many))
+        return [f"{count:,} documents, such as {lowest:016x}, {fault}"] if count else []
 
     indexes = {split: split_files(dataset, split, ".parquet") for split in splits_of(dataset)}
     problems = []
     for one, other in combinations(indexes, 2):
-        problems += shared(HashSet(hashes(indexes[other])), indexes[one], f"are in both {one} and {other}")
+        problems += shared(indexes[other], indexes[one], f"are in both {one} and {other}")
 
     earlier = trained_before(store, dataset)
-    own = HashSet(hashes([file for files in indexes.values() for file in files]) if earlier else ())
+    own = [file for files in indexes.values() for file in files]
     for each in earlier:
         problems += shared(own, each.indexes, f"are not fresh: {each.ref} trained on them")
 
@@ -103,7 +109,7 @@ def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
     for each, _, file in sides_to_keep(earlier, grouped=bool(holdout_field(dataset))):
         held_out.setdefault(each.ref, []).append(file)
     for ref, files in held_out.items():
-        problems += shared(HashSet(hashes(files)), indexes["train"], f"are trained on, though {ref} held them out")
+        problems += shared(files, indexes["train"], f"are trained on, though {ref} held them out")
     return problems
 
 
@@ -124,8 +130,9 @@ def _parted_groups(store: Store, dataset: DatasetArtifact) -> list[str]:
 
     problems = []
     for one, other in combinations(splits_of(dataset), 2):
-        if found := _among(HashSet(groups(other)), groups(one)):
-            problems.append(f'{len(found):,} values of "{by}" are in both {one} and {other}')
+        count, _ = _shared(groups(other), groups(one))
+        if count:
+            problems.append(f'{count:,} values of "{by}" are in both {one} and {other}')
     return problems
 
 
