@@ -57,7 +57,15 @@ def test_a_validation_only_source_may_hold_several_splits(project, splits):
 
 
 @pytest.mark.parametrize(
-    "names", [("wiki.train.tokens", "wiki.valid.tokens"), ("train/1.txt", "test/2.txt"), ("train_all.txt", "test.txt")]
+    "names",
+    [
+        ("wiki.train.tokens", "wiki.valid.tokens"),
+        ("train/1.txt", "test/2.txt"),
+        ("train/1.md", "test/2.md"),
+        ("split=train/1.txt", "split=test/1.txt"),
+        ("trainset.txt", "TestSet.txt"),
+        ("train_all.txt", "test.txt"),
+    ],
 )
 def test_text_files_that_differ_only_in_their_split_are_refused(project, names):
     for name in names:
@@ -117,6 +125,7 @@ BESIDE_UNNAMED = [
     ("web.jsonl", "gsm8k_test.jsonl"),
     ("web/0.jsonl", "valid/0.jsonl"),
     ("corpus.txt", "val.txt"),
+    ("web.jsonl", "heldout.jsonl"),
     ("wiki.txt", "wiki.test.txt"),
     ("books/a.txt", "test/b.txt"),
 ]
@@ -165,3 +174,11 @@ def test_init_holds_out_a_test_file_beside_one_that_is_named_for_no_split(projec
     assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
     data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
     assert (texts(data.train), texts(data.validation)) == (prose(3, "web"), prose(3, "test"))
+
+
+def test_json_files_are_a_split_only_by_a_name_that_can_mean_nothing_else(project):
+    for name in ("alpaca", "x7dev_Qa"):
+        project.jsonl(f"data/{name}.json", [name])
+    assert texts(project.dataset("data").train) == ["alpaca", "x7dev_Qa"]
+    project.jsonl("data/alpaca_eval.json", ["unseen"])
+    assert "both alpaca.json and alpaca_eval.json" in project.refusal(SourceError, "data")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from tokenloom.recipe.formats import CODE, NOTES
 from tokenloom.sources.formats import format_by_name
 
-_SPLITS = {  # as the datasets library reads names
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "dev", "val"),
-    "test": ("test", "testing", "eval", "evaluation"),
+_SPLITS = {  # the datasets library's words, and a few more
+    "train": ("train", "training", "trainset"),
+    "validation": ("validation", "valid", "dev", "val", "devset", "valset", "heldout", "holdout"),
+    "test": ("test", "testing", "eval", "evaluation", "testset", "devtest"),
 }
 _SPLIT_OF_WORD = {word: split for split, words in _SPLITS.items() for word in words}
-_BETWEEN_WORDS = re.compile(r"[-._ /0-9*?{},]+")
+_BETWEEN_WORDS = re.compile(r"[-._ /=0-9*?{},]+")
 
 
 class Mixed(NamedTuple):
@@ -48,6 +48,9 @@ def by_split(paths: Iterable[str]) -> Mixed:
     A text file's name is often a title, as in `blood-test.txt`. So it is held out only if it, or a folder above it,
     has no other word, or the same other words as a training one.
     """
+    paths = list(paths)
+    if by_folder := _by_top_folder(paths):
+        return by_folder
     training, others, unnamed = list[str](), list[str](), list[str]()
     for path in paths:
         splits = splits_of(path)
@@ -59,8 +62,21 @@ def by_split(paths: Iterable[str]) -> Mixed:
     return Mixed(training, [path for path in others if path not in titles], sorted(titles))
 
 
+def _by_top_folder(paths: list[str]) -> Mixed | None:
+    """Where there is nothing but `train/` and its like, even code and notes lie in splits."""
+    splits = [_SPLIT_OF_WORD.get(path.partition("/")[0].lower()) for path in paths]
+    if not all(splits) or "train" not in splits or len(set(splits)) == 1:
+        return None
+    training = [path for path, split in zip(paths, splits, strict=True) if split == "train"]
+    others = [path for path, split in zip(paths, splits, strict=True) if split != "train"]
+    return Mixed(training, others, [])
+
+
 def _beside_unnamed(unnamed: list[str], others: list[str]) -> Mixed:
-    """With no training split to go by, only a text file's topmost name counts: `paper/evaluation.tex` is a chapter."""
+    """With no training split to go by, a file of one document is judged by its topmost name alone.
+
+    `paper/evaluation.tex` is a chapter, and among many JSON files that are named by id, some id will hold `dev`.
+    """
     if not (unnamed and others) or any(path.rpartition(".")[2] in CODE for path in unnamed):  # a repository has tests
         return Mixed(unnamed, [], [])
     depth = len(posixpath.commonprefix([path.split("/")[:-1] for path in unnamed + others]))
@@ -69,7 +85,12 @@ def _beside_unnamed(unnamed: list[str], others: list[str]) -> Mixed:
         return path.split("/")[depth]
 
     shapes = {(), *(_other_words(_stem(name)) for name in set(map(top, unnamed)))}
-    return Mixed(unnamed, [path for path in others if not _may_be_title(path) or shapes & _shapes(top(path))], [])
+
+    def is_held_out(path: str) -> bool:
+        may_be_one_document = _may_be_title(path) or format_by_name(path) == "json"
+        return not may_be_one_document or bool(shapes & _shapes(top(path)))
+
+    return Mixed(unnamed, list(filter(is_held_out, others)), [])
 
 
 def _may_be_title(path: str) -> bool:
