@@ -89,3 +89,14 @@ def test_a_stray_byte_does_not_make_a_utf_8_file_cp1252(project):
     assert built_texts(project, project.write("a.jsonl", lines + b'{"text": "caf\xe9"}\n'))[0] == sorted(rows)
     (bad,) = lineage.dropped("a", reason="bad_row")["documents"]
     assert bad["line"] == 21 and "not UTF-8" in bad["fault"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.txt", "{}"), ("a.jsonl", '{{"text": "{}"}}\n'), ("a.csv", "id,text\n1,{}\n")],
+    ids=["text", "jsonl", "csv"],
+)
+def test_utf_16_with_no_mark_gets_its_encoding(project, name, content, encoding):
+    text = "Déjà vu on the night ferry"
+    assert built_texts(project, project.write(name, content.format(text).encode(encoding)))[0] == [text]

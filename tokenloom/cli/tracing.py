@@ -12,8 +12,8 @@ from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.cli.terminal import typed_text
+from tokenloom.decoding import decode_file
 from tokenloom.errors import SourceError, UsageError
-from tokenloom.sources.encoding import decode_file
 from tokenloom.wording import counted, one_line, visible
 
 if TYPE_CHECKING:

@@ -105,7 +105,8 @@ class Origins:
             warnings.append(f"in its archives, {passed_over(self._passed_over.total(), list(self._passed_over))}")
         if self._formats and (idle := idle_option(self._source, self._formats)):  # what is unread may yet heed it
             warnings.append(f"as far as it was read, {idle}")
-        if binary := [each["file"].rpartition("/")[2] for each in self._extent.bad_rows if each["reason"] == BINARY]:
+        skipped = [each["file"] for each in self._extent.bad_rows if each["reason"].startswith(BINARY)]
+        if binary := [file.rpartition("/")[2] for file in skipped]:
             warnings.append(
                 f"skipped {len(binary):,} binary file(s): {', '.join(binary[:3])}" + ", ..." * bool(binary[3:])
             )

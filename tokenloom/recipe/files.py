@@ -11,12 +11,12 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from tokenloom import limits
+from tokenloom.decoding import decode_file
 from tokenloom.errors import RecipeError, suggestion
 from tokenloom.recipe.formats import FORMATS
 from tokenloom.recipe.model import Recipe, Source, Tokenizer
 from tokenloom.recipe.source import Benchmark
 from tokenloom.redaction import redact
-from tokenloom.sources.encoding import decode_file
 
 Model = TypeVar("Model", bound=BaseModel)
 GivenRecipe = Recipe | dict[str, Any] | str | os.PathLike[str]

@@ -7,10 +7,10 @@ from pathlib import Path
 import yaml
 from cronsim import CronSim, CronSimError
 
+from tokenloom.decoding import decode_file
 from tokenloom.errors import UsageError
 from tokenloom.recipe.files import read_recipe
 from tokenloom.service.forms import as_typed
-from tokenloom.sources.encoding import decode_file
 from tokenloom.storage.store import Record
 
 POOL = "tokenloom"

@@ -6,50 +6,33 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which is its prefix
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
+from tokenloom.decoding import encoding_of
+
 NOT_UTF8 = "is not UTF-8 (set encoding, such as cp1252, if it was saved in another)"
-BINARY = "is a binary file, not text (leave such files out with exclude)"
+BINARY = "is a binary file, not text"
+_BINARY_WAYS_OUT = "leave such files out with exclude, or set encoding if it is UTF-16 with no byte order mark"
+BINARY_FILE = f"{BINARY} ({_BINARY_WAYS_OUT})"
+ZEROS = "it has zero bytes between its characters (set encoding, such as utf-16-le, if it is not UTF-8)"
+_SPACED_BY_ZEROS = re.compile(rb"[^\0]\0[^\0]\0|\0[^\0]\0[^\0]")
 _CONTROLS = re.compile("[\x00-\x06\x0e-\x1a]")  # not those that terminals and printers use
 ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of a byte that is not UTF-8
 
 
-def encoding_of(head: bytes, declared: str) -> str:
-    """A byte order mark wins over what was declared."""
-    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    if not marked and declared == "utf-8" and len(head) >= 4:
-        for name, high_bytes in (("utf-16-le", head[1:64:2]), ("utf-16-be", head[:64:2])):
-            if high_bytes.count(0) * 2 > len(high_bytes) and head[:64].count(0) <= len(high_bytes):
-                raise UnicodeError(f"it looks like UTF-16 with no byte order mark (set encoding: {name})")
-    return marked or declared
+def checked_encoding(head: bytes, declared: str) -> str:
+    """UTF-16 with no mark is often valid UTF-8, and would be read without any error."""
+    encoding = encoding_of(head, declared)
+    if encoding == "utf-8" and _SPACED_BY_ZEROS.search(head[:16]):
+        raise UnicodeError(ZEROS)
+    return encoding
 
 
 def is_binary(head: bytes, declared: str, *, whole: bool) -> bool:
     """It takes many control characters. Where the `whole` file is one row, one beside a stray byte is enough."""
-    try:
-        encodings = [encoding_of(head, declared)]
-    except UnicodeError:
-        encodings = ["utf-16-le", "utf-16-be"]
-    for encoding in encodings:
-        text = codecs.getincrementaldecoder(encoding)("replace").decode(head).rstrip("\x1a")  # DOS ends a file so
-        controls = len(_CONTROLS.findall(text))
-        undecodable = "\ufffd" in text and b"\xef\xbf\xbd" not in head
-        if controls < max(8, len(text) // 50) and not (whole and controls and undecodable):
-            return False
-    return True
-
-
-def decode_file(data: bytes) -> str:
-    """A small file that has no encoding option, such as a recipe."""
-    try:
-        return data.decode(encoding_of(data, "utf-8"))
-    except UnicodeError:
-        raise ValueError("it is not UTF-8; save it as UTF-8") from None
+    decoder = codecs.getincrementaldecoder(encoding_of(head, declared))("replace")
+    text = decoder.decode(head).rstrip("\x1a")  # DOS ends a file so
+    controls = len(_CONTROLS.findall(text))
+    undecodable = "\ufffd" in text and b"\xef\xbf\xbd" not in head
+    return controls >= max(8, len(text) // 50) or (whole and controls > 0 and undecodable)
 
 
 def as_utf8(stream: io.BufferedReader, encoding: str) -> io.BufferedReader:

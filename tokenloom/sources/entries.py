@@ -21,7 +21,7 @@ from typing import IO, Any, cast
 
 from tokenloom import limits
 from tokenloom.errors import SourceError
-from tokenloom.sources.encoding import as_utf8, chunk_stream, encoding_of
+from tokenloom.sources.encoding import as_utf8, checked_encoding, chunk_stream
 from tokenloom.sources.inputs import InputFile
 
 if sys.version_info >= (3, 14):
@@ -74,7 +74,7 @@ class Entry:
 
     def text(self, encoding: str) -> io.BufferedReader:
         """The bytes in order, as UTF-8 with no byte order mark."""
-        return as_utf8(self.stream, encoding_of(self.stream.peek(64), encoding))
+        return as_utf8(self.stream, checked_encoding(self.stream.peek(64), encoding))
 
     @property
     def addressable(self) -> bool:

@@ -1,6 +1,5 @@
 """From a tokenizer's name to its bytes."""
 
-import json
 import os
 import re
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 
 import orjson
 
+from tokenloom.decoding import decode_file
 from tokenloom.errors import TokenizerError, suggestion
 from tokenloom.redaction import redact
 
@@ -56,10 +56,7 @@ def resolve(name: str, folder: str) -> Definition:
 
 def parse_json(data: bytes) -> Any:
     """A tokenizer's file, which an editor may have saved with a byte order mark or as UTF-16."""
-    try:
-        return orjson.loads(data.decode(json.detect_encoding(data)))
-    except UnicodeError:
-        raise ValueError("it is not UTF-8; save it as UTF-8") from None
+    return orjson.loads(decode_file(data))
 
 
 def text_of(token: Any) -> Any:

@@ -13,8 +13,8 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 
 from tokenloom import limits
+from tokenloom.decoding import decode_file
 from tokenloom.errors import TokenizerError, suggestion
-from tokenloom.sources.encoding import decode_file
 from tokenloom.tokenizing.allowance import BoundedSandbox
 from tokenloom.tokenizing.resolve import CONFIG, Definition, text_of
 

@@ -22,7 +22,7 @@ from tokenloom import limits
 from tokenloom.errors import SourceError
 from tokenloom.recipe.formats import ARCHIVES
 from tokenloom.sources import formats
-from tokenloom.sources.encoding import chunk_stream, encoding_of
+from tokenloom.sources.encoding import checked_encoding, chunk_stream
 from tokenloom.sources.entries import Entry, check_expansion, decompressed, is_compressed
 from tokenloom.sources.formats import is_clutter, is_note, is_unnamed_tar
 from tokenloom.sources.formats.json_files import parse_exactly
@@ -222,7 +222,7 @@ def _has_rows(entry: Entry, member: _Member, reading: Reading) -> bool:
         return reading.split_on != "file" or bool(reading.document_start)
     if kind == "json":
         head = member.stream.peek(1 << 16)
-        text = head.decode(encoding_of(head, reading.encoding), "replace")
+        text = head.decode(checked_encoding(head, reading.encoding), "replace")
         return bool(reading.records_field) or member.size > 1 << 20 or bool(_MANY_OBJECTS.match(text))
     return kind is not None and (kind not in ("bin", "npy", "pt") or reading.split_at_id is not None)
 
@@ -263,7 +263,7 @@ def _value(entry: Entry, member: _Member, kind: str | None, reading: Reading) ->
     formats.refuse_pointer(f"{entry.label}::{member.name}", data)
     if kind not in ("text", "json"):
         return data
-    if (encoding := encoding_of(data[:64], reading.encoding)) != "utf-8":
+    if (encoding := checked_encoding(data[:64], reading.encoding)) != "utf-8":
         data = data.decode(encoding).encode()
     row = text_row(data) if kind == "text" else parse_exactly(data)
     if isinstance(row, BadRow):

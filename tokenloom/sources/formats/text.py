@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tokenloom import limits
 from tokenloom.errors import SourceError
-from tokenloom.sources.encoding import BINARY, NOT_UTF8, is_binary
+from tokenloom.sources.encoding import BINARY_FILE, NOT_UTF8, is_binary
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.lines import cut_lines, lines_of
 from tokenloom.sources.inputs import InputFile
@@ -22,7 +22,7 @@ def cut_text(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     reading = cutting.reading
     whole = reading.split_on == "file" and not reading.document_start
     if is_binary(entry.stream.peek(_HEAD_BYTES)[:_HEAD_BYTES], reading.encoding, whole=whole):
-        return slice_rows([(0, BadRow(BINARY), 0)], cutting, lined=True)
+        return slice_rows([(0, BadRow(BINARY_FILE), 0)], cutting, lined=True)
     stream = entry.text(reading.encoding)
     if reading.document_start:
         return slice_rows(_sections(entry, stream, re.compile(reading.document_start).match), cutting, lined=True)
