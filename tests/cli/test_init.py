@@ -100,3 +100,18 @@ def test_a_stray_byte_does_not_make_a_utf_8_file_cp1252(project):
 def test_utf_16_with_no_mark_gets_its_encoding(project, name, content, encoding):
     text = "Déjà vu on the night ferry"
     assert built_texts(project, project.write(name, content.format(text).encode(encoding)))[0] == [text]
+
+
+@pytest.mark.parametrize(
+    "above",
+    ["Export of Monday,\n,\n", "Export of Monday\n\n", "Values,\n", "# Exported: 2019-02-26\n# Source: the port\n"],
+    ids=["padded title", "title", "group of columns", "comments"],
+)
+def test_titles_above_a_header_are_passed_over(project, above):
+    path = project.write("a.csv", f"{above}id,review\n1,the night ferry was late\n2,the tide was too low\n")
+    assert built_texts(project, path)[0] == ["the night ferry was late", "the tide was too low"]
+
+
+def test_the_name_of_a_lone_column_is_no_title(project):
+    rows = ["late, as the night ferry is", "the tide was too low"]
+    assert built_texts(project, project.write("a.csv", 'review\n\n"{}"\n{}\n'.format(*rows)))[0] == rows

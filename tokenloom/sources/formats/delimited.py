@@ -165,9 +165,12 @@ def _header(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> 
     """The first line that names the needed fields, if only titles and comments stand above it."""
     needed = {name.casefold(): name for name in reading.needed_fields() or []}
     above = 0  # a line no wider than one above it is a row that happens to hold a field's name
+    titles = 0 if needed else _title_lines(top, delimiters)
     for number, line in enumerate(top):
         if declared := _DECLARED.fullmatch(line):
             delimiters = declared[1]
+            continue
+        if number < titles:
             continue
         splits = [(mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])) for mark in delimiters]
         splits.sort(key=lambda split: -len(split[1]))
@@ -192,6 +195,23 @@ def _header(entry: Entry, top: list[str], reading: Reading, delimiters: str) -> 
         f"{entry.label} {reading.lacks([name.strip() for name in widest])}. "
         "If its first line is a row, set header: false, and name the columns by number, from 0"
     )
+
+
+def _title_lines(top: list[str], delimiters: str) -> int:
+    """How many lines stand above a header that no needed field points to, as under `init` or a transform.
+
+    A title fills one cell. Unlike the name of a lone column, it is a comment, or has empty cells or lines beside it.
+    """
+    for number, (line, following) in enumerate(itertools.pairwise([*top, "end"])):
+        bare = line.strip(f"{delimiters} \r\n")
+        if not bare or _DECLARED.fullmatch(line):
+            continue
+        if any(len(next(csv.reader([bare], delimiter=mark))) > 1 for mark in delimiters):
+            return number
+        is_padded = line.rstrip("\r\n").endswith(tuple(delimiters))
+        if not (line.startswith("# ") or is_padded or not following.strip()):
+            break
+    return 0
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
