@@ -156,7 +156,7 @@ def test_the_first_of_each_family_stays_for_any_budget_pieces_and_partitions(tmp
     project = Project(tmp_path_factory.mktemp("near"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tokenloom.sources.pieces.PIECE_BYTES", 8192)
-        patch.setattr("tokenloom.steps.near.PARTITION_KEYS", keys)
+        patch.setattr("tokenloom.steps.search.runs.JOB_ENTRIES", keys)
         source = {"path": project.jsonl("a.jsonl", rows), "tokens": budget}
         data = project.dataset(source, near_dedupe={"threshold": 0.8}, holdout=0.2)
     found = [each.hash for each in documents(data.train)]

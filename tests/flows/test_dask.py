@@ -100,7 +100,7 @@ def test_a_cluster_chooses_the_documents_that_one_process_does(project, s3, clus
     dropped = spread["sources"][0]["dropped"]
     assert (spread["fingerprint"], dropped) == (local["fingerprint"], local["sources"][0]["dropped"])
     assert all(dropped[reason] for reason in ("quality:gopher.words", "contaminated:quiz", "near_duplicate"))
-    assert len(work(spread, "measure")) > 6 and work(spread, "near")
+    assert len(work(spread, "measure")) > 6 and work(spread, "search")
 
 
 def test_the_command_line_records_a_cluster_build_in_prefect(project, s3, cluster):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -12,6 +13,9 @@ from tokenloom import lineage, stream
 from tokenloom.errors import RecipeError
 from tokenloom.loader import Loader
 from tokenloom.recipe.files import read_recipe
+from tokenloom.steps.holdout import STEP as HOLDOUT
+from tokenloom.storage.reasons import Reason
+from tokenloom.storage.rows import read_rows
 
 SIDES = ("train", "validation", "test")
 
@@ -175,9 +179,14 @@ def sites(split):
 def without_sides(monkeypatch):
     """Builds with no search for other sides, to make a version that leaks."""
 
+    def without_other_side(*arguments):
+        verdicts = read_rows(*arguments)
+        return verdicts[verdicts["reason"] != Reason.OTHER_SIDE]
+
     def build(project, *sources, **fields):
         with monkeypatch.context() as patch:
-            patch.setattr("tokenloom.steps.sides.jobs", lambda *_: [])
+            patch.setattr("tokenloom.steps.holdout.read_rows", without_other_side)
+            patch.setattr("tokenloom.steps.holdout.STEP", replace(HOLDOUT, version=0))
             return project.build(*sources, **fields)["ref"]
 
     return build

@@ -153,7 +153,7 @@ def test_the_card_has_the_funnel_and_each_used_signal_with_its_threshold(project
 
 def test_lineage_and_diff_know_the_new_steps(project, build):
     nodes = lineage.upstream("corpus")["nodes"]
-    assert {node["kind"] for node in nodes} >= {"measure", "screen", "near", "benchmark", "fields"}
+    assert {node["kind"] for node in nodes} >= {"measure", "screen", "search", "benchmark", "fields"}
     assert {name for node in nodes for name in node["inputs"]} <= {node["id"] for node in nodes}
     assert [each["ref"] for each in lineage.downstream(project.folder / "quiz.jsonl")["versions"]] == ["corpus@v1"]
     assert project.cli("lineage", "corpus").code == 0

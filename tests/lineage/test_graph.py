@@ -118,7 +118,7 @@ def test_copies_are_drawn_under_their_source_and_counted_in_its_holdout(project)
     project.build({"name": "A", "path": first}, {"name": "B", "path": second}, dedupe=True)
     graph = lineage.upstream("corpus")
     assert {edge for edge in drawn_edges(graph) if edge[1].startswith("B:")} == {
-        (f"B: 1 file<br/>{second}", "B: tokenize"), ("B: tokenize", "B: copies"), ("B: copies", "B: holdout"),
+        (f"B: 1 file<br/>{second}", "B: tokenize"), ("B: tokenize", "B: search"), ("B: search", "B: holdout"),
         ("B: holdout", "B: select"), ("tokenizer<br/>bytes", "B: tokenize"),
     }  # fmt: skip
     holdouts = {node["source"]: node["counts"] for node in of_kind(graph, "holdout")}

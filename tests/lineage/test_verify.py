@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from tests.corpus import prose
@@ -20,7 +19,7 @@ def test_a_document_that_is_not_fresh_fails_even_after_rm_and_gc(project, monkey
     project.build(project.jsonl("old.jsonl", [stale]), name="old")
     source = project.jsonl("a.jsonl", [*prose(20), stale])
     project.build(source, name="sound", fresh_from=["old@v1"], holdout=0.5)
-    monkeypatch.setattr("tokenloom.steps.copies.matches", lambda *_: np.empty(0, int))
+    monkeypatch.setattr("tokenloom.flows.searching._version_jobs", lambda *_: [])
     project.build(project.jsonl("b.jsonl", [*prose(21), stale]), fresh_from=["old@v1"], holdout=0.5)
     lineage.remove("old")
     lineage.gc(delete=True)

@@ -12,10 +12,15 @@ from tokenloom.randomness import derive_key, scramble
 
 SIZE = 112
 SHINGLE = 5
+BRIEF_BYTES = 32  # two bits of each value, in whole words
 
 Sketches = NDArray[np.uint32]  # SIZE odd numbers for each text, or zeros for one with no words
 
 _FACTORS = np.array([derive_key("minhash", number) & 0xFFFFFFFF | 1 for number in range(SIZE)], np.uint32)
+_SPREAD = np.uint32(0x9E3779B1)
+_DIFFERING_PAIRS = np.array([((byte | byte >> 1) & 0x55).bit_count() for byte in range(256)], np.uint8)
+_DEFAULT_THRESHOLD = 0.72  # where the default banding's curve is steepest
+_MARGIN = 0.05  # below the threshold, for the noise in a brief sketch
 
 
 class Banding(NamedTuple):
@@ -44,6 +49,37 @@ class Banding(NamedTuple):
         for row in range(self.rows):
             keys = scramble(keys + values[:, :, row])
         return keys
+
+
+class Likeness(NamedTuple):
+    """What makes a near-copy: a band in common, and sketches that are alike."""
+
+    banding: Banding
+    least: float  # similarity
+
+    @classmethod
+    def of(cls, threshold: float | None) -> "Likeness":
+        banding = Banding() if threshold is None else Banding.for_threshold(threshold)
+        return cls(banding, round((threshold or _DEFAULT_THRESHOLD) - _MARGIN, 6))
+
+    @property
+    def bands(self) -> int:
+        return self.banding.bands
+
+    def holds(self, firsts: NDArray[np.uint8], seconds: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """Which pairs of brief sketches are alike. Values that differ agree on their two bits one time in four."""
+        differing = _DIFFERING_PAIRS[firsts ^ seconds].sum(axis=1, dtype=np.uint8)
+        alike: NDArray[np.bool_] = differing <= SIZE * 0.75 * (1 - self.least)
+        return alike
+
+
+def brief(sketches: Sketches) -> NDArray[np.uint8]:
+    """Two bits for each value. They are a product's highest, because a least value's own are mostly zero."""
+    pairs = ((sketches * _SPREAD) >> np.uint32(30)).astype(np.uint8)
+    packed = np.zeros((len(sketches), BRIEF_BYTES), np.uint8)
+    for number in range(4):
+        packed[:, : SIZE // 4] |= pairs[:, number::4] << 2 * number
+    return packed
 
 
 def sketch(texts: Sequence[str]) -> Sketches:

@@ -1,4 +1,4 @@
-"""Which sources are read, and for how much: budgets, configs in turn, fallbacks, the top-up and exclusions."""
+"""Which sources are read, and for how much: budgets, configs in turn, fallbacks, and the top-up."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,16 +9,14 @@ from tokenloom.curation.rules import RULE_SETS, rules_of
 from tokenloom.errors import RecipeError, SourceError
 from tokenloom.flows.extent import ExtentReader, expected_tokens
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
+from tokenloom.flows.searching import Search
 from tokenloom.recipe.model import Recipe
 from tokenloom.sources.documents import lacks_field
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import cap, take
-from tokenloom.steps.copies import Exclusion
 from tokenloom.steps.holdout import HeldOut
 from tokenloom.steps.select import Extent, KeptPiece, Selection
 from tokenloom.steps.step import Job
-from tokenloom.storage.artifacts import File
-from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 
 _SOURCES_AT_ONCE = 4
@@ -35,8 +33,7 @@ def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Select
     for held_out in (True, False):  # validation-only sources first: their documents are dropped from the others
         sources = [source for source in recipe.sources if source.validation_only == held_out]
         works = [partial(reader.fill, Selection(source, budgets[source.name])) for source in sources]
-        in_turn = recipe.dedupe or recipe.near_dedupe or recipe.holdout.by  # which keep the first copy
-        at_once = 1 if in_turn else min(run.workers.count, _SOURCES_AT_ONCE)
+        at_once = 1 if held_out or reader.search.in_turn else min(run.workers.count, _SOURCES_AT_ONCE)
         by_name |= zip([source.name for source in sources], run.together(works, at_once), strict=True)
     groups = [by_name[source.name] for source in recipe.sources]
     total = sum(each.tokens for group in groups for each in group)
@@ -74,8 +71,7 @@ class _SourceReader:
     def __init__(self, run: Runner, recipe: Recipe, resolved: Resolved) -> None:
         self._run, self._recipe, self._resolved = run, recipe, resolved
         self.increment = resolved.fresh.follows is not None
-        self._held_out: list[File] = []  # the rows of the validation-only sources
-        self._earlier: list[Extent] = []
+        self.search = Search(run, recipe, resolved.fresh)
 
     def fill(self, first: Selection) -> list[Selection]:
         """Read a source, and then its fallback if it gave too little."""
@@ -88,13 +84,15 @@ class _SourceReader:
         source, budget = selection.source, selection.budget
         if selection.reason:
             self._run.notice(f'using "{source.name}" as the {selection.used_as.replace("_", "-")}: {selection.reason}')
+        search = self.search.branch()  # in which its configs and waves see each other
         for located in self._resolved.sources.get(source.name) or locate(self._run, self._recipe, source):
             if budget is None or selection.tokens < budget or source.take == "random":
-                self._read(selection, located)
+                search = self._read(selection, located, search)
         if source.take == "random":
             _take_at_random(self._run, selection, self._recipe.sample_seed)
         if self._recipe.holdout.max_tokens and self._run.exact:
             _cap_validation(self._run, selection, self._recipe.holdout.max_tokens)
+        self.search.settle(source, [kept for extent in selection.extents for kept in extent.pieces])
         _warn_of_harsh_rules(self._run, selection)
         got = selection.tokens
         if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
@@ -104,21 +102,14 @@ class _SourceReader:
         reserve = Selection(self._recipe.reserve(source.fallback), budget - got, "fallback", reason)
         return [selection, *self._with_fallback(reserve)]
 
-    def _read(self, selection: Selection, located: Located) -> None:
-        source, earlier = selection.source, list(self._earlier)
-        exclusions = [
-            Exclusion(Reason.NOT_FRESH, self._resolved.fresh.indexes),
-            # Sorted, because validation-only sources finish in any order, and this goes into a key.
-            Exclusion(Reason.VALIDATION_COPY, [] if source.validation_only else sorted(self._held_out)),
-            Exclusion(Reason.DUPLICATE, [file for each in earlier if self._recipe.dedupe for file in each.rows_files]),
-        ]
+    def _read(self, selection: Selection, located: Located, before: Search) -> Search:
+        """Add a config's extent, and give the search that has it. One that fails leaves nothing behind."""
+        source, search = selection.source, before.branch()
         error = located.error
         budget = selection.budget - selection.tokens if selection.budget and source.take == "first" else None
         if not error:
             try:
-                extent = ExtentReader(
-                    self._run, self._recipe, self._resolved, located, budget, exclusions, earlier
-                ).read()
+                extent = ExtentReader(self._run, self._recipe, self._resolved, located, budget, search).read()
             except SourceError as failure:
                 error = blamed(source, failure)
         if error:
@@ -126,11 +117,9 @@ class _SourceReader:
                 raise error
             selection.errors.append(str(error))
             self._run.notice(f"{error}; going on without it, as the recipe allows")
-            return
+            return before
         selection.extents.append(extent)
-        if source.validation_only:
-            self._held_out.extend(extent.rows_files)
-        self._earlier.append(extent)
+        return search
 
 
 def _take_at_random(run: Runner, selection: Selection, seed: int) -> None:

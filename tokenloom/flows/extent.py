@@ -17,19 +17,17 @@ from tokenloom.flows.origins import Origins
 from tokenloom.flows.pieces import PieceReader, ReadPiece
 from tokenloom.flows.read_ahead import Cut, ReadAhead
 from tokenloom.flows.resolve import Located, Resolved
+from tokenloom.flows.searching import Search
 from tokenloom.hashing import Sides
 from tokenloom.recipe.model import Recipe
 from tokenloom.sources.documents import lacks_field
 from tokenloom.sources.pieces import Piece
-from tokenloom.steps import copies, holdout, near, sides
-from tokenloom.steps.copies import Exclusion
+from tokenloom.steps import holdout
 from tokenloom.steps.holdout import HeldOut
 from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.steps.step import Job
 from tokenloom.steps.tokenize import TOKENS_PER_BYTE
 from tokenloom.storage.barred import held_in
-from tokenloom.storage.layout import INDEX, SPLITS
-from tokenloom.storage.reasons import Reason
 from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing.encoder import Spec
 
@@ -48,13 +46,11 @@ class ExtentReader:
         resolved: Resolved,
         located: Located,
         budget: int | None,
-        exclusions: list[Exclusion],
-        earlier: list[Extent],
+        search: Search,
     ) -> None:
-        """`earlier` are those whose near-copies go, and whose texts have their sides."""
-        self._run, self._resolved, self._located, self._exclusions = run, resolved, located, exclusions
-        source, self._dedupe = located.source, recipe.dedupe
-        self._earlier, self._near = earlier, bool(recipe.near_dedupe)
+        """The pieces that it keeps are settled in `search`."""
+        self._run, self._resolved, self._located, self._search = run, resolved, located, search
+        source = located.source
         self._spec, unknown = Spec.of(resolved.pins.tokenizer.meta), resolved.unknown
         self._rule = holdout.Rule(
             Sides.of(1) if source.validation_only else Sides.of(recipe.holdout.fraction, recipe.holdout.test_fraction),
@@ -154,11 +150,15 @@ class ExtentReader:
                 break
             for number in stale:
                 pieces[number] = pieces[number].without_barred()
+        before = len(self._extent.pieces)
         for piece, (job, held_out) in zip(pieces, held, strict=False):
             places = self._origins.places(piece.cut.piece)
             own = None if self._reader.join else places
-            kept = KeptPiece(piece.cut.piece, own, piece.text, piece.tokens, held_out, piece.screened, job)
+            kept = KeptPiece(
+                piece.cut.piece, own, piece.text, piece.tokens, held_out, piece.screened, job, piece.sketches
+            )
             self._origins.add(kept, places)
+        self._search.settle(self._located.source, self._extent.pieces[before:])
         tokens = sum(each.meta["train"]["tokens"] for _, each in held)
         self._missing, self._unsettled = self._missing - tokens, 0
         return tokens
@@ -168,45 +168,19 @@ class ExtentReader:
         if not pieces:
             return []
         make = partial(self._run.make_all, title=self._located.title, source=self._located.source.name)
-        searches = [copies.Search(each) for each in make(self._searches(pieces))]
+        verdicts = self._search.look(self._located.source, pieces, self._located.title)
+        self._extent.searches |= {each.search.id: each.search for each in verdicts if each.search}
         held: list[tuple[Job[Any, Any], HeldOut]] = []
         missing = self._missing
         while missing > 0 and (rest := pieces[len(held) :]):
             # Those that cannot meet the budget go at once, and keep their keys under any other.
             whole = sum(total < missing for total in accumulate(piece.passed.meta["tokens"] for piece in rest))
             budget, numbered = None if whole else int(missing), enumerate(rest[: whole or 1], len(held))
-            jobs = [holdout.job(each.tokens, each.screened, self._rule, budget, searches, n) for n, each in numbered]
+            jobs = [holdout.job(each.tokens, each.screened, self._rule, budget, verdicts[n]) for n, each in numbered]
             made = make(jobs)
             missing -= sum(each.meta["train"]["tokens"] for each in made)
             held += zip(jobs, made, strict=True)
         return held
-
-    def _searches(self, pieces: list[ReadPiece]) -> list[Job[Any, copies.Result]]:
-        own = Exclusion(Reason.DUPLICATE, self._extent.rows_files if self._dedupe else [])
-        jobs: list[Job[Any, copies.Result]] = [
-            *copies.jobs([piece.passed for piece in pieces], [*self._exclusions, own], dedupe=self._dedupe)
-        ]
-        settled = [kept for extent in [*self._earlier, self._extent] for kept in extent.pieces]
-        if self._near:
-            earlier = [
-                near.Earlier(kept.screened, kept.holdout.meta["rows"], kept.holdout.params.get("limit"))
-                for kept in settled
-                if kept.screened
-            ]
-            jobs += near.jobs([piece.screened for piece in pieces if piece.screened], earlier)
-        if taken := self._sides_taken(settled):
-            jobs += sides.jobs([(piece.tokens, piece.passed) for piece in pieces], self._rule.sides, taken)
-        return jobs
-
-    def _sides_taken(self, settled: list[KeptPiece]) -> sides.Settled | None:
-        """What this source's documents may meet on another side, or None if they can meet nothing."""
-        by, held_out = self._located.reading.holdout_by, self._resolved.fresh.held_out
-        if self._located.source.validation_only or not (by or held_out):
-            return None
-        rows = [(side, holdout.rows_of(kept.holdout, side)) for kept in settled for side in SPLITS]
-        chosen = [kept.tokens for extent in self._earlier if extent.validation_only for kept in extent.pieces]
-        indexes = [piece.files[INDEX] for piece in chosen if INDEX in piece.files]
-        return sides.Settled(rows, held_out, indexes) if by else sides.Settled([], held_out, [])
 
     def _unknown_warnings(self) -> list[str]:
         if not (unknown := self._resolved.unknown):

@@ -1,6 +1,6 @@
 """The build, as one graph for all three runners.
 
-resolve -> cut -> download -> join -> tokenize -> screen -> copies, near -> holdout -> select -> deal
+resolve -> cut -> download -> join -> tokenize -> screen -> search -> holdout -> select -> deal
                                    \\-> measure -/                          -> mix -> pack -> fingerprint -> publish
 """
 

@@ -32,6 +32,7 @@ class ReadPiece:
     text: Stored | None
     tokens: Tokenized
     screened: Screened | None
+    sketches: measure.Measured | None
     without_barred: Callable[[], "ReadPiece"]
 
     @property
@@ -95,8 +96,9 @@ class PieceReader:
         tokens = make(tokenize.job(encoded, self._resolved.pins.tokenizer, barred, self._chat, self._guess(cut, piece)))
         if not self._run.made(tokens) and piece.size:
             self._ratio = tokens.meta["tokens"] / piece.size
-        screened = self._screen(cut, documents, tokens)
-        return ReadPiece(cut, text, tokens, screened, partial(self._read, cut, places, before, heed_bars=True))
+        screened, sketches = self._screen(cut, documents, tokens)
+        again = partial(self._read, cut, places, before, heed_bars=True)
+        return ReadPiece(cut, text, tokens, screened, sketches, again)
 
     def _guess(self, cut: Cut, piece: Input) -> Callable[[Files], int]:
         """A plan's estimate of its tokens: from a sample of it if it is local, or else from the pieces before it."""
@@ -111,15 +113,16 @@ class PieceReader:
 
         return guess
 
-    def _screen(self, cut: Cut, documents: Input, tokens: Tokenized) -> Screened | None:
+    def _screen(self, cut: Cut, documents: Input, tokens: Tokenized) -> tuple[Screened | None, measure.Measured | None]:
         if not self._screening:
-            return None
+            return None, None
         barred, make = self._resolved.barred, partial(self._run.make, source=self._located.source.name)
         measured = [
             make(measure.job(documents, each, barred), f"{cut.title}: {each.kind}", after=cut.after)
             for each in self._screening.measures
         ]
-        return make(screen.job(tokens, measured, self._screening.rule, barred), cut.title)
+        sketches = next((each for each in measured if each.params["kind"] == "sketches"), None)
+        return make(screen.job(tokens, measured, self._screening.rule, barred), cut.title), sketches
 
     def _make(self, cut: Cut, heed_bars: bool, job: Job[Any, Any]) -> Artifact:
         """With `heed_bars`, an artifact from before one of its documents was barred is made again without it."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from tokenloom.curation import signals
-from tokenloom.curation.minhash import Banding
 from tokenloom.curation.overlap import FEWEST_WORDS
 from tokenloom.curation.rules import check_signals, limits_of, rules_of
 from tokenloom.errors import RecipeError, SourceError
@@ -62,10 +61,8 @@ def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmark
         raise RecipeError(f'source "{source.name}": {error}') from None
     if benchmarks:
         measures.append(measure.overlaps(list(benchmarks.values())))
-    banding: list[int] = []
-    if near := recipe.near_dedupe:
+    if recipe.near_dedupe:
         measures.append(measure.SKETCHES)
-        banding = list(Banding() if near is True else Banding.for_threshold(near.threshold))
     reasons = [f"contaminated:{name}" for name in benchmarks]
-    params = screen.Params(rules=list(rules.items()), limits=limits, benchmarks=reasons, banding=banding)
+    params = screen.Params(rules=list(rules.items()), limits=limits, benchmarks=reasons)
     return Screening(measures, screen.Rule(params, list(benchmarks.values()))) if measures else None

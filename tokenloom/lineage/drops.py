@@ -59,8 +59,9 @@ class Drops:
             if "selection" in source:
                 selected = self.manifest(source["selection"])
                 listed = orjson.loads(read_file(self._files, selected.files[PIECES]))["places"]
-                self._manifests.get(selected.inputs)
-                for name, (places, first) in zip(selected.inputs, listed, strict=True):
+                holdouts = selected.inputs[: len(listed)]  # the searches follow them
+                self._manifests.get(holdouts)
+                for name, (places, first) in zip(holdouts, listed, strict=True):
                     pieces.append(HeldOutPiece(source["name"], self.manifest(name), places, before + first))
                 before += selected.params["origins"]
         first_read = {each["name"] for each in artifact.params["recipe"]["sources"] if each.get("validation_only")}

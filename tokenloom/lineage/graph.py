@@ -32,6 +32,8 @@ _BULKY = (
     "by",
     "paths",
     "limit",
+    "wave",
+    "verdicts",
 )
 _POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
@@ -82,6 +84,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
             node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
         nodes.append(node)
+    _put_searches_before_holdouts(nodes)
     items = {file for each in benchmarks.values() for file in each["files"]} - {origin["file"] for origin in origins}
     for each in foreign_inputs(opened, dataset):
         nodes.append(
@@ -94,6 +97,20 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
         )
     nodes += [_node(file, "file", [], {"used_as": "benchmark"}) for file in sorted(items)]
     return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
+
+
+def _put_searches_before_holdouts(nodes: list[Node]) -> None:
+    """A holdout's manifest has only a digest of its verdicts. It is its selection that names the searches."""
+    by_id = {node["id"]: node for node in nodes}
+    for selection in (node for node in nodes if node["kind"] == "select"):
+        inputs = [by_id[name] for name in selection["inputs"]]
+        search_of = {piece: each["id"] for each in inputs if each["kind"] == "search" for piece in each["inputs"]}
+        placed = set()
+        for holdout in (each for each in inputs if each["kind"] != "search"):
+            searches = [search_of[name] for name in holdout["inputs"] if name in search_of]
+            holdout["inputs"] = list(dict.fromkeys([*holdout["inputs"], *searches]))
+            placed.update(searches)
+        selection["inputs"] = [name for name in selection["inputs"] if name not in placed]
 
 
 def _file_nodes(origins: list[Origin]) -> Iterator[Node]:

@@ -4,7 +4,6 @@ It comes before any cut or repeat, which would leak. Its output does not say whe
 it serves wherever the piece turns up.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -12,14 +11,15 @@ import numpy as np
 
 from tokenloom.hashing import PLACES, Sides
 from tokenloom.messages import OPTIONAL
-from tokenloom.steps import copies, take
+from tokenloom.steps import take
 from tokenloom.steps.screen import Screened
-from tokenloom.steps.sides import sides_in
+from tokenloom.steps.search.keys import sides_in
+from tokenloom.steps.search.verdicts import VERDICT, Verdicts
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, STORED_SIDES, SideCounts, SplitName
+from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, STORED_SIDES, SideCounts
 from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
 from tokenloom.storage.tables import Columns, read_columns, write_table
@@ -33,7 +33,7 @@ class Unknown(TypedDict):
 class Params(TypedDict):
     budget: int | None  # the training tokens that are still missing, if this piece may have as many
     sides: tuple[int, int]
-    piece: int | None  # its number among the pieces that `copies` searched
+    verdicts: str | None  # a digest of what the search found in this piece
     unknown: Unknown | None  # the token to count
     limit: NotRequired[take.Limit]
     room: NotRequired[int]  # for validation tokens, under a cap
@@ -59,7 +59,7 @@ HeldOut = Artifact[Params, Result]
 class _Given(NamedTuple):
     files: dict[str, File]
     screened: Screened | None
-    copies: list[RowRange]
+    verdicts: RowRange
 
 
 @dataclass(frozen=True)
@@ -73,35 +73,21 @@ def job(
     screened: Screened | None,
     rule: Rule,
     budget: int | None,
-    searches: Sequence[copies.Search],
-    number: int,
+    verdicts: Verdicts,
 ) -> Job[Params, Result]:
-    """`number` is the piece's place in the `searches` for copies."""
+    """Its key has the piece's own verdicts and not the search, so that a change elsewhere does not make it again."""
     params = Params(
         budget=budget,
         sides=(rule.sides.test_below, rule.sides.validation_from),
-        piece=number if searches else None,
+        verdicts=verdicts.digest,
         unknown=rule.unknown,
     )
     return STEP.job(
         params,
-        [piece, *filter(None, [screened]), *(search.artifact for search in searches)],
-        lambda: _Given(piece.files, screened, [search.rows_of(number) for search in searches]),
+        [piece, *filter(None, [screened])],
+        lambda: _Given(piece.files, screened, verdicts.rows),
         "run" if INDEX in (screened or piece).files else _estimate(piece.meta["tokens"], params),
     )
-
-
-def rows_of(held_out: HeldOut, split: SplitName) -> RowRange:
-    """A side's part of its file: train, test and then validation, which ends with those that are over a cap."""
-    file, train, test = held_out.files.get(ROWS), held_out.meta["train"], held_out.meta["test"]
-    edges = [
-        0,
-        train["documents"],
-        train["documents"] + test["documents"],
-        file.size // DOCUMENT.itemsize if file else 0,
-    ]
-    at = STORED_SIDES.index(split)
-    return RowRange(file.path if file else "", edges[at], edges[at + 1])
 
 
 def work(draft: Draft, params: Params, given: _Given) -> Result:
@@ -148,13 +134,11 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
 
 
 def _verdicts(files: Files, index: Columns, params: Params, given: _Given) -> Columns:
-    """Each row's reason, and what it matched. An exact copy is called that, though it is a near one too."""
+    """Each row's reason, and what it matched."""
     found = read_columns(files, given.screened.files[INDEX]) if given.screened else {}
     reasons = found.get("fate", index["fate"]).astype(np.uint16)
     matches = found["match"].copy() if found else np.zeros(len(reasons), np.uint64)
-    copied = read_rows(files, given.copies, copies.COPY)
-    copied = copied[np.lexsort((copied["match"], copied["reason"]))]
-    copied = copied[np.unique(copied["position"], return_index=True)[1]]
+    copied = read_rows(files, [given.verdicts], VERDICT)
     reasons[copied["position"]], matches[copied["position"]] = copied["reason"], copied["match"]
     if "limit" in params:
         passed_over = ~take.within(params["limit"], index["hash"], index["offset"])
@@ -192,4 +176,4 @@ def _estimate(tokens: int, params: Params) -> Result:
     )
 
 
-STEP = Step("holdout", 5, work, size="small")
+STEP = Step("holdout", 6, work, size="small")

@@ -1,4 +1,4 @@
-"""A piece's verdicts under `quality` and `decontaminate`, from its measures alone, and the bands of those that pass."""
+"""A piece's verdicts under `quality` and `decontaminate`, from its measures alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.curation import minhash
 from tokenloom.curation.conditions import FAULTS, Verdict, parse
 from tokenloom.curation.rules import check_signals
 from tokenloom.errors import RecipeError
@@ -19,26 +18,20 @@ from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import BANDS, INDEX, MEASURES
+from tokenloom.storage.layout import INDEX, MEASURES
 from tokenloom.storage.reasons import FIRST_LABEL, Reason
-from tokenloom.storage.rows import row_type, write_rows
-
-BAND = row_type(key="<u8", hash="<u8", position="<u4")
-BUCKETS = 256  # of the bands, by their keys' first byte
 
 
 class Params(TypedDict):
     rules: list[tuple[str, str]]  # each one's reason and condition
     limits: dict[str, list[float]]  # the signals that they use, and the numbers that those are compared with
     benchmarks: list[str]  # their reasons
-    banding: list[int]  # bands and rows, or empty
 
 
 class Result(TypedDict):
     documents: int  # that pass
     tokens: int
     labels: list[str]
-    buckets: list[int]  # how many bands each has
 
 
 Screened = Artifact[Params, Result]
@@ -59,7 +52,7 @@ class _Given(NamedTuple):
 def job(piece: Tokenized, measured: Sequence[Measured], rule: Rule, barred: list[int]) -> Job[Params, Result]:
     measures = {each.params["kind"]: each.files.get(MEASURES) for each in measured}
     known = INDEX in piece.files and all(each.files or not each.meta["documents"] for each in measured)
-    estimate = Result(documents=piece.meta["documents"], tokens=piece.meta["tokens"], labels=[], buckets=[])
+    estimate = Result(documents=piece.meta["documents"], tokens=piece.meta["tokens"], labels=[])
     return STEP.job(
         rule.params,
         [piece, *measured, *rule.benchmarks],
@@ -101,12 +94,13 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
             found = (items := tables.to_numpy(table[f"item{number}"])) >= 0
             piece.reasons[positions[found]] = FIRST_LABEL + len(params["rules"]) + number
             piece.matches[positions[found]] = items[found]
-    buckets = _write_bands(draft, piece, minhash.Banding(*params["banding"])) if params["banding"] else []
+    for _ in piece.groups("sketches"):  # only to check that each document that passes has one
+        pass
     with draft.open(INDEX) as writer:
         tables.write_table(writer, {"hash": piece.index["hash"], "fate": piece.reasons, "match": piece.matches})
     lengths = piece.index["length"][piece.reasons == Reason.KEPT]
     labels = [*(label for label, _ in params["rules"]), *params["benchmarks"]]
-    return Result(documents=len(lengths), tokens=int(lengths.sum(dtype=np.int64)), labels=labels, buckets=buckets)
+    return Result(documents=len(lengths), tokens=int(lengths.sum(dtype=np.int64)), labels=labels)
 
 
 def _judge(piece: _Piece, rules: list[tuple[str, str]]) -> None:
@@ -131,21 +125,4 @@ def _judge(piece: _Piece, rules: list[tuple[str, str]]) -> None:
         piece.reasons[passed[verdicts != Verdict.TRUE]] = FIRST_LABEL + number
 
 
-def _write_bands(draft: Draft, piece: _Piece, banding: minhash.Banding) -> list[int]:
-    keys, owners = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
-    for positions, table in piece.groups("sketches"):
-        if len(positions):
-            column = table["sketch"].combine_chunks()
-            sketches = np.frombuffer(column.buffers()[1], "<u4", len(column) * minhash.SIZE).reshape(-1, minhash.SIZE)
-            worded = sketches[:, 0] != 0
-            keys.append(banding.keys(sketches)[worded].ravel())
-            owners.append(np.repeat(positions[worded], banding.bands))
-    key, position = np.concatenate(keys), np.concatenate(owners)
-    buckets = (key >> np.uint64(56)).astype(np.uint8)
-    order = np.argsort(buckets, kind="stable")
-    position = position[order]
-    write_rows(draft, BANDS, BAND, {"key": key[order], "hash": piece.index["hash"][position], "position": position})
-    return list(np.bincount(buckets, minlength=BUCKETS).tolist())
-
-
-STEP = Step("screen", 1, _work, size="piece")
+STEP = Step("screen", 2, _work, size="piece")

@@ -22,7 +22,7 @@ from tokenloom.steps.holdout import HeldOut
 from tokenloom.steps.screen import Screened
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
-from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
+from tokenloom.storage.artifacts import Artifact, Draft, read_file
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import IDS, PIECES, ROWS, SPLITS, BadRowReport, Counts, Origin, SideCounts, SplitName
 from tokenloom.storage.rows import DOCUMENT, Places, RowRange, consecutive, placed, read_rows
@@ -45,6 +45,7 @@ class KeptPiece(NamedTuple):
     holdout: HeldOut
     screened: Screened | None
     job: Job[Any, Any]  # its holdout's
+    sketches: Artifact | None  # its measure for near_dedupe
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Extent:
     budget: int | None
     validation_only: bool
     pieces: list[KeptPiece] = field(default_factory=list)
+    searches: dict[str, Artifact] = field(default_factory=dict)  # that gave its pieces their verdicts, by id
     skipped: int = 0  # by skip_docs
     over: int = 0  # the tokens that take: random cuts off a document of this extent
     origins: list[Origin] = field(default_factory=list)
@@ -71,10 +73,6 @@ class Extent:
         for kept in self.pieces:
             counts.update(kept.holdout.meta["dropped"])
         return counts
-
-    @property
-    def rows_files(self) -> list[File]:
-        return [kept.holdout.files[ROWS] for kept in self.pieces if ROWS in kept.holdout.files]
 
     def counts(self, split: SplitName) -> SideCounts:
         sides = [kept.holdout.meta[split] for kept in self.pieces]
@@ -182,6 +180,8 @@ def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
     if selection.cut:
         params["cut"] = selection.cut
     inputs = [kept.holdout for extent in selection.extents for kept in extent.pieces]
+    # These come last. They are named so that gc keeps them, and a repeat need not search.
+    inputs += [search for extent in selection.extents for search in extent.searches.values()]
     return STEP.job(params, inputs, lambda: (pieces, every))
 
 

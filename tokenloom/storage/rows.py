@@ -44,6 +44,12 @@ def sealed(kind: Any, columns: Mapping[str, NDArray[Any]], first: int = 0) -> me
     rows = np.zeros(len(next(iter(columns.values()))), kind)
     for column, values in columns.items():
         rows[column] = values
+    return resealed(rows, first)
+
+
+def resealed(rows: Rows, first: int) -> memoryview:
+    """The bytes of whole rows, whose seals are set in place."""
+    rows["seal"] = 0
     rows["seal"] = _seals(rows, first + np.arange(len(rows)))
     return rows.view(np.uint8).data
 
