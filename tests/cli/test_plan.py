@@ -90,7 +90,7 @@ def test_remote_files_are_estimated_and_not_downloaded(project, http, small_piec
     project.build({"path": http.url(name), "tokens": 5000})
     assert planned(tokens=5000)["up_to_date"]
     further = planned()
-    assert further["first_step_to_run"] == "download"
+    assert further["first_step_to_run"] == "documents"
     assert further["sources"][0]["cached_pieces"] > 0
     project.build(http.url(name))
     assert further["sources"][0]["download_bytes"] == pytest.approx(http.bytes_served(), rel=0.2)
@@ -107,7 +107,7 @@ def test_it_foresees_a_fallback_and_a_top_up(project, data):
 
 @pytest.mark.parametrize("options", [{}, {"where": "n % 4 = 0"}, {"sample": 0.3}, {"join_rows": 3}], ids=str)
 def test_the_estimate_of_tokens_is_measured_on_a_sample(project, options, monkeypatch):
-    monkeypatch.setattr("tokenloom.steps.tokenize._SAMPLE_BYTES", 30_000)
+    monkeypatch.setattr("tokenloom.tasks.estimates._SAMPLE_BYTES", 30_000)
     rows = [{"text": text, "n": number, "padding": "x" * 50} for number, text in enumerate(prose(3000))]
     source = {"path": project.jsonl("a.jsonl.gz", rows), **options}
     planned = project.cli("plan", project.recipe(source, tokenizer="gpt2"), "--json").json()

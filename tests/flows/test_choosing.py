@@ -262,7 +262,7 @@ def test_another_rule_threshold_or_budget_reads_no_piece_again_and_plan_knows(pr
     for each, others in changed:
         planned = project.cli("plan", project.recipe(each, **others), "--json").json()["sources"][0]
         report = project.build(each, **others)
-        assert not {unit["step"] for unit in work(report)} & {"download", "tokenize", "measure"}
+        assert not {unit["step"] for unit in work(report)} & {"documents", "tokenize", "measure"}
         assert (planned["tokens"], planned["pieces_to_measure"]) == (report["sources"][0]["tokens"], 0)
     assert project.cli("gc", "--delete").code == 0 and not work(project.build(each, **others))
 

@@ -82,7 +82,7 @@ def test_local_compressed_and_s3_sources_give_the_local_fingerprint(project, s3,
     local = build_without_server(recipe, project.store, workers=1)
     spread = build_without_server(recipe, f"{s3.url}/store", dask=cluster.address)
     assert spread["fingerprint"] == local["fingerprint"]
-    assert work(spread, "download") and len(work(spread, "tokenize")) > 6 and len(work(spread, "pack")) > 2
+    assert work(spread, "documents") and len(work(spread, "tokenize")) > 6 and len(work(spread, "pack")) > 2
     assert project.cli("verify", "corpus", "--store", f"{s3.url}/store").code == 0
     assert not work(build_without_server(recipe, f"{s3.url}/store", dask=cluster.address))
 

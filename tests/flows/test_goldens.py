@@ -63,7 +63,7 @@ def observed(project, http, name):
     batch = Loader(project.load().train, 32, 4, seed=1).batch_at(0)
     # The pieces that the version uses: a build may make a few more, ahead of a budget.
     nodes = project.cli("lineage", "corpus", "--json").json()["nodes"]
-    keys = sorted(node["id"] for node in nodes if node["kind"] in ("tokenizer", "download", "join", "tokenize"))
+    keys = sorted(node["id"] for node in nodes if node["kind"] in ("tokenizer", "documents", "join", "tokenize"))
     return {
         "fingerprint": report["fingerprint"],
         "sources": [

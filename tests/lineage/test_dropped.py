@@ -190,7 +190,23 @@ def test_a_row_that_where_rejected_before_a_join_is_found_by_its_text(project):
 
 
 @pytest.mark.parametrize("joining", [{"join_rows": 3}, {"document_start": "line [047]"}])
-def test_a_later_row_of_a_joined_document_leads_to_its_first(project, joining):
+def test_any_row_of_a_joined_document_finds_it(project, joining):
+    rows = [{"text": f"line {n}", "n": n} for n in range(10)]
+    a, b = project.jsonl("a.jsonl", rows[:5]), project.jsonl("b.jsonl", rows[5:])
+    project.build({"path": [a, b], "where": "n != 1"} | joining)
+
+    def found(file, row):
+        return [(each["file"], each["row"]) for each in lineage.find(file=file, row=row)["matches"]]
+
+    assert [found(a, row) for row in range(5)] == [[(a, 0)], [], [(a, 0)], [(a, 0)], [(a, 4)]]
+    assert [found(b, row) for row in range(5)] == [[(a, 4)], [(a, 4)], [(b, 2)], [(b, 2)], [(b, 2)]]
+    taken = lineage.forget(file=b, row=1, dry_run=True)["documents"]
+    assert [(each["file"], each["row"]) for each in taken] == [(a, 4)]
+
+
+@pytest.mark.parametrize("joining", [{"join_rows": 3}, {"document_start": "line [047]"}])
+def test_where_a_join_lists_no_rows_a_later_row_leads_to_the_first(project, monkeypatch, joining):
+    monkeypatch.setattr("tokenloom.steps.join.JOINED", "unread.parquet")  # as in a store of format 2
     rows = [{"text": f"line {n}", "n": n} for n in range(10)]
     a, b = project.jsonl("a.jsonl", rows[:5]), project.jsonl("b.jsonl", rows[5:])
     project.build({"path": [a, b], "where": "n != 1"} | joining)

@@ -180,6 +180,9 @@ def test_rows_of_ids_are_decoded(project, http, remote):
 def test_a_transform_is_not_run_again(project):
     project.write("shouting.py", "def shout(row):\n    return row['text'].upper()\n")
     project.build({"path": project.jsonl("a.jsonl", ["quiet"]), "transform": "shouting:shout"})
+    assert texts_from(explained(project)) == [("QUIET", "stored text")]
+    for manifest in project.stored("artifacts/documents/*"):
+        manifest.unlink()
     assert texts_from(explained(project)) == [("QUIET", "decoded ids")]
 
 

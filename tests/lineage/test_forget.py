@@ -81,12 +81,13 @@ def test_a_piece_gives_it_up_though_its_version_stays(project):
 
 
 @pytest.mark.parametrize("text", [SECRET, "in no file"])
-def test_forgetting_a_text_that_no_dataset_holds_makes_nothing_again(project, text):
+def test_forgetting_a_text_that_no_dataset_holds_makes_only_its_own_piece_again(project, text):
     source = {"path": project.jsonl("a.jsonl", ROWS), "tokens": 100}
     project.build(source)
     assert lineage.forget(text=text)["versions"] == []
     again = project.build(source)
-    assert (work(again), again["published"]) == ([], False)
+    assert (len(work(again, "tokenize")), again["published"]) == (ROWS.count(text), False)
+    assert work(project.build(source)) == []
     assert texts(project.dataset("a.jsonl").train) == [row for row in ROWS if row != text]
 
 

@@ -250,7 +250,7 @@ def test_each_version_names_its_hub_revision_and_is_found_by_it(project, tmp_pat
             project.build(path)
     for ref, commit in zip(["corpus@v1", "corpus@v2"], commits, strict=True):
         graph = lineage.upstream(ref)
-        (file,), (download,) = of_kind(graph, "file"), of_kind(graph, "download")
+        (file,), (download,) = of_kind(graph, "file"), of_kind(graph, "documents")
         assert (file["params"]["revision"], download["inputs"]) == (commit, [file["id"]])
         assert commit in project.cli("lineage", ref).out
         assert list(dependents(project, f"{path}@{commit[:8]}")) == [ref]

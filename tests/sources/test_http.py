@@ -43,11 +43,11 @@ def test_a_text_file_behind_a_redirect(project, http):
 
 def test_a_repeat_or_another_tokenizer_downloads_nothing(project, http):
     project.jsonl("a.jsonl", prose(300))
-    assert work(project.build(http.url("a.jsonl")), "download")
+    assert work(project.build(http.url("a.jsonl")), "documents")
     http.requests.clear()
     assert work(project.build(http.url("a.jsonl"))) == []
     other = project.build(http.url("a.jsonl"), tokenizer={"name": "bytes", "eos": "none"})
-    assert work(other, "download") == []
+    assert work(other, "documents") == []
     assert http.bytes_served() < 100
 
 

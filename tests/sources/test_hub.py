@@ -400,7 +400,7 @@ def test_no_piece_of_a_file_with_the_wrong_hash_is_used_later(project, hub, push
     served = hub.folder / hub.on_cdn("a.json.gz")
     served.write_bytes(wrong)
     assert f"the hub lists {sha256(right).hexdigest()}" in project.refusal(SourceError, PATH)
-    assert project.stored("artifacts/download/*")
+    assert project.stored("artifacts/documents/*")
     served.write_bytes(right)
     assert texts(project.dataset(source(tokens=10_001)).train) == rows[:1]
 

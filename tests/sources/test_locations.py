@@ -75,8 +75,8 @@ def test_an_unknown_protocol_is_named(project):
 
 def test_local_files_are_not_copied_into_the_store(project):
     report = project.build(project.jsonl("a.jsonl", prose(10)))
-    assert work(report, "download") == []
-    assert project.stored("artifacts/download/*") == {}
+    assert work(report, "documents") == []
+    assert project.stored("artifacts/documents/*") == {}
 
 
 @pytest.mark.parametrize("path", ["a.jsonl ", " a.jsonl", "memory://nothing/*.jsonl "])

@@ -35,7 +35,7 @@ def test_every_declared_step_is_a_prefect_task_that_the_store_alone_caches():
 
     from tokenloom.tasks.prefect import TASKS
 
-    assert {"download", "tokenize", "holdout", "mix", "pack", "fingerprint"} <= declared_steps().keys() <= TASKS.keys()
+    assert {"documents", "tokenize", "holdout", "mix", "pack", "fingerprint"} <= declared_steps().keys() <= TASKS.keys()
     for name, task in TASKS.items():
         assert isinstance(task, prefect.Task) and task.name == name
         assert task.retries and not task.persist_result

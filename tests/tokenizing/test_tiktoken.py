@@ -1,6 +1,5 @@
 """tiktoken's encodings, against tiktoken."""
 
-import numpy as np
 import pytest
 import tiktoken
 from tiktoken_ext import openai_public
@@ -71,20 +70,3 @@ def test_an_encoding_with_its_own_rule_and_a_token_that_no_merge_reaches(project
     rows = ["abc bcab wxyz wxyzab", *ROWS]
     data = project.dataset(project.jsonl("a.jsonl", rows), tokenizer="odd")
     assert documents(data.train) == split_source(rows, encode=encoding.encode_ordinary, end=[300])[0]
-
-
-def always_special(encoding, text, **_):
-    return np.array(encoding.encode(text, allowed_special="all"), np.uint32)
-
-
-def test_pieces_from_a_tiktoken_that_ignored_special_text_are_made_again(project, monkeypatch):
-    ranks = {bytes([value]): value for value in range(256)}
-    fields = {"name": "plain", "pat_str": r"\S+|\s+", "mergeable_ranks": ranks, "special_tokens": {"<eos>": 256}}
-    register(monkeypatch, fields)
-    source = project.jsonl("a.jsonl", ["<eos>"])
-    with monkeypatch.context() as old:
-        old.setattr(tiktoken, "__version__", "0.10.0")
-        old.setattr(tiktoken.Encoding, "encode_to_numpy", always_special)
-        old.setattr("tokenloom.steps.tokenize.by_faulty_tiktoken", lambda piece: False)
-        assert project.dataset(source, tokenizer="plain").train.tokens().tolist() == [256, 256]
-    assert project.dataset(source, tokenizer="plain").train.tokens().tolist() == [*b"<eos>", 256]

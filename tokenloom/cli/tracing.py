@@ -237,6 +237,16 @@ def overlap(
     return say(f"\n... and {more:,} more, which --json gives") if more > 0 else None
 
 
+_BARRED_SHOWN = 50
+_BARS_TAKE = {
+    "words": "The bar takes every document that holds most of the text, whatever its case, spacing or surroundings.",
+    "hash": (
+        "The bar goes by the hash alone, since the text has fewer than 13 words or is not known. "
+        "It takes no edited copy, and no document that only contains the text."
+    ),
+}
+
+
 def forget(
     text: _Text = None,
     digest: _Hash = None,
@@ -247,7 +257,7 @@ def forget(
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
-    """Bar a document from all later builds, for good."""
+    """Bar a text from all later builds, for good."""
     result = lineage.forget(text=text, hash=digest, file=file, row=row, reason=reason, dry_run=dry_run, store=store)
     if as_json:
         return print_json(result)
@@ -256,6 +266,13 @@ def forget(
         if dry_run
         else f"Barred {result['hash']}. Later builds leave it out."
     )
+    say(_BARS_TAKE[result["by"]])
+    if documents := result["documents"]:
+        say(f"\nOf the rows that versions have read, it takes {len(documents):,}:")
+        for each in documents[:_BARRED_SHOWN]:
+            say(f"  {one_line(_where(each))}")
+        if documents[_BARRED_SHOWN:]:
+            say(f"  ... and {len(documents) - _BARRED_SHOWN:,} more, which --json gives")
     if not result["to_remove"]:
         return say("Nothing in the store holds it.")
     say("\nThese still hold it:\n  " + "\n  ".join([*result["versions"], *result["intermediates"]]))

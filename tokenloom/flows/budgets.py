@@ -1,26 +1,24 @@
 """Which sources are read, and for how much: budgets, configs in turn, fallbacks, and the top-up."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tokenloom.curation.rules import RULE_SETS, rules_of
 from tokenloom.errors import RecipeError, SourceError
-from tokenloom.flows.extent import ExtentReader, expected_tokens
+from tokenloom.flows.graph import cap_validation, read_source, take_at_random
+from tokenloom.flows.pieces import chain_of
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
 from tokenloom.flows.searching import Search
+from tokenloom.flows.waves import expected_tokens
 from tokenloom.recipe.model import Recipe
 from tokenloom.sources.documents import lacks_field
 from tokenloom.sources.reading import Reading
-from tokenloom.steps import cap, take
-from tokenloom.steps.holdout import HeldOut
-from tokenloom.steps.select import Extent, KeptPiece, Selection
-from tokenloom.steps.step import Job
+from tokenloom.steps.select import Selection
 from tokenloom.tasks.runner import Runner
+from tokenloom.tokenizing.encoder import Spec
 
 _SOURCES_AT_ONCE = 4
-_Placed = tuple[Extent, int, KeptPiece]
+_UNKNOWN_SHARE = 0.001  # of a source's tokens, past which the build warns
 _SETS = [f"quality: {name}" for name in RULE_SETS]
 
 
@@ -88,11 +86,13 @@ class _SourceReader:
         for located in self._resolved.sources.get(source.name) or locate(self._run, self._recipe, source):
             if budget is None or selection.tokens < budget or source.take == "random":
                 search = self._read(selection, located, search)
-        if source.take == "random":
-            _take_at_random(self._run, selection, self._recipe.sample_seed)
-        if self._recipe.holdout.max_tokens and self._run.exact:
-            _cap_validation(self._run, selection, self._recipe.holdout.max_tokens)
-        self.search.settle(source, [kept for extent in selection.extents for kept in extent.pieces])
+        if self._run.exact:  # a plan's estimates have no documents to choose among
+            if source.take == "random" and budget and sum(extent.tokens for extent in selection.extents) > budget:
+                take_at_random(self._run, selection, budget, self._recipe.sample_seed)
+            if most := self._recipe.holdout.max_tokens:
+                cap_validation(self._run, selection, most)
+        self.search.settle(source, selection.pieces)
+        _warn_of_unknown_tokens(self._run, self._resolved, selection)
         _warn_of_harsh_rules(self._run, selection)
         got = selection.tokens
         if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
@@ -109,7 +109,7 @@ class _SourceReader:
         budget = selection.budget - selection.tokens if selection.budget and source.take == "first" else None
         if not error:
             try:
-                extent = ExtentReader(self._run, self._recipe, self._resolved, located, budget, search).read()
+                extent = read_source(self._run, chain_of(self._recipe, self._resolved, located), budget, search)
             except SourceError as failure:
                 error = blamed(source, failure)
         if error:
@@ -122,47 +122,13 @@ class _SourceReader:
         return search
 
 
-def _take_at_random(run: Runner, selection: Selection, seed: int) -> None:
-    """The whole source has been read. Hold its pieces out again, with only the documents that the budget takes."""
-    name, budget = selection.source.name, selection.budget
-    if not (budget and run.exact and sum(extent.tokens for extent in selection.extents) > budget):
-        return
-    pieces = _pieces_of(selection)
-    taken = run.make(take.job([kept.holdout for _, _, kept in pieces], budget, seed), name, name)
-    jobs = [kept.job.rekeyed(limit=take.limit_for(taken, number)) for number, (_, _, kept) in enumerate(pieces)]
-    again = _hold_out_again(run, name, pieces, [replace(job, inputs=[*job.inputs, taken]) for job in jobs])
-    last = taken.meta["last_piece"]
-    pieces[last][0].over = taken.meta["over"]
-    before = sum(each.meta["train"]["documents"] for each in again[:last])
-    selection.cut = before + taken.meta["last_number"], taken.meta["last_length"]
-
-
-def _cap_validation(run: Runner, selection: Selection, most: int) -> None:
-    pieces = _pieces_of(selection)
-    jobs = dict(cap.jobs([(kept.job, kept.holdout) for _, _, kept in pieces], most))
-    _hold_out_again(run, selection.source.name, [pieces[number] for number in jobs], list(jobs.values()))
-
-
-def _pieces_of(selection: Selection) -> list[_Placed]:
-    return [(extent, at, kept) for extent in selection.extents for at, kept in enumerate(extent.pieces)]
-
-
-def _hold_out_again(run: Runner, name: str, pieces: list[_Placed], jobs: list[Job[Any, Any]]) -> list[HeldOut]:
-    again = run.make_all(jobs, name, name)
-    for (extent, at, kept), job, held_out in zip(pieces, jobs, again, strict=True):
-        extent.pieces[at] = kept._replace(holdout=held_out, job=job)
-    return again
-
-
 def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> None:
     """A source may lack the field, as books lack a site. If all do, it is misspelt."""
-    read = [each for each in selections if _pieces_of(each)]
-    seen = [
-        [by in kept.tokens.meta.get("seen", []) for *_, kept in _pieces_of(each) if kept.piece.files] for each in read
-    ]
+    read = [each for each in selections if each.pieces]
+    seen = [[by in kept.tokens.meta.get("seen", []) for kept in each.pieces if kept.piece.files] for each in read]
     lacking = [each for each, found in zip(read, seen, strict=True) if not any(found)]
     if lacking and len(lacking) == len(read):
-        source, files = lacking[0].source, _pieces_of(lacking[0])[0][2].piece.files
+        source, files = lacking[0].source, lacking[0].pieces[0].piece.files
         raise RecipeError(lacks_field(Reading.of_keys(dict(source)), by, files, "holdout.by"))
     for each, found in zip(read, seen, strict=True):
         if not all(found):
@@ -171,6 +137,22 @@ def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> N
             if each.source.validation_only:
                 result = "only copies of its texts are kept from training"
             run.notice(f'{part} has no field "{by}" for holdout.by, so {result}')
+
+
+def _warn_of_unknown_tokens(run: Runner, resolved: Resolved, selection: Selection) -> None:
+    if not (unknown := resolved.unknown):
+        return
+    spec = Spec.of(resolved.pins.tokenizer.meta)
+    framing = (spec.begin + spec.end).count(unknown.id)
+    results = [kept.holdout.meta for kept in selection.pieces]
+    count = sum(result["unknown"] - framing * result["documents"] for result in results)
+    total = sum(result["tokens"] for result in results)
+    if count > _UNKNOWN_SHARE * total:
+        run.notice(
+            f'source "{selection.source.name}": {count / total:.2%} of the tokens read ({count:,} of {total:,}) '
+            f"are the unknown token {unknown.token}, and their text is lost: "
+            "choose a tokenizer that can spell it, such as gpt2"
+        )
 
 
 def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:

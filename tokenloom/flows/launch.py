@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tokenloom.errors import UsageError
-from tokenloom.flows.graph import build_dataset
+from tokenloom.flows.building import build_dataset
 from tokenloom.recipe.files import GivenRecipe, read_recipe
 from tokenloom.recipe.model import Recipe, everything_read
 from tokenloom.storage.store import StoreUrl

@@ -7,15 +7,17 @@ from collections import Counter, defaultdict
 from typing import cast
 
 from tokenloom.errors import BadRowError, SourceError
+from tokenloom.flows.pieces import ReadPiece
 from tokenloom.flows.resolve import Located
 from tokenloom.sources.documents import Emptied, Problem, fields_of
 from tokenloom.sources.encoding import BINARY
 from tokenloom.sources.formats import passed_over
 from tokenloom.sources.locations import idle_option
-from tokenloom.sources.pieces import Piece
+from tokenloom.sources.pieces import OriginNumbers, Piece
 from tokenloom.sources.slices import WRONG_TYPE
-from tokenloom.steps.documents import emptied_slices, read_problems
+from tokenloom.steps.holdout import HeldOut, HoldoutJob
 from tokenloom.steps.select import Extent, KeptPiece
+from tokenloom.steps.text import emptied_slices, read_problems
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import BadRowReport, Origin, OriginSlice
 from tokenloom.storage.reasons import Reason
@@ -36,9 +38,10 @@ _NO_DOCUMENT = (
 class Origins:
     """Fills in an extent, piece by piece."""
 
-    def __init__(self, located: Located, files: Files, extent: Extent) -> None:
+    def __init__(self, located: Located, files: Files, extent: Extent, *, joined: bool) -> None:
         self._located, self._source, self._files, self._extent = located, located.source, files, extent
-        self._numbers: dict[tuple[str, str], int] = {}
+        self._joined = joined  # a join has numbered its rows within the source already
+        self._numbers = OriginNumbers()
         self._fieldless: Problem | None = None
         self._formats: set[str] = set()
         self._passed_over = Counter[str]()  # members of archives, under the first of their kind
@@ -53,15 +56,14 @@ class Origins:
             else:
                 self._formats.add(cut.format)
 
-    def places(self, piece: Piece) -> list[tuple[int, int]]:
-        """The origin and first row of each slice. An origin is a file, or a member of an archive."""
-        return [
-            (self._numbers.setdefault((piece.files[cut.file].url, cut.member), len(self._numbers)), cut.first_row)
-            for cut in piece.wanted
-        ]
-
-    def add(self, kept: KeptPiece, places: list[tuple[int, int]]) -> None:
-        piece, documents = kept.piece, kept.text
+    def add(self, read: ReadPiece, job: HoldoutJob, held_out: HeldOut) -> KeptPiece:
+        """Add a piece to the extent, and raise or report its bad rows."""
+        piece, documents = read.cut.piece, read.text
+        places = self._numbers.places(piece)
+        own_places = None if self._joined else places
+        kept = KeptPiece(
+            piece, own_places, read.text, read.tokens, read.measured, read.screened, read.checks, held_out, job
+        )
         self._extent.pieces.append(kept)
         for cut, (number, _) in zip(piece.wanted, places, strict=True):
             file = piece.files[cut.file]
@@ -79,6 +81,7 @@ class Origins:
         for each in emptied_slices(kept.tokens.meta):
             self._emptied[places[each.origin][0]].append(each)
         self._check(kept)
+        return kept
 
     def _check(self, kept: KeptPiece) -> None:
         """Raise or report the piece's bad rows, as far as the extent goes."""

@@ -4,7 +4,8 @@ from contextlib import closing, suppress
 from typing import TypedDict
 
 from tokenloom.errors import DamagedError, RefError
-from tokenloom.flows.graph import assemble, choose
+from tokenloom.flows.building import choose
+from tokenloom.flows.graph import assemble
 from tokenloom.flows.resolve import Resolved
 from tokenloom.recipe.model import Recipe
 from tokenloom.redaction import redact_all
@@ -71,22 +72,23 @@ def plan(recipe: Recipe, store: StoreUrl) -> Plan:
 
 
 def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> Forecast:
-    pieces = [kept for extent in selection.extents for kept in extent.pieces]
+    pieces = selection.pieces
     missing = [kept for kept in pieces if run.made(kept.tokens)]
     reasons, download_bytes = list(selection.errors), 0.0
-    for piece, _, text, tokens, holdout, *_ in missing:
+    for kept in missing:
+        piece = kept.piece
         if not piece.files:  # the last join
             continue
         file, first = piece.files[0], piece.slices[0]
-        if file.remote and text and run.made(text):
-            download_bytes += piece.size / text_per_byte(file) * holdout.meta["tokens"] / max(1, tokens.meta["tokens"])
+        if file.remote and kept.text and run.made(kept.text):
+            share = kept.holdout.meta["tokens"] / max(1, kept.tokens.meta["tokens"])
+            download_bytes += share * piece.size / text_per_byte(file)
         if first.kind == UNFETCHED:
             download_bytes += 0 if first.format == "parquet" else first.reach  # a stream is read from its start again
             reasons.append(f"{file.label} has not been downloaded" + " that far" * bool(first.reach))
         else:
             reasons += changes.reasons(selection.source.name, piece)
-    screens = [kept.screened.inputs for kept in pieces if kept.screened]
-    unmeasured = sum(any(name.startswith("measure/") and run.made(name) for name in names) for names in screens)
+    unmeasured = sum(any(map(run.made, kept.measured.values())) for kept in pieces)
     if unmeasured:
         reasons.append(f"{counted(unmeasured, 'piece')} to measure")
     most = selection.budget if selection.source.take == "first" else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tokenloom.curation.bars import Bars
 from tokenloom.errors import BadRowError, SourceError, TokenizerError
 from tokenloom.flows.screening import Screening, read_benchmark, screening_of
 from tokenloom.recipe.model import Recipe, Source
@@ -11,7 +12,7 @@ from tokenloom.sources.reading import Reading
 from tokenloom.steps import template, tokenizer
 from tokenloom.steps.fingerprint import Pins
 from tokenloom.steps.fresh import Freshness, resolve_fresh
-from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.barred import read_bars
 from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing import resolve as tokenizers
 from tokenloom.tokenizing.engines import slow_engine_notice
@@ -42,10 +43,10 @@ class Located:
 class Resolved:
     sources: dict[str, list[Located]]
     fresh: Freshness
-    barred: list[int]
+    bars: Bars
     pins: Pins
     unknown: Unknown | None
-    screenings: dict[str, Screening | None]  # by source
+    screenings: dict[str, Screening]  # by source
 
 
 def resolve(run: Runner, recipe: Recipe) -> Resolved:
@@ -75,7 +76,7 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         _pin_template(run, recipe, definition),
         {name: revision for name, (_, revision) in read.items()},
     )
-    return Resolved(sources, fresh, barred_hashes(run.store), pins, unknown_token(definition), screenings)
+    return Resolved(sources, fresh, Bars(read_bars(run.store)), pins, unknown_token(definition), screenings)
 
 
 def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate | None:

@@ -19,7 +19,7 @@ from tokenloom.tasks.runner import Runner
 @dataclass(frozen=True)
 class Screening:
     measures: list[measure.Measure]
-    rule: screen.Rule
+    rule: screen.Rule | None  # without `quality`, `signals` or `decontaminate` there is nothing to screen for
 
 
 def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benchmarked, str]:
@@ -47,22 +47,35 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benc
     return read, listings[0].pin.get("revision", "")
 
 
-def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked]) -> Screening | None:
-    rules, measures = rules_of(source.quality), []
+def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked]) -> Screening:
+    rules = rules_of(source.quality)
     try:
         limits = limits_of(rules)
-        if rules:  # all of them, so that another rule reads nothing again
-            measures.append(measure.SIGNALS)
-        if source.signals:  # whose names show only once it has run
-            measures.append(measure.own_signals(source.signals, source.signals_version, recipe.folder or ""))
-        else:
-            check_signals(rules, dict.fromkeys(signals.NAMES, False))
+        of_signals = _signal_measures(recipe, source, rules)
     except RecipeError as error:
         raise RecipeError(f'source "{source.name}": {error}') from None
+    measures = list(of_signals)
     if benchmarks:
         measures.append(measure.overlaps(list(benchmarks.values())))
+    rule = None
+    if measures:
+        params = screen.Params(
+            rules=list(rules.items()),
+            limits=limits,
+            signals=[each.name for each in of_signals],
+            benchmarks=[f"contaminated:{name}" for name in benchmarks],
+        )
+        rule = screen.Rule(params, list(benchmarks.values()))
     if recipe.near_dedupe:
         measures.append(measure.SKETCHES)
-    reasons = [f"contaminated:{name}" for name in benchmarks]
-    params = screen.Params(rules=list(rules.items()), limits=limits, benchmarks=reasons)
-    return Screening(measures, screen.Rule(params, list(benchmarks.values()))) if measures else None
+    return Screening(measures, rule)
+
+
+def _signal_measures(recipe: Recipe, source: Source, rules: dict[str, str]) -> list[measure.Measure]:
+    """The measures whose columns a rule may use."""
+    measures = [measure.SIGNALS] if rules else []  # all the built-in signals, so that another rule reads nothing again
+    if source.signals:  # whose names show only once it has run
+        measures.append(measure.own_signals(source.signals, source.signals_version, recipe.folder or ""))
+    else:
+        check_signals(rules, dict.fromkeys(signals.NAMES, False))
+    return measures

@@ -5,7 +5,7 @@ from .drops import dropped as dropped
 from .explaining import explain as explain
 from .explaining import explain_step as explain_step
 from .finding import find as find
-from .finding import forget as forget
+from .forgetting import forget as forget
 from .graph import downstream as downstream
 from .graph import upstream as upstream
 from .peeking import peek as peek

@@ -1,6 +1,6 @@
 """The shapes of the answers. Later releases may add fields, and keep these."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from tokenloom.storage.answers import Summary as Summary
 from tokenloom.tracing.answers import Document as Document
@@ -90,6 +90,8 @@ class Peek(TypedDict):
 
 class Forgotten(TypedDict):
     hash: str
+    by: Literal["words", "hash"]  # whether the bar takes whatever holds most of the text, or only the very text
+    documents: list[Match]  # that it takes, of those that the versions read
     versions: list[str]
     intermediates: list[str]
     to_remove: list[str]  # commands

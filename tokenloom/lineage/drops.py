@@ -98,6 +98,7 @@ class Drops:
         barred = set(barred_hashes(self._dataset.store))
         originals = self._originals({drop.values["match"] for drop in drops if drop.reason in _COPIES})
         earlier = self._earlier({drop.values["hash"] for drop in drops if drop.reason in _BY_EARLIER_VERSIONS})
+        barred |= {drop.values["hash"] for drop in drops if drop.reason == "barred"}
         shown = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
         found = self._texts(shown) if texts else {}
         fields, items = self._fields([drop for drop in drops if drop.values["hash"] not in barred]), self._items(drops)

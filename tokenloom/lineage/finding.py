@@ -1,9 +1,8 @@
-"""From a document to every version that holds it, and barring it from later builds."""
+"""From a document to every version that holds it."""
 
 import os
 import re
-import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError, at_least
 from tokenloom.hashing import document_hash
-from tokenloom.lineage.answers import Forgotten, Found, Match, Place
+from tokenloom.lineage.answers import Found, Match, Place
 from tokenloom.lineage.drops import Drops
-from tokenloom.lineage.joins import joined_before
+from tokenloom.lineage.joins import joined_before, joined_rows
 from tokenloom.redaction import redact
 from tokenloom.sources.conversations import is_conversation, of_messages
 from tokenloom.storage.artifacts import File, Manifests
-from tokenloom.storage.barred import bar, holders, packs_holding
 from tokenloom.storage.contents import Contents, Span, open_version
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
@@ -39,26 +37,50 @@ def find(
     """
     opened = Store.open(store)
     datasets = [open_version(opened, version) for version in kept_versions(opened)]
-    hashes, files = _hashes(datasets, text, hash, file, row)
-    manifests, dropped, joined = Manifests(opened), [], list[Match]()
-    for dataset in datasets:
-        origins = [number for number, origin in enumerate(dataset.origins if files else []) if origin["file"] in files]
+    hashes, files = named_hashes(datasets, text, hash, file, row)
+    manifests = Manifests(opened)
+    joined: list[Match] = []
+    at_row: dict[str, Callable[[Columns], NDArray[np.bool_]]] = {}
+    for dataset in datasets if row is not None else ():
+        origins = [number for number, origin in enumerate(dataset.origins) if origin["file"] in files]
+        at_row[dataset.ref] = partial(is_at, origins, row or 0)
         drops = Drops(dataset, manifests)
-        if row is not None:
-            joined += filter(None, (joined_before(dataset, drops, origin, row) for origin in origins))
-        if any(count for source in dataset.artifact.meta["sources"] for count in source["dropped"].values()):
-            dropped += drops.described(drops.where(partial(_named, hashes, origins, row)), texts=False)
-    hashes = sorted({*hashes, *(int(each["hash"], 16) for each in dropped if each["hash"])})
-    matches = list(_search(datasets, hashes)) if hashes else []
-    found = Found(hashes=[f"{value:016x}" for value in hashes], matches=matches, dropped=dropped)
+        if within := joined_rows(dataset, drops, at_row[dataset.ref]):
+            hashes += [each.document for each in within]
+        else:
+            joined += filter(None, (joined_before(dataset, drops, origin, row or 0) for origin in origins))
+    found = find_hashes(datasets, manifests, hashes, at_row)
     if joined:
         found["joined"] = joined
     return found
 
 
-def _named(hashes: list[int], origins: list[int], row: int | None, rows: Columns) -> NDArray[np.bool_]:
-    named: NDArray[np.bool_] = np.isin(rows["origin"], origins) & (rows["row"] == row)
-    return named | np.isin(rows["hash"], np.array([value for value in hashes if value], np.uint64))
+def find_hashes(
+    datasets: list[Contents],
+    manifests: Manifests,
+    hashes: list[int],
+    at_row: Mapping[str, Callable[[Columns], NDArray[np.bool_]]] = {},
+) -> Found:
+    """`at_row` picks further dropped rows, by version. Their documents are then looked for too."""
+    wanted = np.array([value for value in hashes if value], np.uint64)
+
+    def is_named(ref: str, rows: Columns) -> NDArray[np.bool_]:
+        named: NDArray[np.bool_] = np.isin(rows["hash"], wanted)
+        return named | at_row[ref](rows) if ref in at_row else named
+
+    dropped = []
+    for dataset in datasets:
+        if any(count for source in dataset.artifact.meta["sources"] for count in source["dropped"].values()):
+            drops = Drops(dataset, manifests)
+            dropped += drops.described(drops.where(partial(is_named, dataset.ref)), texts=False)
+    hashes = sorted({*hashes, *(int(each["hash"], 16) for each in dropped if each["hash"])})
+    matches = list(_search(datasets, hashes)) if hashes else []
+    return Found(hashes=[f"{value:016x}" for value in hashes], matches=matches, dropped=dropped)
+
+
+def is_at(origins: list[int], row: int, rows: Columns) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = np.isin(rows["origin"], origins) & (rows["row"] == row)
+    return found
 
 
 def _names_file(given: str, file: str) -> bool:
@@ -68,7 +90,7 @@ def _names_file(given: str, file: str) -> bool:
     return file in (os.path.abspath(os.path.expanduser(given)), os.path.realpath(os.path.expanduser(given)))
 
 
-def _hashes(
+def named_hashes(
     datasets: list[Contents],
     text: str | None,
     value: str | int | None,
@@ -127,43 +149,3 @@ def _search(datasets: list[Contents], hashes: list[int]) -> Iterator[Place]:
             elif rows := own_rows(split, number, hits):
                 index = Index(split, number, table)
                 yield from (index.place(at)[0] for at in rows)
-
-
-def forget(
-    *,
-    text: str | None = None,
-    hash: str | int | None = None,
-    file: str | os.PathLike[str] | None = None,
-    row: int | None = None,
-    reason: str = "",
-    dry_run: bool = False,
-    store: StoreUrl = None,
-) -> Forgotten:
-    """Bar a document from all later builds, for good, and say what still holds it. Nothing is deleted.
-
-    With `dry_run`, only say so, and bar nothing.
-    """
-    found = find(text=text, hash=hash, file=file, row=row, store=store)
-    if text is not None and len(found["hashes"]) > 1:  # it may be a conversation, or a text that looks like one
-        seen = [each["hash"] for each in [*found["matches"], *found["dropped"]]]
-        found["hashes"] = [each for each in found["hashes"] if each in seen] or found["hashes"]
-    if not found["hashes"] and "joined" in found:
-        first = found["joined"][0]
-        raise UsageError(
-            f"row {row} of {file} starts no document, since its source joins rows: name the document by its first row. "
-            f"The last one before it is row {first['row']} of {first['file']}"
-        )
-    if len(found["hashes"]) != 1:
-        held = f"held several documents ({', '.join(found['hashes'])})" if found["hashes"] else "is in no version"
-        raise UsageError(f"row {row} of {file} {held}: name the document by its hash or text")
-    opened, value = (Store.open if dry_run else Store.create)(store), int(found["hashes"][0], 16)
-    if not dry_run:
-        bar(opened, value, reason)
-    # Searched again, because a build may have published it before the bar stood.
-    versions = list(dict.fromkeys(place["ref"] for place in find(hash=value, store=store)["matches"]))
-    manifests = Manifests(opened)
-    intermediates = sorted([*holders(opened, manifests, [value]), *packs_holding(opened, manifests, value)])
-    commands = [f"tokenloom rm {ref}" for ref in versions] + ["tokenloom gc --delete"] * bool(versions or intermediates)
-    if store is not None:  # or they would remove another store's versions
-        commands = [f"{command} --store {shlex.quote(opened.files.describe())}" for command in commands]
-    return Forgotten(hash=found["hashes"][0], versions=versions, intermediates=intermediates, to_remove=commands)

@@ -13,7 +13,7 @@ from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node, Run
 from tokenloom.lineage.tools import tools_of
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
-from tokenloom.storage.layout import Origin, read_origins
+from tokenloom.storage.layout import DOCUMENTS, Origin, read_origins
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.trained import STEP_NAME, foreign_inputs
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
@@ -31,6 +31,7 @@ _BULKY = (
     "files",
     "by",
     "paths",
+    "table",
     "limit",
     "wave",
     "verdicts",
@@ -67,6 +68,10 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     for origin in origins:
         for piece in origin["slices"]:
             files_of[origin["source"], piece["digest"]].append(origin["file"])
+    stored_texts = defaultdict(list)  # a measure names its text by the table's SHA-256, and has no input
+    for stored in filter(None, artifacts.values()):
+        if table := stored.files.get(DOCUMENTS):
+            stored_texts[table.sha256].append(stored.id)
     fresh = dataset.params["fresh_from"]
     top = _node(version.ref, "version", [dataset.id, *fresh], {"fingerprint": version.fingerprint})
     nodes = [top | {"counts": _counts(version.splits), "created": version.created, "run": run(version.run)}]
@@ -77,7 +82,8 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
             files += benchmarks[artifact_id]["files"] if artifact_id in benchmarks else []
             files += [artifact.params["ref"]] if artifact.step == STEP_NAME else []
-            node["inputs"] = list(dict.fromkeys([*artifact.inputs, *files]))
+            texts = stored_texts.get(artifact.params.get("table"), [])
+            node["inputs"] = list(dict.fromkeys([*artifact.inputs, *texts, *files]))
             node["params"] = _params(artifact, dataset)
             if artifact_id in benchmarks:
                 node["params"] |= {"used_as": "benchmark", "name": benchmarks[artifact_id]["name"]}

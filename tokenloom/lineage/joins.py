@@ -1,16 +1,20 @@
-"""From a row to the joined document that it may be part of, which the store knows only by its first row."""
+"""From a row to the joined document that it is part of, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.lineage.answers import Match
 from tokenloom.lineage.drops import Drops, HeldOutPiece, place_of
 from tokenloom.storage.artifacts import read_file
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import DROPPED, ROWS
+from tokenloom.storage.layout import DROPPED, JOINED, ROWS
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.rows import DOCUMENT, placed
+from tokenloom.storage.store import Record
+from tokenloom.storage.tables import Columns, read_columns
 
 # A row that is dropped for one of these is never joined, and so starts no document.
 _BEFORE_JOINING = [
@@ -24,11 +28,48 @@ _BEFORE_JOINING = [
 ]
 
 
+class JoinedRow(NamedTuple):
+    origin: int
+    row: int
+    hash: int
+    document: int  # its hash
+    start: int  # the row's characters in the document
+    end: int
+
+
+def joined_rows(dataset: Contents, drops: Drops, chosen: Callable[[Columns], NDArray[np.bool_]]) -> list[JoinedRow]:
+    """Those of a version's joined rows that `chosen` picks from a table with the columns of a `JoinedRow`."""
+    found: list[JoinedRow] = []
+    for piece in drops.pieces:
+        if not _joins(source_of(dataset, piece.source)):
+            continue
+        tokenized = drops.manifest(piece.holdout.inputs[0])
+        for join in (drops.manifest(name) for name in tokenized.inputs if name.startswith("join/")):
+            if JOINED in join.files:
+                rows = read_columns(dataset.store.files, join.files[JOINED], JoinedRow._fields)
+                rows["origin"] = rows["origin"] + piece.first_origin
+                picked = chosen(rows)
+                found += map(JoinedRow._make, zip(*(column[picked].tolist() for column in rows.values()), strict=True))
+    return found
+
+
+def source_of(dataset: Contents, name: str) -> Record:
+    recipe = dataset.artifact.params["recipe"]
+    source: Record = next(each for each in [*recipe["sources"], *recipe.get("reserves", [])] if each["name"] == name)
+    return source
+
+
+def _joins(source: Record) -> bool:
+    return bool(source.get("join_rows") or source.get("document_start"))
+
+
 def joined_before(dataset: Contents, drops: Drops, origin: int, row: int) -> Match | None:
-    """The last document to start before a row, if its source joins rows and has no record of the row itself."""
-    recipe, name = dataset.artifact.params["recipe"], dataset.origins[origin]["source"]
-    source = next(each for each in [*recipe["sources"], *recipe.get("reserves", [])] if each["name"] == name)
-    if not (source.get("join_rows") or source.get("document_start")):
+    """The last document to start before a row, if its source joins rows and has no record of the row itself.
+
+    It is all that can be said of a row past the budget, or of a version whose joins listed no rows.
+    """
+    name = dataset.origins[origin]["source"]
+    if not _joins(source_of(dataset, name)):
         return None
     last = -1, -1
     for piece in (piece for piece in drops.pieces if piece.source == name):

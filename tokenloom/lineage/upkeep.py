@@ -48,10 +48,14 @@ def remove(ref: str, *, store: StoreUrl = None) -> str:
 
 def copy(ref: str, to_store: str | os.PathLike[str], *, store: StoreUrl = None) -> Copied:
     """Publish a version in another store, with its lineage, once every byte of it has been verified there."""
+    from tokenloom.lineage.forgetting import bar_arrivals
     from tokenloom.storage.copying import copy as copy_version
 
     opened = Store.open(store)
-    return copy_version(opened, resolve_ref(opened, ref), Store.create(to_store))
+    version = resolve_ref(opened, ref)
+    target = Store.create(to_store)
+    bar_arrivals(opened, version, target)
+    return copy_version(opened, version, target)
 
 
 def verify(ref: str, *, store: StoreUrl = None) -> Verdict:

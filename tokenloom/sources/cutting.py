@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from tokenloom.errors import OutdatedError, StoreError
@@ -122,6 +123,7 @@ class FilePieces:
         self._saved, self._saved_at = (len(self.known), self.complete), time.monotonic()
         self._loaded: dict[int, Piece] = {}
         self._done: set[int] = set()
+        self._last_reserved = 0
         self._lock = threading.Lock()
 
     @property
@@ -149,16 +151,21 @@ class FilePieces:
         self.known.append(Piece(self.files, [rest]))
         self.complete, self._key = True, None
 
-    def load(self, number: int, ahead: int) -> Piece:
-        """The piece with its bytes. If the file must be read for them, it is read up to piece `ahead`."""
+    def reserve(self, number: int) -> Callable[[], Piece]:
+        """Say that a piece's bytes may be needed until its `release`, and give the way to load it with them."""
+        self._last_reserved = number
+        return partial(self._load, number)
+
+    def _load(self, number: int) -> Piece:
+        """If the file must be read for the bytes, it is read as far as any piece is reserved."""
         if self.known[number].loaded:
             return self.known[number]
         with self._lock:
             if number not in self._loaded:
                 self._done.discard(number)
                 self._read(replace(self._request, last=number))
-                if number in self._loaded and ahead > number and not self.fault:
-                    self._read(replace(self._request, last=ahead))
+                if number in self._loaded and self._last_reserved > number and not self.fault:
+                    self._read(replace(self._request, last=self._last_reserved))
             if number not in self._loaded:
                 raise self.fault or OutdatedError(f"{self.files[0].label} no longer reads as it did")
             return self._loaded[number]

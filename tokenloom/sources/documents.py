@@ -2,7 +2,7 @@
 
 import itertools
 from codecs import readbuffer_encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom import limits
-from tokenloom.errors import SourceError, suggestion
+from tokenloom.errors import OutdatedError, SourceError, suggestion
 from tokenloom.hashing import Named, document_hash, hash_bytes, hash_each, without_surrogates
 from tokenloom.randomness import ranks
 from tokenloom.sources import formats
@@ -100,7 +100,7 @@ class Documents:
     def add_texts(self, origin: int, rows: Sequence[int], texts: list[Any]) -> bool:
         """`add` for each, at half the cost, or False and nothing added unless all are plain documents.
 
-        It is False too if the batch would end among them. Batches are a download's row groups,
+        It is False too if the batch would end among them. Batches are a stored table's row groups,
         so its digest depends on where they end.
         """
         if set(map(type, texts)) != {str} or not all(texts) or any(map(str.isspace, texts)):
@@ -129,14 +129,16 @@ class Documents:
     def withdraw(self, position: int, reason: Reason) -> None:
         self.reasons[position], self.contents[position] = reason, ""
 
-    def bar(self, barred: Collection[int]) -> None:
-        """Keep the barred documents out of whatever is stored."""
-        if barred:
-            found = np.isin(np.frombuffer(self.hashes, "<u8"), np.fromiter(barred, np.uint64))
-            for position in np.flatnonzero(found).tolist():
-                self.fields.pop(position, None)
-                if self.reasons[position] == Reason.KEPT:
-                    self.withdraw(position, Reason.BARRED)
+    def refuse(self, position: int, why: str) -> None:
+        """Make a document a bad row."""
+        self.problems.append(Problem(self.origins[position], self.rows[position], why))
+        self.withdraw(position, Reason.BAD_ROW)
+
+    def bar(self, position: int) -> None:
+        """Keep a barred row's text and fields out of whatever is stored."""
+        self.fields.pop(position, None)
+        if self.reasons[position] == Reason.KEPT:
+            self.withdraw(position, Reason.BARRED)
 
     def sample(self, share: float, seed: int) -> None:
         passed = ranks(np.frombuffer(self.hashes, "<u8"), "sample", seed) >= int(share * 2**64)
@@ -246,6 +248,38 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
             reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))
     yield batch
+
+
+def with_fields(batches: Iterable[Documents], piece: Piece, reading: Reading) -> Iterator[Documents]:
+    """Documents that were made from this piece before, with the fields that `reading` carries. No text is made."""
+    rows = _rows_for_fields(piece, reading)
+    for batch in batches:
+        for position, place in enumerate(zip(batch.origins, batch.rows, strict=True)):
+            found, row = next(rows, (None, None))
+            if found != place:
+                raise OutdatedError(f"{piece.files[0].label} no longer reads as it did")
+            if not isinstance(row, dict):
+                continue
+            batch.seen |= {name for name in reading.optional_fields if name not in batch.seen and has_field(row, name)}
+            reason, kept = batch.reasons[position], carried(row, reading)
+            if isinstance(kept, BadRow):
+                if reason not in (Reason.WHERE, Reason.BAD_ROW):
+                    batch.refuse(position, kept.reason)
+            elif reason != Reason.BARRED:
+                batch.fields[position] = kept
+        yield batch
+    next(rows, None)  # a reader checks its file once it has given the last row
+
+
+def _rows_for_fields(piece: Piece, reading: Reading) -> Iterator[tuple[tuple[int, int], Row]]:
+    """Each with its origin and number. Of Parquet, only the columns that hold the fields are read."""
+    narrow = replace(reading, transform=None, text_field=reading.optional_fields[-1])
+    for origin, slice_ in enumerate(piece.wanted):
+        file = piece.files[slice_.file]
+        with reading_errors(file):
+            rows = formats.read(slice_, file, narrow if slice_.kind == "parquet" else reading)
+            for number, row in completed(_after_skip(rows, slice_.skip), slice_, reading, piece.path(slice_)):
+                yield (origin, number), row
 
 
 def lacks_field(reading: Reading, name: str, files: list[InputFile], key: str = "") -> str:

@@ -69,6 +69,21 @@ class Piece:
         return [[each.kind, each.digest, each.skip, each.first_row == 0] for each in self.wanted]
 
 
+class OriginNumbers:
+    """Numbers a source's origins as its pieces come. An origin is a file, or a member of an archive."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str, str], int] = {}
+
+    def places(self, piece: Piece) -> list[tuple[int, int]]:
+        """The origin and first row of each slice."""
+        places = []
+        for each in piece.wanted:
+            origin = piece.files[each.file].url, each.member
+            places.append((self._numbers.setdefault(origin, len(self._numbers)), each.first_row))
+        return places
+
+
 @dataclass(frozen=True)
 class Spool:
     """The bytes of a piece's slices, on their way from the worker that cut them to the one that parses them."""

@@ -13,7 +13,6 @@ if TYPE_CHECKING:  # workers and queries do without pydantic
     from tokenloom.recipe.model import Source
 
 PATH = "__path__"  # the field that every row has: its file's path below the source's root
-_WHERE_RULES = 2  # of how `where` judges a row
 # Those that are read where a row has them, beside its messages or its ids.
 BESIDE = (
     "tools",
@@ -92,8 +91,7 @@ class Reading:
     def key(self) -> dict[str, Any]:
         """The options that are set, so that a new option leaves old keys as they are."""
         unset = asdict(Reading(folder=self.folder, validation_only=self.validation_only))
-        options = {name: value for name, value in asdict(self).items() if value != unset[name]}
-        return options | ({"where_rules": _WHERE_RULES} if self.where else {})
+        return {name: value for name, value in asdict(self).items() if value != unset[name]}
 
     def template_parts(self) -> list[tuple[str, str | None]]:
         """The template as pairs of literal text and the field that follows it."""

@@ -131,7 +131,8 @@ def job(
         for name, each in pins.benchmarks.items()
     ]
     given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields, trained)
-    return STEP.job(params, [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *beside], lambda: given)
+    checks = [check for extent in extents for piece in extent.pieces for check in piece.checks]  # for gc to keep
+    return STEP.job(params, [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *beside, *checks], lambda: given)
 
 
 def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitName]) -> SourceSummary:

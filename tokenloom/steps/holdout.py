@@ -54,6 +54,7 @@ class Result(TypedDict):
 
 
 HeldOut = Artifact[Params, Result]
+HoldoutJob = Job[Params, Result]
 
 
 class _Given(NamedTuple):

@@ -7,125 +7,236 @@ found their own document starts as they were cut, so nothing is joined to their 
 
 import re
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict, cast
+
+import numpy as np
 
 from tokenloom import limits
+from tokenloom.curation.bars import Bars
 from tokenloom.hashing import Named
-from tokenloom.sources.documents import BATCH_BYTES, ROW_BYTES, Documents
+from tokenloom.sources.documents import BATCH_BYTES, Documents
 from tokenloom.sources.fields import GROUP_BYTES
-from tokenloom.sources.pieces import Piece
 from tokenloom.sources.slices import TOO_LARGE, BadRow
-from tokenloom.steps.documents import (
-    ESTIMATE,
-    Input,
-    Loaded,
-    PieceParams,
-    RowCounts,
-    Stored,
-    read_batches,
-    read_documents,
-    without_barred,
-    write_documents,
-)
+from tokenloom.steps.bars import Barred, Barring
 from tokenloom.steps.step import Job, Step
-from tokenloom.storage.artifacts import Draft
-from tokenloom.storage.layout import DOCUMENTS, UNFINISHED
+from tokenloom.steps.text import ESTIMATE, Reader, RowCounts, Stored, Text, TextParams, write_documents
+from tokenloom.storage import tables
+from tokenloom.storage.artifacts import Draft, File
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import JOINED, UNFINISHED
 from tokenloom.storage.reasons import Reason
+
+# A row's place in the document that it became part of, in characters.
+_JOINED = np.dtype(
+    [("origin", "u4"), ("row", "i8"), ("hash", "u8"), ("document", "u8"), ("start", "i8"), ("end", "i8")]
+)
 
 
 class Rule(TypedDict):
     join_rows: int | None
     document_start: str | None
-    fields: NotRequired[bool]  # a document has those of its first row
-    grouped: NotRequired[bool]  # under holdout.by, it ends where that field changes
+    grouped: bool  # under holdout.by, a document ends where that field changes
 
 
-class Params(PieceParams, Rule):
+class Params(TextParams, Rule):
     places: list[tuple[int, int]]  # each slice's origin and first row. With none, it is the last join
     whole: list[bool]  # which slices hold documents already
     unfinished: str | None  # the digest of the rows that the join before it left
+    bars: str | None  # their digest
+
+
+class Result(RowCounts):
+    barred: NotRequired[Barred]  # rows as well as documents
+
+
+class _Given(NamedTuple):
+    rows: Reader
+    unfinished: File | None
+    bars: Bars
+
+
+class _Row(NamedTuple):
+    origin: int
+    row: int
+    reason: int
+    hash: int
+    content: str | bytes
+    size: int
+    fields: bytes
 
 
 def job(
-    rows: Input, piece: Piece, places: list[tuple[int, int]], rule: Rule, before: Stored | None, barred: list[int]
-) -> Job[Params, RowCounts]:
-    left = before.files.get(UNFINISHED) if before else None
-    whole = [bool(rule["document_start"]) and cut.format == "text" for cut in piece.wanted]
-    params = Params(**rows.params, **rule, places=places, whole=whole, unfinished=left.sha256 if left else None)
-    return STEP.job(params, rows.inputs, lambda: (rows.load(), before, barred), ESTIMATE)
+    text: Text, rule: Rule, places: list[tuple[int, int]], before: Stored | None, bars: Bars
+) -> Job[Params, Result]:
+    unfinished = before.files.get(UNFINISHED) if before else None
+    params = Params(
+        **text.params,
+        **rule,
+        places=places,
+        whole=[bool(rule["document_start"]) and each.format == "text" for each in text.piece.wanted],
+        unfinished=unfinished.sha256 if unfinished else None,
+        bars=bars.digest if bars else None,
+    )
+    return STEP.job(params, text.inputs, lambda: _Given(text.reader(), unfinished, bars), cast(Result, ESTIMATE))
 
 
 class _Joiner:
-    def __init__(self, params: Rule) -> None:
-        self._count = params["join_rows"]
-        self._starts = re.compile(params["document_start"]).match if params["document_start"] else None
-        self._grouped = "grouped" in params
-        self.open = Documents()
+    """Takes rows in order, and adds the documents that they finish to `out`."""
+
+    def __init__(self, rule: Rule, unfinished: list[_Row], barring: Barring) -> None:
+        self._rule, self._barring = rule, barring
+        self._starts = re.compile(rule["document_start"]).match if rule["document_start"] else None
+        self.open = unfinished
+        self._open_bytes = sum(row.size for row in unfinished)
         self.out = Documents()
+        self.joined: list[tuple[int, ...]] = []  # each a `_JOINED`
 
-    def take(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
-        if isinstance(content, Named):
-            self.out.add(origin, row, BadRow("is a conversation, which cannot be joined", fatal=True))
-        elif isinstance(content, bytes):
-            self.out.add(origin, row, BadRow("is ids, which cannot be joined", fatal=True))
-        elif reason != Reason.KEPT and not (reason == Reason.BLANK and self._starts and self.open.rows):
-            self.out.add(origin, row, Reason(reason), fields=fields)
+    def take(self, row: _Row) -> None:
+        is_blank_line = row.reason == Reason.BLANK and self._starts and self.open
+        if isinstance(row.content, Named):
+            self._refuse(row, "is a conversation, which cannot be joined")
+        elif isinstance(row.content, bytes):
+            self._refuse(row, "is ids, which cannot be joined")
+        elif row.reason != Reason.KEPT and not is_blank_line:
+            self._pass_on(row)
         else:
-            if (self._starts and self._starts(content.partition("\n")[0])) or self._is_of_another_group(fields):
-                self.finish()
-            self.open.add(origin, row, content, keep_surrogates=True, fields=fields)
-            if self.open.size - ROW_BYTES * len(self.open.rows) > limits.DOCUMENT_BYTES:
-                self.out.add(
-                    self.open.origins[0], self.open.rows[0], BadRow(f"starts a join that {TOO_LARGE}", fatal=True)
-                )
-                self.open = Documents()
-            if len(self.open.rows) == self._count:
-                self.finish()
+            self._join(row, row.content)
 
-    def _is_of_another_group(self, fields: bytes) -> bool:
-        group = fields[:GROUP_BYTES]
-        return self._grouped and any(group) and group != self.open.fields.get(0, b"")[:GROUP_BYTES]
-
-    def take_whole(self, origin: int, row: int, reason: int, content: str | bytes, fields: bytes) -> None:
+    def take_whole(self, row: _Row) -> None:
         self.finish()
-        self.out.add(origin, row, content if reason == Reason.KEPT else Reason(reason), fields=fields)
+        self._pass_on(row)
 
     def finish(self) -> None:
-        if self.open.rows:
-            lines = [str(line) for line in self.open.contents]
-            text = "".join(line.removesuffix("\n") + "\n" for line in lines) if self._starts else "\n".join(lines)
-            self.out.add(self.open.origins[0], self.open.rows[0], text, fields=self.open.fields.get(0, b""))
-            self.open = Documents()
+        rows = self._close()
+        if not rows:
+            return
+        lines = [str(row.content) for row in rows]
+        if self._starts:
+            lines = [line.removesuffix("\n") for line in lines]
+        text = "\n".join(lines) + ("\n" if self._starts else "")
+        self.out.add(rows[0].origin, rows[0].row, text, fields=rows[0].fields)
+        document = int.from_bytes(self.out.hashes[-8:], "little")
+        start = 0
+        for row, line in zip(rows, lines, strict=True):
+            end = start + len(line)
+            self.joined.append((row.origin, row.row, row.hash, document, start, end))
+            start = end + 1
+        if self._barring.barred and (bar := self._bar_of_any(rows)):
+            self._barring.barred[f"{document:016x}"] = bar
+            self.out.bar(len(self.out.rows) - 1)
+
+    def _bar_of_any(self, rows: list[_Row]) -> str | None:
+        bars = (self._barring.barred.get(f"{row.hash:016x}") for row in rows)
+        return next(filter(None, bars), None)
+
+    def _join(self, row: _Row, text: str) -> None:
+        starts_document = self._starts and self._starts(text.partition("\n")[0])
+        if starts_document or self._is_of_another_group(row):
+            self.finish()
+        self.open.append(row)
+        self._open_bytes += row.size
+        if self._open_bytes > limits.DOCUMENT_BYTES:
+            self._refuse(self._close()[0], f"starts a join that {TOO_LARGE}")
+        if len(self.open) == self._rule["join_rows"]:
+            self.finish()
+
+    def _close(self) -> list[_Row]:
+        rows, self.open = self.open, []
+        self._open_bytes = 0
+        return rows
+
+    def _is_of_another_group(self, row: _Row) -> bool:
+        group = row.fields[:GROUP_BYTES]
+        if not (self._rule["grouped"] and self.open and any(group)):
+            return False
+        return group != self.open[0].fields[:GROUP_BYTES]
+
+    def _pass_on(self, row: _Row) -> None:
+        content = row.content if row.reason == Reason.KEPT else Reason(row.reason)
+        self.out.add(row.origin, row.row, content, fields=row.fields)
+        if row.reason == Reason.WHERE:  # `find` knows it by its own text
+            self.out.hashes[-8:] = row.hash.to_bytes(8, "little")
+
+    def _refuse(self, row: _Row, reason: str) -> None:
+        self.out.add(row.origin, row.row, BadRow(reason, fatal=True))
 
 
-def _work(draft: Draft, params: Params, given: tuple[Loaded, Stored | None, list[int]]) -> RowCounts:
-    loaded, before, barred = given
-    files, places, joiner = draft.store.files, params["places"], _Joiner(params)
-    for left in read_documents(files, before, UNFINISHED, keep_surrogates=True) if before else ():
-        for at, (origin, row, content) in enumerate(zip(left.origins, left.rows, left.contents, strict=True)):
-            joiner.open.add(origin, row, content, keep_surrogates=True, fields=left.fields.get(at, b""))
-
-    def joined() -> Iterator[Documents]:
-        for batch in read_batches(files, loaded, [], keep_surrogates=True):
-            rows = zip(batch.origins, batch.rows, batch.reasons, batch.contents, strict=True)
-            for at, (origin, row, reason, content) in enumerate(rows):
-                take = joiner.take_whole if params["whole"][origin] else joiner.take
-                take(places[origin][0], places[origin][1] + row, reason, content, batch.fields.get(at, b""))
-                if reason == Reason.WHERE:  # `find` knows it by its own text
-                    joiner.out.hashes[-8:] = batch.hashes[8 * at : 8 * at + 8]
-            joiner.out.seen |= batch.seen
-            joiner.out.emptied += batch.emptied
-            joiner.out.problems += [problem.placed(places) for problem in batch.problems]
-            if joiner.out.size >= BATCH_BYTES:
-                yield joiner.out
-                joiner.out = Documents()
-        if not places:
-            joiner.finish()
-        yield joiner.out
-
-    meta = write_documents(draft, DOCUMENTS, without_barred(joined(), barred), fields="fields" in params)
-    write_documents(draft, UNFINISHED, [joiner.open], fields="fields" in params)
-    return meta
+def _work(draft: Draft, params: Params, given: _Given) -> Result:
+    files, barring = draft.store.files, Barring(given.bars)
+    unfinished = _read_unfinished(files, given.unfinished) if given.unfinished else []
+    barring.find(_as_batch(unfinished))
+    joiner = _Joiner(params, unfinished, barring)
+    batches = _join_all(joiner, given.rows.batches(files, keep_surrogates=True), params, barring)
+    result = cast(Result, write_documents(draft, map(barring.clean, batches)))
+    if joiner.open:
+        _write_unfinished(draft, joiner.open)
+    if joiner.joined:
+        joined = np.array(joiner.joined, _JOINED)
+        with draft.open(JOINED) as writer:
+            tables.write_table(writer, {name: joined[name] for name in _JOINED.names or ()})
+    if barring.barred:
+        result["barred"] = barring.barred
+    return result
 
 
-STEP = Step("join", 2, _work)
+def _join_all(joiner: _Joiner, batches: Iterator[Documents], params: Params, barring: Barring) -> Iterator[Documents]:
+    places = params["places"]
+    for batch in batches:
+        barring.find(batch)  # a barred row takes its document with it
+        hashes = np.frombuffer(batch.hashes, "<u8").tolist()
+        for at, number in enumerate(batch.origins):
+            origin, first_row = places[number]
+            fields = batch.fields.get(at, b"")
+            row = _Row(
+                origin,
+                first_row + batch.rows[at],
+                batch.reasons[at],
+                hashes[at],
+                batch.contents[at],
+                batch.sizes[at],
+                fields,
+            )
+            if params["whole"][number]:
+                joiner.take_whole(row)
+            else:
+                joiner.take(row)
+        joiner.out.seen |= batch.seen
+        joiner.out.emptied += batch.emptied
+        joiner.out.problems += [problem.placed(places) for problem in batch.problems]
+        if joiner.out.size >= BATCH_BYTES:
+            yield joiner.out
+            joiner.out = Documents()
+    if not places:
+        joiner.finish()
+    yield joiner.out
+
+
+def _as_batch(rows: list[_Row]) -> Documents:
+    hashes = bytearray(np.array([row.hash for row in rows], "<u8").tobytes())
+    return Documents(reasons=[row.reason for row in rows], hashes=hashes, contents=[row.content for row in rows])
+
+
+def _write_unfinished(draft: Draft, rows: list[_Row]) -> None:
+    texts = [str(row.content).encode("utf-8", "surrogatepass") for row in rows]
+    columns = {
+        "origin": np.array([row.origin for row in rows], np.uint32),
+        "row": np.array([row.row for row in rows], np.int64),
+        "fate": np.array([row.reason for row in rows], np.uint8),
+        "hash": np.array([row.hash for row in rows], np.uint64),
+        "text": tables.bytes_to_arrow(texts, text=False),
+        "bytes": np.array([row.size for row in rows], np.uint32),
+        "fields": tables.bytes_to_arrow([row.fields for row in rows], text=False),
+    }
+    with draft.open(UNFINISHED) as writer:
+        tables.write_table(writer, columns)
+
+
+def _read_unfinished(files: Files, file: File) -> list[_Row]:
+    columns = [column.to_pylist() for column in tables.open_table(files, file).read().columns]
+    return [
+        _Row(origin, row, reason, value, text.decode("utf-8", "surrogatepass"), size, fields)
+        for origin, row, reason, value, text, size, fields in zip(*columns, strict=True)
+    ]
+
+
+STEP = Step("join", 3, _work)

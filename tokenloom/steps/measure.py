@@ -1,13 +1,14 @@
-"""What is costly to learn about a piece's documents: signals, sketches or overlaps. No rule or threshold is in its key.
+"""What is costly to learn about a piece's documents. No rule, threshold, field or tokenizer is in its key.
 
-It reads the text and not the ids, so it also serves another tokenizer. Its table has a row for each document.
+A measure is a named function from texts to columns, and a source may have any number. Its table has a row for each
+document.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,23 +21,22 @@ from tokenloom.hashing import Named
 from tokenloom.messages import Conversation
 from tokenloom.sources.user_code import load_function
 from tokenloom.steps.benchmark import GRAMS, Benchmarked
-from tokenloom.steps.documents import Input, Loaded, PieceParams, read_sample
 from tokenloom.steps.step import Job, Step
+from tokenloom.steps.text import Reader, Text, TextParams
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import MEASURES
 from tokenloom.storage.reasons import Reason
 
-Kind = Literal["signals", "own signals", "sketches", "overlaps"]
 Columns = Mapping[str, Any]
 
-_WORDS_OF_CONVERSATIONS = {"sketches": Conversation.compared, "overlaps": Conversation.searched}
+OVERLAPS = "overlaps"  # the name of the measure for `decontaminate`
 
 
-class Params(PieceParams):
-    kind: Kind
-    by: list[Any]  # whatever else decides the result
+class Params(TextParams):
+    kind: str  # the measure's name
+    by: list[Any]
 
 
 class Result(TypedDict):
@@ -49,15 +49,10 @@ Measured = Artifact[Params, Result]
 
 @dataclass(frozen=True)
 class Measure:
-    kind: Kind
-    by: list[Any]
+    name: str
+    by: list[Any]  # whatever decides the result, beside the texts
     work: Callable[[Files, list[str]], Columns]
-
-
-class _Given(NamedTuple):
-    loaded: Loaded
-    barred: list[int]
-    work: Callable[[Files, list[str]], Columns]
+    words: Callable[[Conversation], str] = Conversation.judged  # the text that it sees of a conversation
 
 
 def _signals(files: Files, texts: list[str]) -> Columns:
@@ -70,7 +65,7 @@ def _sketches(files: Files, texts: list[str]) -> Columns:
 
 
 SIGNALS = Measure("signals", [UNICODE], _signals)
-SKETCHES = Measure("sketches", [UNICODE], _sketches)
+SKETCHES = Measure("sketches", [UNICODE], _sketches, Conversation.compared)
 
 
 def own_signals(function: str, version: str, folder: str) -> Measure:
@@ -107,9 +102,8 @@ def _own_signals(function: str, version: str, folder: str, digest: str, files: F
 
 def overlaps(benchmarks: Sequence[Benchmarked]) -> Measure:
     grams = [(each.files.get(GRAMS, File("", 0, each.id)), each.params["ngram"]) for each in benchmarks]
-    return Measure(
-        "overlaps", [UNICODE, [[file.sha256, size] for file, size in grams]], partial(_overlaps, tuple(grams))
-    )
+    by = [UNICODE, [[file.sha256, size] for file, size in grams]]
+    return Measure(OVERLAPS, by, partial(_overlaps, tuple(grams)), Conversation.searched)
 
 
 _benchmarks: dict[object, list[overlap.Benchmark]] = {}  # read once a worker
@@ -126,23 +120,25 @@ def _overlaps(grams: Sequence[tuple[File, int]], files: Files, texts: list[str])
     return {f"item{number}": items for number, items in enumerate(found)}
 
 
-def job(piece: Input, measure: Measure, barred: list[int]) -> Job[Params, Result]:
-    params = cast(Params, {**piece.params, "kind": measure.kind, "by": measure.by})
-    return STEP.job(params, piece.inputs, lambda: _Given(piece.load(), barred, measure.work), Result(documents=1))
+def job(text: Text, measure: Measure) -> Job[Params, Result]:
+    params = Params(**text.params_of_words, kind=measure.name, by=measure.by)
+    return STEP.job(params, [], lambda: (text.without_fields().reader(), measure), Result(documents=1))
 
 
-def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    files, rows, parts, passing = draft.store.files, 0, [], False
-    words = _WORDS_OF_CONVERSATIONS.get(params["kind"], Conversation.judged)
-    for batch in read_sample(files, given.loaded, given.barred, params):
+def _work(draft: Draft, params: Params, given: tuple[Reader, Measure]) -> Result:
+    reader, measure = given
+    files = draft.store.files
+    parts: list[pa.Table] = []
+    rows, passing = 0, False
+    for batch in reader.batches(files):
         kept = np.flatnonzero(np.array(batch.reasons, np.uint8) == Reason.KEPT)
         texts = cast(list[str], [batch.contents[position] for position in kept.tolist()])
         if any(isinstance(text, bytes) for text in texts):
             raise RecipeError("rows of ids have no words, so quality, near_dedupe and decontaminate cannot judge them")
         if texts:
-            texts = [words(Conversation.of(text)) if isinstance(text, Named) else text for text in texts]
+            texts = [measure.words(Conversation.of(text)) if isinstance(text, Named) else text for text in texts]
             known = {"position": rows + kept, "hash": np.frombuffer(batch.hashes, "<u8")[kept]}
-            parts.append(tables.to_table({**known, **given.work(files, texts)}))
+            parts.append(tables.to_table({**known, **measure.work(files, texts)}))
         rows += len(batch.rows)
         passing |= any(problem.passing for problem in batch.problems)
     if parts:
@@ -155,4 +151,4 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
     return Result(documents=sum(part.num_rows for part in parts), passing=passing)
 
 
-STEP = Step("measure", 1, _work, size="piece")
+STEP = Step("measure", 2, _work, size="piece")

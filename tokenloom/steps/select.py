@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, repeat
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 import orjson
@@ -16,11 +16,12 @@ import pyarrow as pa
 
 from tokenloom.hashing import json_digest
 from tokenloom.sources.pieces import Piece
-from tokenloom.steps import order
-from tokenloom.steps.documents import Stored
-from tokenloom.steps.holdout import HeldOut
+from tokenloom.steps import order, take
+from tokenloom.steps.holdout import HeldOut, HoldoutJob
+from tokenloom.steps.measure import SKETCHES, Measured
 from tokenloom.steps.screen import Screened
 from tokenloom.steps.step import Job, Step
+from tokenloom.steps.text import Stored
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, read_file
 from tokenloom.storage.files import Files
@@ -37,15 +38,23 @@ _READ_DOCUMENTS = 1 << 18
 _HELD_DOCUMENTS = 1 << 20  # a source with fewer is repeated from memory
 
 
-class KeptPiece(NamedTuple):
+@dataclass
+class KeptPiece:
+    """A piece within its source's extent, with its artifact of each step."""
+
     piece: Piece
     places: Places
-    text: Stored | None  # its download or join
+    text: Stored | None
     tokens: Tokenized
-    holdout: HeldOut
+    measured: dict[str, Measured]  # by name
     screened: Screened | None
-    job: Job[Any, Any]  # its holdout's
-    sketches: Artifact | None  # its measure for near_dedupe
+    checks: list[Artifact]  # for barred documents
+    holdout: HeldOut
+    job: HoldoutJob  # that made it
+
+    @property
+    def sketches(self) -> Measured | None:
+        return self.measured.get(SKETCHES.name)
 
 
 @dataclass
@@ -98,6 +107,18 @@ class Selection:
     cut: tuple[int, int] | None = None  # under take: random, the training document that is cut, and its length
 
     @property
+    def pieces(self) -> list[KeptPiece]:
+        return [kept for extent in self.extents for kept in extent.pieces]
+
+    def cut_at(self, taken: Artifact[take.Params, take.Result]) -> None:
+        """Cut the document at which `take: random` meets the budget."""
+        last = taken.meta["last_piece"]
+        extent_of_piece = [extent for extent in self.extents for _ in extent.pieces]
+        extent_of_piece[last].over = taken.meta["over"]
+        before = sum(kept.holdout.meta["train"]["documents"] for kept in self.pieces[:last])
+        self.cut = before + taken.meta["last_number"], taken.meta["last_length"]
+
+    @property
     def tokens(self) -> int:
         found = min(sum(extent.tokens for extent in self.extents), self.budget or 2**63)
         return self.budget if self.repeated and self.budget else found
@@ -111,7 +132,7 @@ class Selection:
 
     @property
     def left_out(self) -> dict[str, int]:
-        pieces = [kept.holdout.meta for extent in self.extents for kept in extent.pieces]
+        pieces = [kept.holdout.meta for kept in self.pieces]
         return dict(sum((Counter(piece.get("left_out", {})) for piece in pieces), Counter[str]()))
 
 

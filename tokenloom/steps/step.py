@@ -14,12 +14,15 @@ from typing import Any, Generic, Literal, Self, TypeVar, cast
 
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import Artifact, Draft, loaded_libraries
-from tokenloom.storage.files import Files
 from tokenloom.storage.store import Store, now
 
 P = TypeVar("P", bound=Mapping[str, Any])
 R = TypeVar("R", bound=Mapping[str, Any])
 G = TypeVar("G")
+
+
+class Subject:
+    """What a job is about, for a step whose estimates the planning runner works out."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,13 @@ class Step(Generic[P, G, R]):
         params: P,
         inputs: Sequence[Artifact],
         given: Callable[[], G],
-        estimate: R | Callable[[Files], R] | Literal["run"] | None = None,
+        estimate: R | Subject | Literal["run"] | None = None,
     ) -> "Job[P, R]":
         """`params` and `inputs` make the key, so they must hold all that affects the output.
 
         `given` is only the way to reach the inputs, and is called on a miss alone. Its result is pickled.
-        `estimate` is the result that `plan` goes on with, or a function that gives it, or "run" if the work is so cheap
-        that it should just do it, in a temporary folder. With none, `plan` stops here.
+        `estimate` is the result that `plan` goes on with, or "run" if the work is so cheap that it should just do
+        it, in a temporary folder. With none, `plan` stops here.
         """
         return Job(self, params, inputs, given, estimate)
 
@@ -63,7 +66,7 @@ class Job(Generic[P, R]):
     params: P
     inputs: Sequence[Artifact]
     given: Callable[[], Any]
-    estimate: R | Callable[[Files], R] | Literal["run"] | None
+    estimate: R | Subject | Literal["run"] | None
 
     @cached_property
     def id(self) -> str:
@@ -85,6 +88,8 @@ class Output:
 
     def commit(self, job: Job[Any, Any], run: str, store: Store) -> Artifact:
         self.draft.store = store
+        if marks := self.result.get("rekey"):  # what turned out to affect the output
+            job = job.rekeyed(**marks)
         if self.result.get("passing"):  # under a key that no build looks up, so that the next one tries again
             job = job.rekeyed(outcome=json_digest({name: file.sha256 for name, file in self.draft.files.items()})[:32])
         inputs = [source.id for source in job.inputs]

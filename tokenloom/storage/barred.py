@@ -1,21 +1,29 @@
-"""Documents that no later build may use or store. Each has a record named by its hash; there is no way back."""
+"""The records of forgotten texts, and the stored files that hold a barred document.
+
+A record is named by its text's hash, and has no text. There is no way back.
+"""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError
 from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids
 from tokenloom.storage.layout import BANDS, DOCUMENTS, FIELDS, IDS, INDEX, MEASURES, UNFINISHED, split_files, splits_of
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Store, now
+from tokenloom.storage.store import Record, Store, now
 from tokenloom.storage.tables import read_columns
 
 DELETABLE = (IDS, DOCUMENTS, UNFINISHED, BANDS, FIELDS, MEASURES)  # the files that go if they hold a barred document
 _RECORD = re.compile(r"barred/([0-9a-f]{16})\.json")
+
+Hashes = NDArray[np.uint64]
+_Part = tuple[Artifact, str]  # and the name of one of its files
 
 
 def bar_path(document: int) -> str:
@@ -26,21 +34,64 @@ def barred_hashes(store: Store) -> list[int]:
     return sorted(int(match[1], 16) for path in store.files.listing("barred") if (match := _RECORD.fullmatch(path)))
 
 
-def bar(store: Store, document: int, reason: str) -> bool:
-    """Whether the document was not barred before."""
-    return store.add(bar_path(document), {"created": now(), "reason": reason})
+def read_bars(store: Store) -> dict[int, list[int]]:
+    """Each bar's hash, with its sample of runs of words. A bar that goes by the hash alone has an empty one."""
+    hashes = barred_hashes(store)
+    records = store.files.each(store.get, list(map(bar_path, hashes)))
+    return {value: sample_in(record or {}) for value, record in zip(hashes, records, strict=True)}
 
 
-def held_in(store: Store, artifact: Artifact, documents: list[int], rows: int | None = None) -> list[int]:
-    """Those of the documents whose text or ids a piece's artifact holds, in all its rows or the first so many."""
-    table = artifact.files.get(INDEX) or artifact.files.get(DOCUMENTS)
-    if not table or not documents:
-        return []
-    hashes, reasons = (column[:rows] for column in read_columns(store.files, table, ["hash", "fate"]).values())
-    return np.intersect1d(hashes[reasons == Reason.KEPT], np.array(documents, np.uint64)).tolist()  # type: ignore[no-any-return]
+def sample_in(record: Record) -> list[int]:
+    return [int(run, 16) for run in record.get("runs", [])]
 
 
-def read_in(store: Store, artifacts: list[Artifact], documents: list[int]) -> list[int]:
+def bar(store: Store, document: int, reason: str, *, sample: Sequence[int] = (), taken_by: Sequence[int] = ()) -> None:
+    """`taken_by` are the bars because of which this document has one, if it was not named itself."""
+    record = {"created": now(), "reason": reason, "runs": _digits(sample), "taken_by": _digits(taken_by)}
+    add_bar(store, document, record)
+
+
+def _digits(hashes: Sequence[int]) -> list[str]:
+    return [f"{value:016x}" for value in hashes]
+
+
+def add_bar(store: Store, document: int, record: Record) -> None:
+    """A bar that stands keeps its date and reason, and gains the sample if it had none."""
+    if store.add(bar_path(document), record) or not record.get("runs"):
+        return
+    standing = store.get(bar_path(document)) or record
+    if not standing.get("runs"):
+        store.put(bar_path(document), standing | {"runs": record["runs"]})
+
+
+def barred_in(artifacts: Iterable[Artifact]) -> list[int]:
+    """The documents that these artifacts' jobs found to be barred, whether or not a record names them."""
+    return sorted({int(value, 16) for each in artifacts for value in _findings(each)})
+
+
+def bars_behind(store: Store, artifacts: list[Artifact]) -> dict[int, Record]:
+    """The records of the bars that take any document which these artifacts' pieces have, kept or not."""
+    heeded = {int(value, 16) for each in artifacts for value in _findings(each).values()}
+    named = heeded | set(_read_in(store, artifacts, barred_hashes(store)))
+    records = {value: store.get(bar_path(value)) or {} for value in named}
+    causes = {int(value, 16) for record in records.values() for value in record.get("taken_by", [])}
+    return records | {value: store.get(bar_path(value)) or {} for value in causes - named}
+
+
+def _findings(artifact: Artifact) -> dict[str, str]:
+    return artifact.meta.get("barred", {}) if artifact.step in ("bars", "documents", "join") else {}
+
+
+def _has_kept(store: Store, table: File, documents: Hashes) -> bool:
+    columns = read_columns(store.files, table, ["hash", "fate"])
+    return bool(np.isin(columns["hash"][columns["fate"] == Reason.KEPT], documents).any())
+
+
+def _has(store: Store, table: File, documents: Hashes) -> bool:
+    return bool(np.isin(read_columns(store.files, table, ["hash"])["hash"], documents).any())
+
+
+def _read_in(store: Store, artifacts: list[Artifact], documents: list[int]) -> list[int]:
     """Those of the documents that are among the rows of any of the tokenized pieces, kept or not."""
     wanted = np.array(documents, np.uint64)
 
@@ -54,64 +105,93 @@ def read_in(store: Store, artifacts: list[Artifact], documents: list[int]) -> li
 def dataset_holds(store: Store, dataset: Artifact, documents: list[int]) -> bool:
     indexes = [file for split in splits_of(dataset) for file in split_files(dataset, split, ".parquet")]
     wanted = np.array(documents, np.uint64)
-    return bool(documents) and any(
-        np.isin(read_columns(store.files, file, ["hash"])["hash"], wanted).any() for file in indexes
-    )
+    return bool(documents) and any(_has(store, file, wanted) for file in indexes)
 
 
-def holders(store: Store, manifests: Manifests, documents: list[int]) -> dict[str, list[File]]:
-    """The artifacts of pieces that hold any of the documents, or what was learnt of one, with the files that do."""
-    stored = {name: a for name, a in manifests.get(all_artifact_ids(store) if documents else []).items() if a}
-    return holders_among(store, stored, documents)
+def stored_artifacts(store: Store, manifests: Manifests) -> dict[str, Artifact]:
+    return {name: each for name, each in manifests.get(all_artifact_ids(store)).items() if each}
+
+
+def holders_of_barred(store: Store, manifests: Manifests) -> dict[str, list[File]]:
+    """All that holds a document which a record names, or which a build has found to hold a forgotten text."""
+    named = barred_hashes(store)
+    stored = stored_artifacts(store, manifests) if named else {}
+    return holders_among(store, stored, [*named, *barred_in(stored.values())])
 
 
 def holders_among(store: Store, stored: dict[str, Artifact], documents: list[int]) -> dict[str, list[File]]:
-    by_open_rows: dict[str, list[Artifact]] = {}
-    for artifact in stored.values():
-        if file := artifact.files.get(UNFINISHED):
-            by_open_rows.setdefault(file.sha256, []).append(artifact)
+    """The artifacts of pieces that hold any of the documents, or what was learnt of one, with the files that do."""
+    wanted, before_joins = np.array(documents, np.uint64), _BeforeJoins(stored)
 
-    def rows_of(join: Artifact, start: list[int]) -> Iterator[tuple[Artifact, str]]:
-        """Where a joined document's rows lie: in its download, and in earlier pieces if it began there."""
-        pending, seen = [join], {join.id}
-        while pending:
-            join = pending.pop()
-            yield from ((stored[name], DOCUMENTS) for name in join.inputs if name in stored)
-            if not join.params["places"] or start < list(join.params["places"][0]):
-                earlier = by_open_rows.get(join.params["unfinished"], [])
-                yield from ((each, UNFINISHED) for each in earlier)
-                pending += [each for each in earlier if each.id not in seen]
-                seen |= {each.id for each in earlier}
-
-    def held(artifact: Artifact) -> list[tuple[Artifact, str]]:
-        found = []
+    def held(artifact: Artifact) -> list[_Part]:
+        found = [(artifact, name) for name in _files_holding(store, artifact, wanted)]
         with suppress(DamagedError):
-            if held_in(store, artifact, documents):
-                found += [(artifact, name) for name in (IDS, DOCUMENTS, BANDS)]
-            for name in {FIELDS, MEASURES} & artifact.files.keys():
-                hashes = read_columns(store.files, artifact.files[name], ["hash"])["hash"]
-                found += [(artifact, name)] * bool(np.isin(hashes, np.array(documents, np.uint64)).any())
-            if artifact.step == "join" and DOCUMENTS in artifact.files:  # even one that left the document out
-                rows = read_columns(store.files, artifact.files[DOCUMENTS], ["hash", "origin", "row"])
-                for at in np.flatnonzero(np.isin(rows["hash"], np.array(documents, np.uint64))):
-                    found += rows_of(artifact, [int(rows["origin"][at]), int(rows["row"][at])])
+            found += before_joins.holding(store, artifact, wanted)
         return found
 
     files: dict[str, list[File]] = {}
     for artifact, name in chain.from_iterable(store.files.each(held, list(stored.values()))):
         if (file := artifact.files.get(name)) and store.files.entry(file.path):
             files.setdefault(artifact.id, []).append(file)
-    return files
+    return {name: list(dict.fromkeys(held)) for name, held in files.items()}
 
 
-def packs_holding(store: Store, manifests: Manifests, document: int) -> list[str]:
-    """The packed shards that hold it, whether or not a version names them."""
+def _files_holding(store: Store, artifact: Artifact, documents: Hashes) -> list[str]:
+    names = []
+    for table, with_it in ((INDEX, [IDS, BANDS]), (DOCUMENTS, [DOCUMENTS]), (UNFINISHED, [UNFINISHED])):
+        with suppress(DamagedError):  # which one that gc has removed is
+            if table in artifact.files and _has_kept(store, artifact.files[table], documents):
+                names += with_it
+    for table in (FIELDS, MEASURES):
+        with suppress(DamagedError):
+            if table in artifact.files and _has(store, artifact.files[table], documents):
+                names.append(table)
+    return names
+
+
+class _BeforeJoins:
+    """Finds the rows of a joined document where they lay before the join, even if the join left the document out."""
+
+    def __init__(self, stored: dict[str, Artifact]) -> None:
+        self._stored = stored
+        self._by_open_rows: dict[str, list[Artifact]] = defaultdict(list)
+        for artifact in stored.values():
+            if file := artifact.files.get(UNFINISHED):
+                self._by_open_rows[file.sha256].append(artifact)
+
+    def holding(self, store: Store, join: Artifact, documents: Hashes) -> list[_Part]:
+        if join.step != "join" or DOCUMENTS not in join.files:
+            return []
+        rows = read_columns(store.files, join.files[DOCUMENTS], ["hash", "origin", "row"])
+        barred = np.isin(rows["hash"], documents)
+        starts = zip(rows["origin"][barred].tolist(), rows["row"][barred].tolist(), strict=True)
+        return [part for start in starts for part in self._rows_from(join, start)]
+
+    def _rows_from(self, join: Artifact, start: tuple[int, int]) -> Iterator[_Part]:
+        """They are in the join's input, and in earlier pieces if the document began there."""
+        pending, seen = [join], {join.id}
+        while pending:
+            join = pending.pop()
+            yield from self._tables_before(join)
+            if not join.params["places"] or start < tuple(join.params["places"][0]):
+                earlier = self._by_open_rows.get(join.params["unfinished"], [])
+                yield from ((each, UNFINISHED) for each in earlier)
+                pending += [each for each in earlier if each.id not in seen]
+                seen |= {each.id for each in earlier}
+
+    def _tables_before(self, artifact: Artifact) -> Iterator[_Part]:
+        for earlier in filter(None, map(self._stored.get, artifact.inputs)):
+            yield from ((earlier, DOCUMENTS), (earlier, FIELDS))
+            yield from self._tables_before(earlier)
+
+
+def packs_holding(store: Store, manifests: Manifests, documents: list[int]) -> list[str]:
+    """The packed shards that hold any of the documents, whether or not a version names them."""
 
     def holds(pack: Artifact) -> bool:
         with suppress(DamagedError):
             if (mix := mixes[pack.inputs[0]]) and all(store.files.entry(file.path) for file in pack.files.values()):
-                index = read_columns(store.files, mix.files[f"{pack.params['shard']}.parquet"], ["hash"])
-                return bool((index["hash"] == np.uint64(document)).any())
+                return _has(store, mix.files[f"{pack.params['shard']}.parquet"], np.array(documents, np.uint64))
         return False
 
     packs = [each for each in manifests.get(all_artifact_ids(store)).values() if each and each.step == "pack"]

@@ -12,7 +12,15 @@ from tokenloom.errors import DamagedError, RefError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.answers import Copied
 from tokenloom.storage.artifacts import Artifact, Draft, File, Manifests, lookup, manifest_path
-from tokenloom.storage.barred import DELETABLE, bar_path, barred_hashes, dataset_holds, holders_among, read_in
+from tokenloom.storage.barred import (
+    DELETABLE,
+    add_bar,
+    barred_hashes,
+    barred_in,
+    bars_behind,
+    dataset_holds,
+    holders_among,
+)
 from tokenloom.storage.layout import DatasetArtifact
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store
@@ -51,7 +59,8 @@ def _copy(source: Store, version: Version, target: Store, lease: Lease) -> Copie
     barred = _refuse_barred(source, version, dataset, target)
     artifacts = _made_from(source, dataset)
     bars = _carry_bars(source, artifacts, target)
-    unwanted = {file for files in holders_among(source, artifacts if barred else {}, barred).values() for file in files}
+    holders = holders_among(source, artifacts if barred else {}, [*barred, *barred_in(artifacts.values())])
+    unwanted = {file for files in holders.values() for file in files}
     dataset, *others = _standing_alone(source, dataset, artifacts, target)
 
     own = set(dataset.files.values())
@@ -116,10 +125,10 @@ def _refuse_barred(
 
 def _carry_bars(source: Store, artifacts: dict[str, Artifact], target: Store) -> list[int]:
     """Bar in the target each forgotten document that the version's build read, and give their hashes."""
-    documents = read_in(source, list(artifacts.values()), barred_hashes(source))
-    for path in map(bar_path, documents):
-        target.add(path, source.get(path) or {})
-    return documents
+    records = bars_behind(source, list(artifacts.values()))
+    for document, record in records.items():
+        add_bar(target, document, record)
+    return sorted(records)
 
 
 def _standing_alone(

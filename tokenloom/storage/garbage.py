@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from tokenloom.errors import StoreError, at_least
 from tokenloom.storage.answers import Collected
 from tokenloom.storage.artifacts import Manifests, all_artifact_ids, manifest_path
-from tokenloom.storage.barred import barred_hashes, holders
+from tokenloom.storage.barred import holders_of_barred
 from tokenloom.storage.files import Entry
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
@@ -58,7 +58,7 @@ def collect(store: Store, keep_last: int | None, *, delete: bool) -> Collected:
     _refuse_hidden_versions(store)
     manifests = Manifests(store)
     # The slow part comes first, so that builds wait only while what has changed since is read.
-    barred = {file.path for held in holders(store, manifests, barred_hashes(store)).values() for file in held}
+    barred = {file.path for held in holders_of_barred(store, manifests).values() for file in held}
     garbage = _mark(store, manifests, keep_last, barred, time.time())
     if delete:
         sweep = Lease(store, "sweeps")

@@ -19,8 +19,9 @@ SKIPPED_ROWS = "skipped.jsonl"
 TOKENIZER = "tokenizer.json"
 TEMPLATE = "chat_template.json"
 MASKS = "masks"  # the feature of a dataset whose shards each have a .mask file
-DOCUMENTS = "documents.parquet"  # of a download or a join
+DOCUMENTS = "documents.parquet"  # a piece's stored text
 UNFINISHED = "unfinished.parquet"  # the rows that a join leaves to the next
+JOINED = "joined.parquet"  # where a join's rows lie in its documents
 INDEX = "index.parquet"  # of a tokenized piece
 IDS = "tokens.ids"  # of a tokenized piece
 ROWS = "kept.rows"  # of a holdout
@@ -136,7 +137,7 @@ class OriginSlice(TypedDict):
     digest: str
     first_row: int
     at: list[int] | None
-    documents: list[str]  # the downloads or joins that keep its text
+    documents: list[str]  # the artifacts that store its text
 
 
 class Origin(TypedDict):

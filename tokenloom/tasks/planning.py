@@ -5,6 +5,7 @@ It writes nothing to the store and downloads no data.
 
 import tempfile
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -14,10 +15,12 @@ from typing import Any
 from tokenloom.errors import TokenloomError
 from tokenloom.sources.cutting import FilePieces
 from tokenloom.steps.step import Job, P, R, perform
+from tokenloom.steps.tokenize import Unencoded
 from tokenloom.storage.artifacts import Artifact, lookup
 from tokenloom.storage.files import Entry, Files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import Store
+from tokenloom.tasks.estimates import TokenEstimates
 from tokenloom.tasks.runner import Runner
 from tokenloom.tasks.workers import InProcess
 from tokenloom.waiting import settle
@@ -71,6 +74,7 @@ class PlanRunner(Runner):
         self._folder = tempfile.TemporaryDirectory(prefix="tokenloom-plan-")
         self.store, self.workers = Store.open(self._settings.store), InProcess()
         self.store.files = _Overlay(self.store.files, Path(self._folder.name))
+        self._estimates: dict[str | None, TokenEstimates] = defaultdict(lambda: TokenEstimates(self.store.files))
 
     def close(self, *, hurry: bool = False) -> None:
         self.workers.close()
@@ -81,7 +85,7 @@ class PlanRunner(Runner):
     ) -> list[Future[Artifact[P, R]]]:
         futures = [Future[Artifact[P, R]]() for _ in jobs]
         for future, job in zip(futures, jobs, strict=True):
-            settle(future, partial(self._foresee, job))
+            settle(future, partial(self._foresee, job, source))
         return futures
 
     def cut(self, file: FilePieces, title: str, after: Sequence[str], more_bytes: float, more_spools: int) -> None:
@@ -94,8 +98,13 @@ class PlanRunner(Runner):
     def capacity(self) -> int:
         return 1
 
-    def _foresee(self, job: Job[Any, Any]) -> Artifact:
+    def has(self, job: Job[Any, Any]) -> bool:
+        return lookup(self.store, job.id) is not None
+
+    def _foresee(self, job: Job[Any, Any], source: str | None) -> Artifact:
         if not any(map(self.made, job.inputs)) and (found := lookup(self.store, job.id)):
+            if isinstance(job.estimate, Unencoded):
+                self._estimates[source].learn(job.estimate, found.meta["tokens"])
             return found
         self.first_missing = self.first_missing or job.step.name
         self._made.add(job.id)
@@ -104,5 +113,7 @@ class PlanRunner(Runner):
         if job.estimate == "run":
             return perform(job.step, self.store, job.params, job.given()).commit(job, uuid.uuid4().hex, self.store)
         self.exact = False
-        estimate = job.estimate(self.store.files) if callable(job.estimate) else job.estimate
-        return Artifact(job.id, job.params, [source.id for source in job.inputs], {}, estimate, "", "", {})
+        estimate = (
+            self._estimates[source].estimate(job.estimate) if isinstance(job.estimate, Unencoded) else job.estimate
+        )
+        return Artifact(job.id, job.params, [each.id for each in job.inputs], {}, estimate, "", "", {})

@@ -77,6 +77,7 @@ class Runner:
         self._made: set[str] = set()
         self._reports: dict[tuple[str, str | None], StepReport] = {}
         self._depths: dict[str, int] = {}
+        self.artifacts: dict[str, Artifact] = {}  # all that it has made or found
         self._working = False
         self._record: dict[str, Any] = {"started": now(), "host": socket.gethostname(), "flow_run": None}
         self._here = InProcess()
@@ -113,6 +114,15 @@ class Runner:
 
     def make_all(self, jobs: Sequence[Job[P, R]], title: str = "", source: str | None = None) -> list[Artifact[P, R]]:
         return self.results(self.submit(jobs, title, source))
+
+    def has(self, job: Job[Any, Any]) -> bool:
+        """Whether its artifact is in the store. Nothing is made."""
+
+        def look() -> bool:
+            self.lease.note([job.id])
+            return lookup(self.store, job.id) is not None
+
+        return self.retrying(look)
 
     def results(self, futures: Sequence[Future[T]]) -> list[T]:
         """After a failure, those that have not started are dropped, and the others end first."""
@@ -272,6 +282,7 @@ class Runner:
             if isinstance(artifact := request.outcome, Artifact):
                 depth = 1 + max((self._depths.get(source, 0) for source in artifact.inputs), default=0)
                 self._depths[artifact.id] = depth
+                self.artifacts[artifact.id] = artifact
                 cached = request.job.id not in self._made
                 self._reports[request.job.id, request.source] = StepReport(
                     step=name, source=request.source, cached=cached

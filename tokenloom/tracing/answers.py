@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-TextFrom = Literal["download", "joined rows", "original file", "decoded ids"]
+TextFrom = Literal["download", "joined rows", "stored text", "original file", "decoded ids"]
 
 
 class Place(TypedDict):

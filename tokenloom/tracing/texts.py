@@ -1,4 +1,4 @@
-"""A document's text: from its download or its file where the hash still matches, and else from its ids.
+"""A document's text: from the store or its file where the hash still matches, and else from its ids.
 
 A query never runs a recipe's transform, since that would run code that the store names.
 """
@@ -37,7 +37,7 @@ Wanted = dict[int, int]  # each row's hash
 
 
 def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
-    """Each shard's index is read once, and each file or download once."""
+    """Each shard's index is read once, and each file or stored table once."""
     held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
     starts, ends = np.array(ranges, np.int64).reshape(-1, 2).T
     owners, starts, sizes = split.runs(starts, ends - starts)
@@ -57,7 +57,7 @@ def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Docume
 def source_texts(
     dataset: Contents, rows: Iterable[tuple[int, int, str]]
 ) -> dict[tuple[int, int], tuple[str, TextFrom]]:
-    """By origin and row, from those and a hash: the texts that a download or a file still has."""
+    """By origin and row, from those and a hash: the texts that the store or a file still has."""
     by_origin: dict[int, Wanted] = defaultdict(dict)
     for number, row, digits in rows:
         by_origin[number][row] = int(digits, 16)
@@ -126,9 +126,15 @@ def _from_store(
                 for value, text in _stored_texts(store, artifact_id, list(rows.values())):
                     for row in [row for row in rows if rows[row] == value]:
                         del rows[row]
-                        yield row, text, "joined rows" if joined and "://" not in origin["file"] else "download"
+                        yield row, text, _stored_as(origin, joined)
             if not rows or not joined:
                 break
+
+
+def _stored_as(origin: Origin, joined: bool) -> TextFrom:
+    if "://" in origin["file"]:
+        return "download"
+    return "joined rows" if joined else "stored text"
 
 
 def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator[tuple[int, str]]:

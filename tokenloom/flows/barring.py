@@ -1,0 +1,75 @@
+"""How a piece's text comes to have no barred document, with the bars in a key only where they change something.
+
+So a store that has the piece from before a bar and an empty one come to the same artifacts, and a new bar makes only
+the pieces that hold its text again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tokenloom.curation.bars import NO_BARS, Bars
+from tokenloom.steps import bars as bars_step
+from tokenloom.steps import documents
+from tokenloom.steps.step import Job
+from tokenloom.steps.text import Stored, Text
+from tokenloom.storage.artifacts import Artifact
+from tokenloom.storage.barred import barred_in, holders_among
+from tokenloom.tasks.runner import Runner
+
+Make = Callable[[Job[Any, Any]], Artifact]
+
+
+class Barring:
+    """One piece's. In a store with no bars, each method makes only the job that it is about."""
+
+    def __init__(self, run: Runner, make: Make, bars: Bars) -> None:
+        self._run, self._make, self._bars = run, make, bars
+        self.checks: list[Artifact] = []  # that found nothing. A dataset names them, so that a repeat need not look
+
+    def in_file(self, text: Text) -> Text:
+        """A plain file's documents. They are stored only if some must be left out."""
+        if not self._holds_barred(text):
+            return text
+        return text.stored_in(self._make(self._clean_job(text)))
+
+    def stored(self, text: Text) -> Text:
+        """The documents of a download or a transform. Barred ones are never written."""
+        if self._bars and self._run.has(self._clean_job(text)):
+            return text.stored_in(self._make(self._clean_job(text)))
+        table = self._make(documents.job(text, self._bars))
+        if "barred" not in table.meta and self._holds_barred(text.stored_in(table)):  # it is from before the bar
+            table = self._make(self._clean_job(text, known=table))
+        return text.stored_in(table)
+
+    def joined(self, job_under: Callable[[Bars], Job[Any, Any]]) -> Stored:
+        """Only a join sees its rows, so it is its own check."""
+        table = self._make(job_under(self._bars))
+        if not self._bars or "barred" in table.meta:
+            return table
+        self.checks.append(table)
+        return self._make(job_under(NO_BARS))
+
+    def _clean_job(self, text: Text, known: Stored | None = None) -> Job[Any, Any]:
+        return documents.job(text, self._bars, known).rekeyed(bars=self._bars.digest)
+
+    def _holds_barred(self, text: Text) -> bool:
+        if not self._bars:
+            return False
+        check = self._make(bars_step.job(text, self._bars))
+        if check.meta["barred"] and text.stored:  # a dataset that named it would name the table with the text, too
+            return True
+        self.checks.append(check)
+        return bool(check.meta["barred"])
+
+
+def remove_barred_rows(run: Runner) -> None:
+    """Delete what this run has stored of rows that then turned out to be part of a barred document.
+
+    Rows are stored before they are joined, so nothing could keep them out.
+    """
+    known = dict(run.artifacts)
+    barred = barred_in(each for each in known.values() if each.step == "join")
+    texts = {name: each for name, each in known.items() if barred and each.step in ("documents", "join")}
+    for name, files in holders_among(run.store, texts, barred).items():
+        if run.made(name):
+            run.store.files.each(run.store.files.delete, [file.path for file in files])

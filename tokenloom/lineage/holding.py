@@ -1,0 +1,106 @@
+"""Which of a store's documents a bar takes. It reads their stored text, or else decodes their ids."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.curation.bars import Bars, words_of
+from tokenloom.errors import DamagedError
+from tokenloom.hashing import Named
+from tokenloom.storage import tables
+from tokenloom.storage.artifacts import Artifact, File, Manifests, read_file
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import DOCUMENTS, IDS, INDEX, JOINED, TOKENIZER, UNFINISHED
+from tokenloom.storage.store import Store
+from tokenloom.tokenizing.encoder import Encoder, Spec, stored_encoder
+
+_DOCUMENTS_AT_ONCE = 2048
+
+_Batch = tuple[NDArray[np.uint64], list[str]]  # documents' hashes, and their texts
+
+
+def documents_taken(
+    store: Store, manifests: Manifests, artifacts: dict[str, Artifact], datasets: list[Contents], bars: Bars
+) -> set[int]:
+    """The hashes of all that the bars take in these pieces and versions."""
+    files = store.files
+    joins = [each.files[JOINED] for each in artifacts.values() if JOINED in each.files]
+    taken = set[int]().union(*files.each(partial(_joined_from, files, bars), joins))
+    if not bars.go_by_words:
+        return taken
+
+    read: set[str] = set()  # the artifacts whose texts were there to be looked at
+    encoder_of = cache(lambda name: _encoder(files, artifacts[name]))
+    for artifact in sorted(artifacts.values(), key=lambda each: each.step == "tokenize"):
+        with suppress(DamagedError):  # gc frees what holds an earlier bar's text
+            if DOCUMENTS in artifact.files or UNFINISHED in artifact.files:
+                taken |= _taken(bars, _stored_texts(files, artifact))
+            elif artifact.step != "tokenize":
+                continue
+            elif IDS in artifact.files and read.isdisjoint(artifact.inputs) and artifact.inputs[0] in artifacts:
+                taken |= _taken(bars, _decoded_piece(files, artifact, encoder_of(artifact.inputs[0])))
+            read.add(artifact.id)
+    for dataset in datasets:
+        pieces = {name for name in manifests.upstream([dataset.artifact.id]) if name.startswith("tokenize/")}
+        if not pieces or pieces - read:
+            taken |= _taken(bars, _decoded_version(dataset))
+    return taken
+
+
+def _taken(bars: Bars, batches: Iterable[_Batch]) -> set[int]:
+    return {int(hashes[position]) for hashes, texts in batches for position in bars.taking(hashes, texts)}
+
+
+def _joined_from(files: Files, bars: Bars, table: File) -> list[int]:
+    """The documents that have a barred row."""
+    rows = tables.read_columns(files, table, ["hash", "document"])
+    return list(rows["document"][np.isin(rows["hash"], np.array(bars.hashes, np.uint64))].tolist())
+
+
+def _stored_texts(files: Files, artifact: Artifact) -> Iterator[_Batch]:
+    for name in {DOCUMENTS, UNFINISHED} & artifact.files.keys():
+        parquet = tables.open_table(files, artifact.files[name])
+        for table in map(parquet.read_group, parquet.groups):
+            texts = [
+                text if isinstance(text, str) else text.decode(errors="replace") for text in table["text"].to_pylist()
+            ]
+            if "form" in table.column_names:
+                forms = table["form"].to_pylist()
+                texts = [
+                    words_of(Named(text)) if text and form else text for text, form in zip(texts, forms, strict=True)
+                ]
+            yield tables.to_numpy(table["hash"]), texts
+
+
+def _encoder(files: Files, tokenizer: Artifact) -> Encoder:
+    return Encoder(Spec.of(tokenizer.meta), read_file(files, tokenizer.files[TOKENIZER]))
+
+
+def _decoded_piece(files: Files, piece: Artifact, encoder: Encoder) -> Iterator[_Batch]:
+    index = tables.read_columns(files, piece.files[INDEX], ["hash", "length"])
+    kind = np.dtype(encoder.spec.dtype).newbyteorder("<")
+    ids = np.frombuffer(read_file(files, piece.files[IDS]), kind, int(index["length"].sum(dtype=np.int64)))
+    return _decoded(encoder, index["hash"], index["length"], ids)
+
+
+def _decoded_version(dataset: Contents) -> Iterator[_Batch]:
+    encoder = stored_encoder(dataset)
+    for split in dataset.splits.values():
+        for number in range(len(split.shards.all)):
+            index = split.shards.index(number, ["hash", "length"])
+            start = int(split.shards.document_starts(number, index["length"])[0])
+            ids = split.read(start, start + int(index["length"].sum(dtype=np.int64)))
+            yield from _decoded(encoder, index["hash"], index["length"], ids)
+
+
+def _decoded(
+    encoder: Encoder, hashes: NDArray[np.uint64], lengths: NDArray[np.uint32], ids: NDArray[np.uint32]
+) -> Iterator[_Batch]:
+    documents = np.split(ids, np.cumsum(lengths, dtype=np.int64)[:-1])
+    for first in range(0, len(hashes), _DOCUMENTS_AT_ONCE):
+        batch = slice(first, first + _DOCUMENTS_AT_ONCE)
+        yield hashes[batch], [encoder.decode(each.tolist()) if len(each) else "" for each in documents[batch]]
