@@ -19,6 +19,13 @@ def rendered(source, messages=({"role": "user", "content": "a"},)):
         "{% set long = 'x' * 9999 %}{% for a in range(99999) %}{{ long ~ a }}{% endfor %}",
         "{% set n = namespace(s='x') %}{% for a in range(28) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
         "{% macro f(s, n) %}{{ f(s + s, n - 1) if n }}{% endmacro %}{{ f('x', 28) }}",
+        *(
+            "{% set n = namespace(s=['x']) %}{% for a in range(25) %}{% set n.s = " + twice + " %}{% endfor %}" + use
+            for twice in ("[n.s, n.s]", "{1: n.s, 2: n.s}", "dict(a=n.s, b=n.s).items()", "(n.s * 2)|batch(2)|list")
+            for use in ("{{ n.s }}", "{{ (n.s ~ '')|length }}")
+        ),
+        "{% macro f(s, n) %}{{ f((s, s), n - 1) if n else s|tojson|length }}{% endmacro %}{{ f('x', 25) }}",
+        "{{ (['x' * 9999] * 9999)|string|length }}",
         "{{ ('x' * 10 ** 8)|length }}",
         "{{ 9 ** (9 ** 6) > 1 }}",
         "{{ 'x'|center(100000000)|length }}",
@@ -36,8 +43,15 @@ def test_a_template_out_of_all_proportion_is_stopped(source):
         rendered(source)
 
 
+def test_a_namespace_does_not_write_out_what_it_holds():
+    doubled = "{% set n = namespace() %}{% for a in range(25) %}{% set n.s = namespace(a=n.s, b=n.s) %}{% endfor %}"
+    assert rendered(doubled + "{{ n }}") == "<Namespace>"
+
+
 def test_a_long_conversation_is_allowed_more():
     assert len(rendered("{{ messages[0].content|trim }}", [{"content": "x" * 20_000_000}])) == 20_000_000
+    gathered = "{% set n = namespace(s=[]) %}{% for m in messages %}{% set n.s = n.s + [m] %}{% endfor %}"
+    assert rendered(gathered + "{{ n.s|length }}", [{"content": "x" * 20_000} for _ in range(1000)]) == "1000"
     each_pair = "{% for a in messages %}{% for b in messages %}{% endfor %}.{% endfor %}"
     assert rendered(each_pair, [{}] * 1200) == "." * 1200
 
