@@ -197,6 +197,24 @@ def test_labels_give_the_mask_and_are_never_passed_over(project, http, remote):
     )
 
 
+def test_a_system_prompt_in_parts_and_functions_beside_tools_are_written(project):
+    row = {
+        "system": [{"type": "text", "text": "s"}],
+        "tools": [{"name": "a"}],
+        "functions": [{"name": "a"}, {"name": "b"}],
+    }
+    tools = '<tool>{"name": "a"}<tool>{"type": "function", "function": {"name": "b"}}'
+    assert built(project, chat("q", "r"), row=row) == tools + "<system>\ns$\n<user>\nq$\n<assistant>\n«r$»\n"
+
+
+def test_a_plain_pair_loses_its_system_prompt_only_when_asked(project):
+    path = project.jsonl("a.jsonl", [{"system": "Be brief.", "p": "Tide?", "c": " High."}])
+    source = {"path": path, "prompt_field": "p", "completion_field": "c"}
+    assert "has a system prompt that a plain pair leaves out" in project.refusal(SourceError, source)
+    assert shown(project.dataset(source | {"leave_out": ["system"]})) == ["Tide?« High.$»"]
+    assert shown(project.dataset(source | {"prompt_field": ["system", "p"]})) == ["Be brief.\n\nTide?« High.$»"]
+
+
 def test_several_fields_make_a_prompt_with_or_without_the_template(project):
     rows = [
         {"instruction": "Add.", "input": "1 2", "output": 3},

@@ -105,10 +105,17 @@ def _after(prompt: list[Turn], answer: list[Turn]) -> list[Turn]:
     return answer[len(prompt) :] if answer[: len(prompt)] == prompt else answer
 
 
-def _opened(turns: list[Turn], row: Record) -> list[Turn]:
-    """ShareGPT, Alpaca and OpenOrca keep the system's message in a field of its own."""
+def _system(row: Record) -> str:
+    """ShareGPT, Alpaca and OpenOrca keep the system's message in a field of its own, and Anthropic has it in parts."""
     system = row.get("system") or row.get("system_prompt")
-    if not isinstance(system, str) or not system.strip() or (turns and _is_system(turns[0].record)):
+    if isinstance(system, list) and all(isinstance(part, dict) and "text" in part for part in system):
+        system = turns_of([{"role": "system", "content": system}])[0].record["content"]
+    return system if isinstance(system, str) and system.strip() else ""
+
+
+def _opened(turns: list[Turn], row: Record) -> list[Turn]:
+    system = _system(row)
+    if not system or (turns and _is_system(turns[0].record)):
         return turns
     return [Turn({"role": "system", "content": system}), *turns]
 
@@ -135,6 +142,11 @@ def _plain_pair(prompt: str, completion: str, row: Record, leave_out: Sequence[O
         raise UnreadableError("has a history, which only a chat can hold: set as_chat: true")
     records = [{"role": "user", "content": prompt}, {"role": "assistant", "content": completion}]
     rest = Rest(pair=True)
+    if _system(row).strip() not in prompt:
+        if "system" not in leave_out:
+            ways_out = "set as_chat: true, or put its field first in prompt_field, or set leave_out: [system]"
+            raise UnreadableError(f"has a system prompt that a plain pair leaves out: {ways_out}")
+        rest["left_out"] = ["system"]
     if rejected is not None:
         if not _is_text(rejected):
             raise UnreadableError("has a rejected answer that is not text, as the chosen one is: set as_chat: true")
@@ -186,7 +198,9 @@ def _add_settings(row: Record, rest: Rest) -> None:
     options = {name: value for name, value in sorted(options.items()) if value is not None}
     tools = _objects(row.get("tools") or options.pop("tools", None), "tools")
     functions = _objects(row.get("functions"), "functions")
-    if tools := tools or [{"type": "function", "function": function} for function in functions]:
+    offered = [tool.get("function", tool) if isinstance(tool, dict) else tool for tool in tools]
+    further = [{"type": "function", "function": function} for function in functions if function not in offered]
+    if tools := [*tools, *further]:
         rest["tools"] = tools
     if options:
         rest["options"] = options
