@@ -1,6 +1,7 @@
 """Asks the hub which commit a revision names, what a commit holds, and for a file's bytes.
 
-`huggingface_hub` lists a tree with no timeout and no way to set one, so these routes use our own HTTP client.
+These routes use our own HTTP client. `huggingface_hub` lists a tree with no timeout, and the only way to change that,
+`set_client_factory`, would replace the client that the user's program has set.
 """
 
 import hashlib

@@ -132,7 +132,7 @@ class _CommitFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     def glob(self, path: str, **options: Any) -> dict[str, Record]:
         """Clutter matches only a pattern that names some."""
-        path = path.removeprefix(f"{_PROTOCOL}://")  # older releases of `datasets` leave it on
+        path = path.removeprefix(f"{_PROTOCOL}://")  # `datasets` 4.0 leaves it on
         found: dict[str, Record] = super().glob(path, **options)
         start = _GLOB.split(path)[0].rfind("/")
         return {name: info for name, info in found.items() if is_clutter(path[start:]) or not is_clutter(name[start:])}
