@@ -19,7 +19,7 @@ from tokenloom import limits
 
 _STEP = 16  # characters
 _SIZED = (str, list, tuple)
-_CONTAINERS = (list, tuple, dict, type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS: tuple[type[Any], ...] = (list, tuple, dict, type({}.keys()), type({}.values()), type({}.items()))
 _MAKES_NOTHING = (nodes.Name, nodes.Const, nodes.Getattr, nodes.Getitem, nodes.Compare, nodes.Test, nodes.Not)
 _PADDING = ("center", "ljust", "rjust", "zfill", "batch", "slice")  # an argument is the size of what they make
 _INDENTING = ("indent", "expandtabs", "tojson")  # an argument is the size of what they add to each line
