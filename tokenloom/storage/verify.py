@@ -121,7 +121,7 @@ def _parted_groups(store: Store, dataset: DatasetArtifact) -> list[str]:
     for source in dataset.meta["sources"]:
         holdouts = [_manifest(store, name) for name in _manifest(store, source["selection"]).inputs]
         own = [(holdout, _manifest(store, holdout.inputs[0])) for holdout in holdouts if ROWS in holdout.files]
-        if not all("grouped" in tokenized.params for _, tokenized in own):
+        if not all(tokenized.params.get("grouped") for _, tokenized in own):
             return [f'source "{source["name"]}" was read without its "{by}", so its values may be trained on too']
         pieces += own
 
