@@ -1,7 +1,7 @@
-"""How a piece's text comes to have no barred document, with the bars in a key only where they change something.
+"""Keeps barred documents, which are those that hold a forgotten text, out of a piece.
 
-So a store that has the piece from before a bar and an empty one come to the same artifacts, and a new bar makes only
-the pieces that hold its text again.
+The bars are in a job's key only if they take something from its piece. So a new bar leaves the keys of all pieces
+without barred documents alone, and a store that has a piece from before the bar makes what an empty one would.
 """
 
 from collections.abc import Callable
@@ -20,11 +20,12 @@ Make = Callable[[Job[Any, Any]], Artifact]
 
 
 class Barring:
-    """One piece's. In a store with no bars, each method makes only the job that it is about."""
+    """Makes one piece's text without its barred documents. In a store with no bars, it adds no job."""
 
     def __init__(self, run: Runner, make: Make, bars: Bars) -> None:
         self._run, self._make, self._bars = run, make, bars
-        self.checks: list[Artifact] = []  # that found nothing. A dataset names them, so that a repeat need not look
+        # What was made only to look for barred documents. A dataset names these, so that gc keeps them for a repeat.
+        self.checks: list[Artifact] = []
 
     def in_file(self, text: Text) -> Text:
         """A plain file's documents. They are stored only if some must be left out."""
@@ -42,7 +43,7 @@ class Barring:
         return text.stored_in(table)
 
     def joined(self, job_under: Callable[[Bars], Job[Any, Any]]) -> Stored:
-        """Only a join sees its rows, so it is its own check."""
+        """The documents of a join. It runs under the bars, and if they take nothing, again under a key without them."""
         table = self._make(job_under(self._bars))
         if not self._bars or "barred" in table.meta:
             return table
@@ -50,6 +51,7 @@ class Barring:
         return self._make(job_under(NO_BARS))
 
     def _clean_job(self, text: Text, known: Stored | None = None) -> Job[Any, Any]:
+        """The job that stores a piece which is known to have barred documents, without them."""
         return documents.job(text, self._bars, known).rekeyed(bars=self._bars.digest)
 
     def _holds_barred(self, text: Text) -> bool:
@@ -69,7 +71,9 @@ def remove_barred_rows(run: Runner) -> None:
     """
     known = dict(run.artifacts)
     barred = barred_in(each for each in known.values() if each.step == "join")
-    texts = {name: each for name, each in known.items() if barred and each.step in ("documents", "join")}
+    if not barred:
+        return
+    texts = {name: each for name, each in known.items() if each.step in ("documents", "join")}
     for name, files in holders_among(run.store, texts, barred).items():
         if run.made(name):
             run.store.files.each(run.store.files.delete, [file.path for file in files])

@@ -66,6 +66,8 @@ def _why_empty(selections: list[Selection]) -> str:
 
 
 class _SourceReader:
+    """Fills one source's selection: its configs in turn, and then its fallback."""
+
     def __init__(self, run: Runner, recipe: Recipe, resolved: Resolved) -> None:
         self._run, self._recipe, self._resolved = run, recipe, resolved
         self.increment = resolved.fresh.follows is not None
@@ -106,7 +108,9 @@ class _SourceReader:
         """Add a config's extent, and give the search that has it. One that fails leaves nothing behind."""
         source, search = selection.source, before.branch()
         error = located.error
-        budget = selection.budget - selection.tokens if selection.budget and source.take == "first" else None
+        budget = None  # `take: random` chooses among all of a source's documents
+        if selection.budget and source.take == "first":
+            budget = selection.budget - selection.tokens
         if not error:
             try:
                 extent = read_source(self._run, chain_of(self._recipe, self._resolved, located), budget, search)
@@ -123,7 +127,7 @@ class _SourceReader:
 
 
 def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> None:
-    """A source may lack the field, as books lack a site. If all do, it is misspelt."""
+    """Warn of each source that lacks the field of `holdout.by`, as books lack a site. If all do, it is misspelt."""
     read = [each for each in selections if each.pieces]
     seen = [[by in kept.tokens.meta.get("seen", []) for kept in each.pieces if kept.piece.files] for each in read]
     lacking = [each for each, found in zip(read, seen, strict=True) if not any(found)]
@@ -169,7 +173,7 @@ def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:
 
 
 def _settle_shortfall(run: Runner, group: list[Selection]) -> None:
-    """The first source's `on_short` speaks for its fallbacks too."""
+    """Warn, repeat or fail, as `on_short` says, if a source and its fallbacks are short of its budget."""
     first, got = group[0], sum(each.tokens for each in group)
     if first.budget is None or got >= first.budget:
         return

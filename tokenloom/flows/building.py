@@ -19,7 +19,7 @@ _RESTARTS = 20
 
 
 def choose(run: Runner, recipe: Recipe) -> tuple[Resolved, list[Selection]]:
-    """Each source's documents, as far as its budget."""
+    """Resolve a recipe, and read each source as far as its budget."""
     resolved = resolve(run, recipe)
     return resolved, fill_budgets(run, recipe, resolved)
 
@@ -47,7 +47,8 @@ def _publish(run: Runner, recipe: Recipe, resolved: Resolved, dataset: DatasetAr
     def give_version() -> dict[str, Any]:
         # A cached manifest may be the last thing that a killed build wrote, and not be on the disk yet.
         run.store.files.secure({f"artifacts/{each['step']}" for each in run.reports()})
-        follows, barred = resolved.fresh.follows, resolved.bars.hashes
+        follows = resolved.fresh.follows
+        barred = resolved.bars.hashes
         version, standing, new = publish(
             run.store, run.lease, recipe.name, dataset, follows, barred, run.notice, run.begin_work
         )
@@ -59,12 +60,16 @@ def _publish(run: Runner, recipe: Recipe, resolved: Resolved, dataset: DatasetAr
 
     task: Task[dict[str, Any]] = Task("publish", f"publish {recipe.name}", give_version, after=[dataset.id])
     result = run.run(task)
+    _warn_of_empty_splits(run, recipe, result)
+    return result
+
+
+def _warn_of_empty_splits(run: Runner, recipe: Recipe, result: dict[str, Any]) -> None:
     for split, key in (("validation", "fraction"), ("test", "test_fraction")):
         if getattr(recipe.holdout, key) and not result["splits"][split]["documents"]:
             capped = split == "validation" and any("over_cap" in each["dropped"] for each in result["sources"])
             why = "fits (raise holdout.max_tokens)" if capped else f"fell in the holdout (raise holdout.{key})"
             run.notice(f"the {split} split is empty: no document {why}")
-    return result
 
 
 def build_dataset(run: Runner, recipe: Recipe, expect: str = "") -> dict[str, Any]:
@@ -75,9 +80,10 @@ def build_dataset(run: Runner, recipe: Recipe, expect: str = "") -> dict[str, An
             result = run.retrying(lambda: _build(run, recipe, expect))
         except (DamagedError, OutdatedError) as error:
             faults.append(str(error))
-            if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and faults.count(str(error)) > 3):
+            times = faults.count(str(error))
+            if len(faults) > _RESTARTS or (isinstance(error, DamagedError) and times > 3):
                 raise
-            if isinstance(error, DamagedError) and error.path and faults.count(str(error)) > 1:  # not just a bad read
+            if isinstance(error, DamagedError) and error.path and times > 1:  # not just a bad read
                 run.store.damaged |= {error.path}
             run.notice(f"starting over: {error}")
         else:

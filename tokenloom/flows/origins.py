@@ -1,6 +1,7 @@
 """The account of one source as it is read: which files gave rows, and which rows were bad.
 
-Pieces know no names. This is where their numbers turn back into files and lines, and where bad rows are raised.
+An origin is a file, or a member of an archive. Pieces know no names, so that they serve wherever their bytes turn up.
+This is where their numbers turn back into files and lines, and where bad rows are raised.
 """
 
 from collections import Counter, defaultdict
@@ -36,7 +37,7 @@ _NO_DOCUMENT = (
 
 
 class Origins:
-    """Fills in an extent, piece by piece."""
+    """Adds each kept piece to an extent, with the files that it came from and its bad rows."""
 
     def __init__(self, located: Located, files: Files, extent: Extent, *, joined: bool) -> None:
         self._located, self._source, self._files, self._extent = located, located.source, files, extent
@@ -70,7 +71,8 @@ class Origins:
             if number == len(self._extent.origins):
                 name = f"{file.label}::{cut.member}" if cut.member else file.label
                 origin = {"source": self._source.name, "file": name, **file.pin(), "lined": cut.lined, "slices": []}
-                origin |= {"below": piece.path(cut)} if self._located.reading.uses_path else {}
+                if self._located.reading.uses_path:
+                    origin["below"] = piece.path(cut)
                 self._extent.origins.append(cast(Origin, origin))
             stored = [documents.id] if documents else []
             self._extent.origins[number]["slices"].append(
@@ -86,7 +88,7 @@ class Origins:
     def _check(self, kept: KeptPiece) -> None:
         """Raise or report the piece's bad rows, as far as the extent goes."""
         places, tokens, holdout = kept.places, kept.tokens, kept.holdout
-        bad = holdout.meta["dropped"].get("bad_row", 0)
+        bad = holdout.meta["dropped"].get("bad_row", 0)  # those within the extent, which are the first ones
         for found in sorted(read_problems(self._files, tokens), key=lambda problem: (problem.origin, problem.row)):
             problem = found.placed(places) if places else found
             if problem.kind == "fieldless":
@@ -94,7 +96,8 @@ class Origins:
                     self._fieldless = self._fieldless or problem
                     if self._source.on_bad_row == "fail":
                         raise BadRowError(self._message(problem))
-            elif (bad := bad - 1) >= 0:
+            elif bad > 0:
+                bad -= 1
                 if problem.kind == "fatal":  # damage, like a cut file, so a fallback may stand in
                     raise SourceError(self._message(problem))
                 if self._source.on_bad_row == "fail":

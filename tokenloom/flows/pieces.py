@@ -38,20 +38,23 @@ class Chain:
 
 
 class ReadPiece(NamedTuple):
+    """A piece that has been read, with the artifact of each step so far."""
+
     cut: Cut
-    text: Stored | None
+    text: Stored | None  # None if the steps read it from its file
     tokens: tokenize.Tokenized
     measured: dict[str, Measured]  # by name
     screened: Screened | None
-    checks: list[Artifact]  # for barred documents
+    checks: list[Artifact]  # the jobs that looked for barred documents in it
 
     @property
     def sketches(self) -> Measured | None:
+        """What `near_dedupe` compares its documents by."""
         return self.measured.get(SKETCHES.name)
 
     @property
     def passed(self) -> tokenize.Tokenized | Screened:
-        """Whichever has the last word on its documents."""
+        """The artifact that counts the documents and tokens which passed the rules, if there are any rules."""
         return self.screened or self.tokens
 
 
@@ -72,7 +75,9 @@ def chain_of(recipe: Recipe, resolved: Resolved, located: Located) -> Chain:
 
 def _join_rule(located: Located) -> join.Rule | None:
     source = located.source
-    start = None if all_text(source, located.listing.files) else source.document_start  # text files are cut at them
+    start = source.document_start
+    if all_text(source, located.listing.files):  # text files are split at their document starts as they are cut
+        start = None
     if not (source.join_rows or start):
         return None
     return join.Rule(join_rows=source.join_rows, document_start=start, grouped=bool(located.reading.holdout_by))

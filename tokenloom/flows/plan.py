@@ -50,12 +50,14 @@ class Plan(TypedDict):
 
 def plan(recipe: Recipe, store: StoreUrl) -> Plan:
     with closing(PlanRunner(Settings(store), Progress())) as run:
-        (resolved, selections), dataset = choose(run, recipe), None
+        resolved, selections = choose(run, recipe)
+        dataset = None
         with suppress(UnforeseenError):
             if any(selection.tokens for selection in selections):
                 dataset = assemble(run, recipe, resolved, selections)
         changes = _Changes(run.store, recipe, resolved)
-    forecasts, latest = [_forecast(run, selection, changes) for selection in selections], changes.version
+    latest = changes.version
+    forecasts = [_forecast(run, selection, changes) for selection in selections]
     for forecast, source in zip(forecasts, dataset.meta["sources"] if dataset else [], strict=False):
         forecast["tokens"] = source["tokens"]
     made = dataset and (dataset.meta["fingerprint"], dataset.meta["provenance"])
@@ -147,7 +149,12 @@ class _Changes:
             if origin and cut.digest in [known["digest"] for known in origin["slices"]]:
                 continue
             further = origin and origin["size"] == file.size and cut.first_row > origin["slices"][-1]["first_row"]
-            reasons.append(f"{file.label} {'is read further' if further else 'changed' if origin else 'is new'}")
+            if further:
+                reasons.append(f"{file.label} is read further")
+            elif origin:
+                reasons.append(f"{file.label} changed")
+            else:
+                reasons.append(f"{file.label} is new")
         return reasons or ["its tokens are not in the store, or came from another transform or tokenizer library"]
 
 

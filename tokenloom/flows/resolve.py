@@ -35,12 +35,14 @@ class Located:
 
     @property
     def key(self) -> str:
-        """Of the task that listed its files."""
+        """The key of the task that listed its files, by which later tasks say that they follow it."""
         return f"resolve/{self.title}"
 
 
 @dataclass
 class Resolved:
+    """What a recipe's names stand for in this build: files, earlier versions, bars, the tokenizer and benchmarks."""
+
     sources: dict[str, list[Located]]
     fresh: Freshness
     bars: Bars
@@ -80,7 +82,7 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
 
 
 def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate | None:
-    """A transform may give conversations too."""
+    """Store the chat template, if a source may give conversations. One with a transform may."""
     sources = [*recipe.sources, *recipe.reserves]
     has_chats = any(each.messages_field or each.prompt_field for each in sources)
     if not has_chats and not any(each.transform for each in sources):
@@ -96,6 +98,7 @@ def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition
 
 
 def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
+    """List the files of each of a source's configs."""
     folder = recipe.folder or ""
     reading = replace(Reading.of(source, folder), holdout_by=recipe.holdout.by)
     configs = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
@@ -123,10 +126,12 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
 
 
 def may_fail(source: Source, error: SourceError) -> bool:
+    """Whether the recipe lets the build go on without this source, after this error."""
     if source.validation_only:  # without it, its copies would be trained on
         return False
     return source.on_error == "skip" or (source.fallback is not None and not isinstance(error, BadRowError))
 
 
 def blamed(source: Source, error: SourceError) -> SourceError:
+    """The same error, with the source's name before it."""
     return type(error)(f'source "{source.name}": {error}')

@@ -18,12 +18,14 @@ from tokenloom.tasks.runner import Runner
 
 @dataclass(frozen=True)
 class Screening:
+    """What is measured of a source's documents, and the rule that drops some by those measures."""
+
     measures: list[measure.Measure]
     rule: screen.Rule | None  # without `quality`, `signals` or `decontaminate` there is nothing to screen for
 
 
 def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benchmarked, str]:
-    """And its commit, if it is on the hub."""
+    """Read a benchmark for `decontaminate`. Give its artifact, and its commit if it is on the hub."""
     source, folder, title = wanted.as_source(), recipe.folder or "", f"benchmark {wanted.name}"
     configs: list[str | None] = [*source.config] or [None]
     try:

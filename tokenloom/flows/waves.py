@@ -21,10 +21,13 @@ _MARGIN = 1.05  # on the tokens a byte so far, so that reading ahead rather stop
 
 
 def expected_tokens(configs: list[Located], budget: int | None) -> float:
+    """A guess at the tokens that a source will give, for showing progress."""
     return budget or TOKENS_PER_BYTE * sum(file.size or 0 for each in configs for file in each.listing.files)
 
 
 class Waves:
+    """Takes read pieces from a window, and tells it how far ahead it may read."""
+
     def __init__(
         self, run: Runner, located: Located, window: Window[ReadPiece], origins: Origins, budget: int | None
     ) -> None:
@@ -54,7 +57,10 @@ class Waves:
         return wave
 
     def check_named_fields(self) -> None:
-        """A field may first turn up past the budget, so this may read on. No fault counts there."""
+        """Refuse a source that names a field which no row has.
+
+        A field may first turn up past the budget, so this may read on. No fault counts there.
+        """
         with suppress(SourceError):
             while self._fields.unseen and not self._fault and self._next_piece(0):
                 pass
@@ -84,7 +90,10 @@ class Waves:
         return None
 
     def _room_for(self, tokens: float) -> Room:
-        """A byte gives at most a token. The rate so far counts only once something was made: a repeat does no work."""
+        """The bytes of text that so many tokens need, if a byte gives at most one.
+
+        The rate so far counts only once this run has made something, so that a repeat reads no further piece.
+        """
         if not (self._any_made and self._gained and self._bytes_read):
             return Room(certainly=tokens, probably=tokens)
         per_byte = min(1, _MARGIN * self._gained / self._bytes_read)
@@ -98,7 +107,9 @@ class Waves:
         self._bytes_read += piece.cut.piece.size
         self._fields.note(piece, exact=self._run.exact)
 
-        done = max(self._gained if self._budget else 0, self._expected * piece.cut.share)
+        done = self._expected * piece.cut.share
+        if self._budget:
+            done = max(done, self._gained)
         self._run.progress.reading(self._located.source.name, done, self._expected)
         self._run.progress.encoded(piece.tokens.meta["tokens"] if made else 0)
 

@@ -58,8 +58,8 @@ class Cut(NamedTuple):
 class Room(NamedTuple):
     """How many more bytes of text the budget needs."""
 
-    certainly: float
-    probably: float
+    certainly: float  # even if each byte gave a token
+    probably: float  # at the rate so far
 
 
 @dataclass(eq=False)
@@ -72,7 +72,7 @@ class _File(Generic[R]):
     begun: deque[tuple[Cut, Future[R] | None]] = field(default_factory=deque)  # until the caller is done with each
     begun_bytes: int = 0
     unbegun_bytes: float = 0  # with a cautious guess for what is uncut
-    running: int = 0
+    running: int = 0  # its pieces that are being read, and one more while it is being cut
     feeder: Future[None] = field(default_factory=Future)  # ends when all its pieces have begun, or with its fault
 
 
@@ -95,7 +95,7 @@ class Window(Generic[R]):
         self._files: deque[_File[R]] = deque()  # those that the caller has yet to finish
         self._room = Room(0, 0)
         self._running = 0
-        self._handed_out = False  # the first begun piece
+        self._handed_out = False  # whether the caller has the first begun piece
         self._closed = False
         self._opener: Future[None] | None = None
 
@@ -107,7 +107,8 @@ class Window(Generic[R]):
                 self._files[0].begun_bytes -= cut.piece.size
             self._handed_out = False
             self._room = room
-            self._opener = self._opener or self._watched(spawn(self._open_files))
+            if not self._opener:
+                self._opener = self._watched(spawn(self._open_files))
             self._changed.notify_all()
             first = self._first_begun(self._opener)
         if not first:
@@ -116,6 +117,7 @@ class Window(Generic[R]):
         return cut, reading.result() if reading else None
 
     def close(self) -> None:
+        """Begin no more pieces, wait for those that have begun, and free what their files hold."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -127,12 +129,14 @@ class Window(Generic[R]):
             self._run.close_file(file.pieces)
 
     def _first_begun(self, opener: Future[None]) -> tuple[Cut, Future[R] | None] | None:
+        """Wait until the next piece has begun, or all files have ended. The caller holds the lock."""
         while True:
             if self._files and self._files[0].begun:
                 self._handed_out = True
                 return self._files[0].begun[0]
             if self._files and self._files[0].feeder.done():
-                self._files.popleft().feeder.result()
+                ended = self._files.popleft()
+                ended.feeder.result()  # raises its fault, if it had one
                 self._changed.notify_all()
             elif not self._files and opener.done():
                 opener.result()
@@ -145,7 +149,8 @@ class Window(Generic[R]):
         if not self._last_turn:
             return None
         nothing = Piece([], [])
-        cut = Cut(f"{self._located.title} end", nothing, lambda: nothing, 1, turn=Turn(self._last_turn, []))
+        turn = Turn(self._last_turn, [])
+        cut = Cut(f"{self._located.title} end", nothing, lambda: nothing, share=1, turn=turn)
         self._last_turn = None
         return cut, self._read(cut)
 
@@ -159,7 +164,7 @@ class Window(Generic[R]):
             file = self._open(files, skip, before)
             # A join needs its pieces in order, a skip each file's count of rows, and a plan the pieces before.
             one_at_a_time = self._joins or skip or self._run.capacity == 1
-            if one_at_a_time and file.feeder.exception():
+            if one_at_a_time and file.feeder.exception():  # which waits until the feeder has ended
                 return
             skip = file.pieces.skip_left
             before += file.pieces.size
@@ -177,6 +182,7 @@ class Window(Generic[R]):
         return file
 
     def _feed(self, file: _File[R]) -> None:
+        """Begin each of a file's pieces in turn, and cut more whenever the known ones run out."""
         pieces, number = file.pieces, 0
         self._count(file, -1)
         while number < len(pieces.known) or not pieces.complete:
@@ -190,14 +196,16 @@ class Window(Generic[R]):
                 return
 
     def _cut_more(self, file: _File[R], number: int) -> bool:
+        """Find a file's next pieces, once there is room. False if the window was closed first."""
         with self._changed:
             if not self._wait_until(lambda: self._has_room(file)):
                 return False
             self._count(file, 1)
-            more_bytes = self._room.probably - self._ahead_of(file)[0]
+            bytes_ahead, _ = self._ahead_of(file)
+            more_bytes = self._room.probably - bytes_ahead
             files_left = len(self._groups) - len(self._opened) + len(self._files)
         try:
-            spools = max(2, self._run.workers.count // files_left)
+            spools = max(2, self._run.workers.count // files_left)  # pieces whose bytes may wait in temporary files
             self._run.cut(file.pieces, file.title, self._keys(file), more_bytes, spools)
             file.unbegun_bytes = _bytes_from(file.pieces, number)
         finally:
@@ -205,10 +213,9 @@ class Window(Generic[R]):
         return True
 
     def _begin(self, file: _File[R], number: int) -> bool:
-        """A file may always have one piece running, so that no other can hold it up."""
+        """Start reading a piece, once it may begin. False if the window was closed first."""
         with self._changed:
-            capacity = self._run.capacity
-            if not self._wait_until(lambda: (not file.running or self._running < capacity) and self._has_room(file)):
+            if not self._wait_until(lambda: self._has_worker(file) and self._has_room(file)):
                 return False
             cut = self._cut(file, number)
             reading = None
@@ -247,8 +254,12 @@ class Window(Generic[R]):
 
     # What may begin.
 
+    def _has_worker(self, file: _File[R]) -> bool:
+        """Whether the workers can take another piece. A file may always have one, so that no other can hold it up."""
+        return not file.running or self._running < self._run.capacity
+
     def _has_room(self, file: _File[R] | None = None) -> bool:
-        """Whether the budget needs a file's next piece, or the next file. What the caller waits for, it does."""
+        """Whether the budget needs a file's next piece, or the next file. It does if nothing lies before that."""
         if self._room.certainly == math.inf:
             return True
         size, pieces = self._ahead_of(file)
@@ -284,6 +295,8 @@ class Window(Generic[R]):
             self._changed.notify_all()
 
     def _watched(self, thread: Future[None]) -> Future[None]:
+        """Wake all waiters when this thread ends."""
+
         def wake(_: object) -> None:
             with self._changed:
                 self._changed.notify_all()

@@ -26,7 +26,7 @@ class Result(TypedDict):
     barred: Barred
 
 
-class Barring:
+class BarFilter:
     """Takes the barred documents out of batches, and remembers them."""
 
     def __init__(self, bars: Bars) -> None:
@@ -57,10 +57,10 @@ def job(text: Text, bars: Bars) -> Job[Params, Result]:
 
 def _work(draft: Draft, params: Params, given: tuple[Reader, Bars]) -> Result:
     reader, bars = given
-    barring = Barring(bars)
+    bar_filter = BarFilter(bars)
     for batch in reader.batches(draft.store.files):
-        barring.find(batch)
-    return Result(barred=barring.barred)
+        bar_filter.find(batch)
+    return Result(barred=bar_filter.barred)
 
 
 STEP = Step("bars", 1, _work, size="piece")

@@ -14,10 +14,13 @@ from tokenloom.steps.step import Job, Step
 
 def jobs(pieces: Sequence[tuple[Job[Any, Any], HeldOut]], most: int) -> Iterator[tuple[int, Job[Any, Any]]]:
     """For each of a source's pieces that the cap reaches, its number and its job."""
+    room = most
     for number, (job, held_out) in enumerate(pieces):
-        if (tokens := held_out.meta["validation"]["tokens"]) > max(0, most):
-            yield number, replace(job.rekeyed(room=max(0, most)), step=STEP, inputs=[*job.inputs, held_out])
-        most -= tokens
+        tokens = held_out.meta["validation"]["tokens"]
+        if tokens > room:
+            capped = job.rekeyed(room=room)
+            yield number, replace(capped, step=STEP, inputs=[*job.inputs, held_out])
+        room = max(0, room - tokens)
 
 
 STEP = Step("cap", 1, holdout.work, size="small")

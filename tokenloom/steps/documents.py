@@ -10,7 +10,7 @@ from tokenloom.curation.bars import NO_BARS, Bars
 from tokenloom.sources.documents import with_fields
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
-from tokenloom.steps.bars import Barred, Barring
+from tokenloom.steps.bars import BarFilter, Barred
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.text import ESTIMATE, Reader, RowCounts, Stored, Text, TextParams, write_documents
 from tokenloom.storage.artifacts import Draft
@@ -28,7 +28,7 @@ class _Given(NamedTuple):
 
 
 def job(text: Text, bars: Bars, known: Stored | None = None) -> Job[TextParams, Result]:
-    """It writes no barred text. If that changes the table, and only then, the bars join its key.
+    """Stores a piece's documents, less the barred ones. If there are any, and only then, the bars join its key.
 
     `known` is the same table with barred texts in it, which saves making them again.
     """
@@ -51,10 +51,10 @@ def _work(draft: Draft, params: TextParams, given: _Given) -> Result:
     if given.fields_from:
         piece, reading = given.fields_from
         batches = with_fields(batches, piece.with_data(), reading)
-    barring = Barring(given.bars)
-    result = cast(Result, write_documents(draft, map(barring.clean, batches)))
-    if barring.barred:
-        result["barred"] = barring.barred
+    bar_filter = BarFilter(given.bars)
+    result = cast(Result, write_documents(draft, map(bar_filter.clean, batches)))
+    if bar_filter.barred:
+        result["barred"] = bar_filter.barred
         result["rekey"] = {"bars": given.bars.digest}
     return result
 

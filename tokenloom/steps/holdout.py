@@ -1,5 +1,7 @@
 """Gives each document of a piece its side, by hash alone, and ends the piece where the source's budget is met.
 
+A side is train, validation or test. The output lists each side's documents, and where their ids are.
+
 It comes before any cut or repeat, which would leak. Its output does not say where the piece lies in its source, so
 it serves wherever the piece turns up.
 """
@@ -98,7 +100,8 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
     index |= _verdicts(files, index, params, given)
     index["side"] = sides_in(index, Sides(*params["sides"]))
     if (budget := params["budget"]) is not None:
-        totals = np.cumsum(index["length"] * ((index["fate"] == Reason.KEPT) & (index["side"] == 0)), dtype=np.int64)
+        is_trained_on = (index["fate"] == Reason.KEPT) & (index["side"] == SPLITS.index("train"))
+        totals = np.cumsum(index["length"] * is_trained_on, dtype=np.int64)
         extent = int(totals.searchsorted(budget)) + 1
         index = {name: column[:extent] for name, column in index.items()}
     reasons = index["fate"]
@@ -106,7 +109,8 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
     sides = {name: np.flatnonzero(is_kept & (index["side"] == SPLITS.index(name))) for name in STORED_SIDES}
     kept = np.concatenate(list(sides.values()))
     if "room" in params:
-        fitting = np.cumsum(index["length"][sides["validation"]], dtype=np.int64).searchsorted(params["room"], "right")
+        totals = np.cumsum(index["length"][sides["validation"]], dtype=np.int64)
+        fitting = totals.searchsorted(params["room"], "right")
         sides["validation"], over = np.split(sides["validation"], [fitting])
         reasons[over] = Reason.OVER_CAP
     if len(dropped := np.flatnonzero(reasons)):
@@ -118,7 +122,8 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
     if (token := params["unknown"]) and tokens:
         ids = np.frombuffer(read_file(files, given.files[IDS]), np.dtype(token["dtype"]).newbyteorder("<"), tokens)
         unknown = int(np.count_nonzero(ids == token["id"]))
-    counts, labels = np.bincount(reasons).tolist(), given.screened.meta["labels"] if given.screened else []
+    counts = np.bincount(reasons).tolist()
+    labels = given.screened.meta["labels"] if given.screened else []
     return Result(
         rows=len(reasons),
         last_origin=int(index["origin"].max(initial=0)),

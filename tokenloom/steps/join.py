@@ -17,7 +17,7 @@ from tokenloom.hashing import Named
 from tokenloom.sources.documents import BATCH_BYTES, Documents
 from tokenloom.sources.fields import GROUP_BYTES
 from tokenloom.sources.slices import TOO_LARGE, BadRow
-from tokenloom.steps.bars import Barred, Barring
+from tokenloom.steps.bars import BarFilter, Barred
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.text import ESTIMATE, Reader, RowCounts, Stored, Text, TextParams, write_documents
 from tokenloom.storage import tables
@@ -83,8 +83,8 @@ def job(
 class _Joiner:
     """Takes rows in order, and adds the documents that they finish to `out`."""
 
-    def __init__(self, rule: Rule, unfinished: list[_Row], barring: Barring) -> None:
-        self._rule, self._barring = rule, barring
+    def __init__(self, rule: Rule, unfinished: list[_Row], bar_filter: BarFilter) -> None:
+        self._rule, self._bar_filter = rule, bar_filter
         self._starts = re.compile(rule["document_start"]).match if rule["document_start"] else None
         self.open = unfinished
         self._open_bytes = sum(row.size for row in unfinished)
@@ -121,12 +121,12 @@ class _Joiner:
             end = start + len(line)
             self.joined.append((row.origin, row.row, row.hash, document, start, end))
             start = end + 1
-        if self._barring.barred and (bar := self._bar_of_any(rows)):
-            self._barring.barred[f"{document:016x}"] = bar
+        if self._bar_filter.barred and (bar := self._bar_of_any(rows)):
+            self._bar_filter.barred[f"{document:016x}"] = bar
             self.out.bar(len(self.out.rows) - 1)
 
     def _bar_of_any(self, rows: list[_Row]) -> str | None:
-        bars = (self._barring.barred.get(f"{row.hash:016x}") for row in rows)
+        bars = (self._bar_filter.barred.get(f"{row.hash:016x}") for row in rows)
         return next(filter(None, bars), None)
 
     def _join(self, row: _Row, text: str) -> None:
@@ -162,27 +162,29 @@ class _Joiner:
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    files, barring = draft.store.files, Barring(given.bars)
+    files, bar_filter = draft.store.files, BarFilter(given.bars)
     unfinished = _read_unfinished(files, given.unfinished) if given.unfinished else []
-    barring.find(_as_batch(unfinished))
-    joiner = _Joiner(params, unfinished, barring)
-    batches = _join_all(joiner, given.rows.batches(files, keep_surrogates=True), params, barring)
-    result = cast(Result, write_documents(draft, map(barring.clean, batches)))
+    bar_filter.find(_as_batch(unfinished))
+    joiner = _Joiner(params, unfinished, bar_filter)
+    batches = _join_all(joiner, given.rows.batches(files, keep_surrogates=True), params, bar_filter)
+    result = cast(Result, write_documents(draft, map(bar_filter.clean, batches)))
     if joiner.open:
         _write_unfinished(draft, joiner.open)
     if joiner.joined:
         joined = np.array(joiner.joined, _JOINED)
         with draft.open(JOINED) as writer:
             tables.write_table(writer, {name: joined[name] for name in _JOINED.names or ()})
-    if barring.barred:
-        result["barred"] = barring.barred
+    if bar_filter.barred:
+        result["barred"] = bar_filter.barred
     return result
 
 
-def _join_all(joiner: _Joiner, batches: Iterator[Documents], params: Params, barring: Barring) -> Iterator[Documents]:
+def _join_all(
+    joiner: _Joiner, batches: Iterator[Documents], params: Params, bar_filter: BarFilter
+) -> Iterator[Documents]:
     places = params["places"]
     for batch in batches:
-        barring.find(batch)  # a barred row takes its document with it
+        bar_filter.find(batch)  # a barred row takes its document with it
         hashes = np.frombuffer(batch.hashes, "<u8").tolist()
         for at, number in enumerate(batch.origins):
             origin, first_row = places[number]

@@ -98,7 +98,7 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
 
 
 def _apply_rules(piece: _Piece, params: Params) -> None:
-    """They are applied from the last to the first, so that a document goes under the first that it fails."""
+    """Drop the documents that fail a rule. The last rule goes first, so that each ends under the first it fails."""
     passing = piece.passing()
     columns: dict[str, Any] = {}
     for name in params["signals"]:

@@ -74,7 +74,7 @@ class Job(Generic[P, R]):
         return f"{self.step.name}/{key[:32]}"
 
     def rekeyed(self, **marks: object) -> Self:
-        """The same work under another key."""
+        """The same job with more parameters, and so under another key."""
         return replace(self, params=cast(P, {**self.params, **marks}))
 
 
@@ -87,10 +87,11 @@ class Output:
     libraries: dict[str, str]
 
     def commit(self, job: Job[Any, Any], run: str, store: Store) -> Artifact:
+        """Record the artifact under the job's key, or under another if the result has `rekey` or `passing`."""
         self.draft.store = store
         if marks := self.result.get("rekey"):  # what turned out to affect the output
             job = job.rekeyed(**marks)
-        if self.result.get("passing"):  # under a key that no build looks up, so that the next one tries again
+        if self.result.get("passing"):  # a fault that may pass: use a key that no build looks up, so it tries again
             job = job.rekeyed(outcome=json_digest({name: file.sha256 for name, file in self.draft.files.items()})[:32])
         inputs = [source.id for source in job.inputs]
         return self.draft.commit(
@@ -109,6 +110,7 @@ class Output:
 
 
 def perform(step: Step[P, G, Any], store: Store, params: P, given: G) -> Output:
+    """On a worker: do a job's work, and leave no file behind if it fails."""
     draft = Draft(store)
     try:
         return Output(draft, step.work(draft, params, given), loaded_libraries())

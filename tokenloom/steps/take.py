@@ -58,12 +58,17 @@ def within(limit: Limit, hashes: NDArray[np.uint64], offsets: NDArray[np.int64] 
 
 def limit_for(taken: Artifact[Params, Result], piece: int) -> Limit:
     last = taken.meta["last_piece"]
-    offset = ALL if piece < last else -1 if piece > last else taken.meta["last_offset"]
+    if piece < last:
+        offset = ALL
+    elif piece > last:
+        offset = -1  # none of the copies at the last rank
+    else:
+        offset = taken.meta["last_offset"]
     return Limit(seed=taken.params["seed"], rank=taken.meta["last_rank"], offset=offset)
 
 
 def job(held_out: Sequence[Artifact], tokens: int, seed: int) -> Job[Params, Result]:
-    """The pieces must have more training tokens than this."""
+    """Finds the last document that a budget of `tokens` takes. The pieces must have more training tokens than that."""
     ranges = [
         RowRange(each.files[ROWS].path if ROWS in each.files else "", 0, each.meta["train"]["documents"])
         for each in held_out
@@ -89,7 +94,8 @@ def _work(draft: Draft, params: Params, ranges: list[RowRange]) -> Result:
         for at in np.flatnonzero(found >> _BUCKET_SHIFT == bucket)
     )
     ends = int(tokens[:bucket].sum()) + np.cumsum([each.length for each in candidates])
-    last = candidates[number := int(ends.searchsorted(params["tokens"]))]
+    number = int(ends.searchsorted(params["tokens"]))
+    last = candidates[number]
     over = int(ends[number]) - params["tokens"]
     rows = read_rows(draft.store.files, [ranges[last.piece]], DOCUMENT)
     taken = within(Limit(seed=params["seed"], rank=last.rank, offset=last.offset), rows["hash"], rows["offset"])

@@ -23,6 +23,8 @@ _PROBLEMS = "problems.json"
 
 
 class Sample(NamedTuple):
+    """A source's `sample`: the share of its documents to keep, chosen by their hashes."""
+
     share: float
     seed: int
 
@@ -42,7 +44,7 @@ class RowCounts(TypedDict):
 
     rows: int
     problems: int
-    passing: NotRequired[bool]  # some problems may be no fact about the bytes
+    passing: NotRequired[bool]  # some problems may not recur, so the next build tries again
     seen: NotRequired[list[str]]  # those fields of `where` and `keep_fields` that some row had
     emptied: NotRequired[list[list[Any]]]  # each an `Emptied`
 
@@ -54,12 +56,12 @@ ESTIMATE = RowCounts(rows=1, problems=0)
 
 @dataclass(frozen=True)
 class Text:
-    """A piece's documents, as the flow hands them from step to step."""
+    """Where a piece's documents are, and how to read them. The flow hands it from step to step."""
 
     piece: Piece
     load: Callable[[], Piece]  # gives the piece with its bytes, which may mean fetching them
     reading: Reading
-    stored: Stored | None = None
+    stored: Stored | None = None  # their table. Without one, they are read from the file
     sample: Sample | None = None
 
     def stored_in(self, artifact: Stored) -> "Text":
@@ -97,7 +99,7 @@ class Text:
         """All that the texts depend on. What is learnt from them alone is then not learnt again for other fields."""
         params = self.without_fields().params
         if self.stored:
-            table = self.stored.files.get(DOCUMENTS)
+            table = self.stored.files.get(DOCUMENTS)  # a plan's estimate has none
             params["table"] = table.sha256 if table else self.stored.id
         return params
 

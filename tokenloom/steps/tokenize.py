@@ -59,13 +59,15 @@ class Chat(NamedTuple):
 
 @dataclass(frozen=True)
 class Unencoded(Subject):
+    """A piece whose tokens a plan has to estimate."""
+
     text: Text
     tokenizer: Pinned
     chat: Chat | None
 
 
 class Encoded(NamedTuple):
-    """A batch's documents."""
+    """The ids of a batch's documents, end to end."""
 
     ids: NDArray[Any]
     lengths: NDArray[np.int64]
@@ -141,13 +143,17 @@ def _work(draft: Draft, params: Params, given: tuple[Reader, Pinned, Chat | None
 
 
 def _take_groups(batch: Documents) -> NDArray[np.uint64]:
+    """Split each row's hash of its `holdout.by` field off the front of its fields."""
     groups = b"".join(batch.fields.get(at, bytes(GROUP_BYTES))[:GROUP_BYTES] for at in range(len(batch.rows)))
     batch.fields = {at: rest for at, value in batch.fields.items() if (rest := value[GROUP_BYTES:])}
     return np.frombuffer(groups, "<u8")
 
 
 def _append_mask(writer: Writer, masks: list[NDArray[np.bool_] | int]) -> int:
-    """In the file of ids, so that pieces with the same ids and other masks never share a path."""
+    """Write which tokens are trained on, unless all are, and give the row at which that starts.
+
+    It goes in the file of ids, so that pieces with the same ids and other masks never share a path.
+    """
     if all(isinstance(each, int) for each in masks):
         return 0
     mask = np.concatenate([np.ones(each, bool) if isinstance(each, int) else each for each in masks])
@@ -158,8 +164,9 @@ def _append_mask(writer: Writer, masks: list[NDArray[np.bool_] | int]) -> int:
 
 
 def encode(files: Files, batch: Documents, tokenizer: Pinned, chat: Chat | None) -> Encoded:
-    """A row that cannot be encoded becomes a bad one."""
-    encoder, kinds = _encoder(files, tokenizer), set(map(type, batch.contents))
+    """Turn a batch's kept documents into ids. A row that cannot be encoded becomes a bad one."""
+    encoder = _encoder(files, tokenizer)
+    kinds = set(map(type, batch.contents))
     if kinds & {bytes, Labelled}:
         _refuse_unknown_ids(batch, encoder.spec.vocab_size)
     if encoder.spec.engine != "bytes" and max(batch.sizes, default=0) > limits.WORD_BYTES:
@@ -201,9 +208,12 @@ def _encode_conversations(files: Files, batch: Documents, tokenizer: Pinned, cha
 
 
 def _index(batch: Documents, encoded: Encoded) -> Columns:
-    index, (ids, lengths, _, left_out) = batch.columns(), encoded
+    """A row for each of the batch's rows: where it is from, its fate, and the length and checksum of its ids."""
+    index = batch.columns()
+    ids, lengths, _, left_out = encoded
     kept = np.flatnonzero(index["fate"] == Reason.KEPT)
-    ends, view = np.cumsum(lengths).tolist(), ids.data
+    ends = np.cumsum(lengths).tolist()
+    view = ids.data
     index["length"], index["check"] = np.zeros((2, len(batch.rows)), np.uint32)
     index["length"][kept] = lengths
     index["check"][kept] = checksums([view[start:end] for start, end in zip([0, *ends], ends, strict=False)])

@@ -14,7 +14,10 @@ _ALL_SAMPLED = 16  # of a source's pieces; and then one in as many
 
 
 class TokenEstimates:
-    """One source's. It encodes a sample of a piece whose text is at hand, and else goes by the pieces before it."""
+    """Estimates the tokens of one source's pieces.
+
+    It encodes a sample of a piece whose text is at hand, and else goes by the pieces before it.
+    """
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -37,7 +40,7 @@ class TokenEstimates:
         return tokenize.Result(rows=1, documents=1, tokens=round(text.piece.size * self._per_byte), problems=0)
 
     def _sampled_tokens(self, piece: tokenize.Unencoded) -> float:
-        """Its documents' bytes, at the rate of a sample of them."""
+        """The tokens of all a piece's documents, at the tokens a byte of a sample of them."""
         text = piece.text
         stride = max(1, text.piece.size // _SAMPLE_BYTES)
         every = stride if text.reading.transform and not _has_table(text) else 1  # a transform may be slow

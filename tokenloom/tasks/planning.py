@@ -66,7 +66,7 @@ class _Overlay(Files):
 
 
 class PlanRunner(Runner):
-    """`made` tells what a build would make."""
+    """Walks the graph without doing its costly work. `made` then tells what a build would make."""
 
     first_missing: str | None = None  # a step's name
 
@@ -113,7 +113,7 @@ class PlanRunner(Runner):
         if job.estimate == "run":
             return perform(job.step, self.store, job.params, job.given()).commit(job, uuid.uuid4().hex, self.store)
         self.exact = False
-        estimate = (
-            self._estimates[source].estimate(job.estimate) if isinstance(job.estimate, Unencoded) else job.estimate
-        )
+        estimate = job.estimate
+        if isinstance(estimate, Unencoded):
+            estimate = self._estimates[source].estimate(estimate)
         return Artifact(job.id, job.params, [each.id for each in job.inputs], {}, estimate, "", "", {})

@@ -3,6 +3,7 @@
 A task's body is the same under all of them: look in the store, hand what is missing to a worker, and commit.
 """
 
+import math
 import socket
 import threading
 from collections import deque
@@ -57,6 +58,8 @@ class Task(Generic[T]):
 
 @dataclass(eq=False)
 class _Request:
+    """A job that waits for its artifact."""
+
     job: Job[Any, Any]
     title: str
     source: str | None
@@ -66,6 +69,8 @@ class _Request:
 
 
 class Runner:
+    """Turns jobs into artifacts, several at once. The graph calls it from many threads."""
+
     exact = True  # no result is an estimate
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
@@ -125,7 +130,7 @@ class Runner:
         return self.retrying(look)
 
     def results(self, futures: Sequence[Future[T]]) -> list[T]:
-        """After a failure, those that have not started are dropped, and the others end first."""
+        """Wait for each result. After a failure, those that have not started are dropped, and the others end first."""
         try:
             return [future.result() for future in futures]
         finally:
@@ -175,6 +180,7 @@ class Runner:
         return [future.result() for future in futures]
 
     def made(self, artifact: Artifact | str) -> bool:
+        """Whether this run had to make it, and did not find it in the store."""
         return (artifact if isinstance(artifact, str) else artifact.id) in self._made
 
     def notice(self, message: str) -> None:
@@ -183,7 +189,7 @@ class Runner:
             self._warn(message)
 
     def begin_work(self) -> None:
-        """Before anything is made or published."""
+        """Record the run in the store. It is called before anything is made or published."""
         if self._settings.cached_only:
             raise WorkNeededError
         with self._lock:
@@ -201,7 +207,7 @@ class Runner:
         return (self.workers.count * 3 // 2 + 1) * self._pieces_per_task
 
     def reports(self) -> list[StepReport]:
-        """One for each job, in the order of the graph."""
+        """A report for each job, in the order of the graph."""
         depths: dict[str, int] = {}
         for artifact_id, depth in self._depths.items():
             step = artifact_id.partition("/")[0]
@@ -254,20 +260,29 @@ class Runner:
         return 1 + self.workers.count // _WORKERS_FOR_A_PIECE
 
     def _dispatch(self, answered: _Request | None = None) -> None:
+        """Start a task for each free slot, with a batch of waiting jobs. `answered` has just given up its slot."""
         with self._lock:
             self._busy.discard(answered)
             while self._queue and len(self._busy) < self._slots:
-                first, batch = self._queue[0], list[_Request]()
-                small = min(_SMALL_JOBS, -(-len(self._queue) // self.workers.count))
-                size = {"small": small, "piece": self._pieces_per_task}.get(first.job.step.size, 1)
-                while self._queue and len(batch) < size and _alike(self._queue[0], first):
-                    if (request := self._queue.popleft()).future.set_running_or_notify_cancel():
-                        batch.append(request)
-                if batch:
+                if batch := self._next_batch():
                     self._busy.add(batch[0])
                     spawn(partial(self._serve, batch))
 
+    def _next_batch(self) -> list[_Request]:
+        """Take as many alike jobs from the queue as go in one task, less those that were cancelled."""
+        first = self._queue[0]
+        for_each_worker = math.ceil(len(self._queue) / self.workers.count)
+        sizes = {"small": min(_SMALL_JOBS, for_each_worker), "piece": self._pieces_per_task}
+        size = sizes.get(first.job.step.size, 1)
+        batch: list[_Request] = []
+        while self._queue and len(batch) < size and _alike(self._queue[0], first):
+            request = self._queue.popleft()
+            if request.future.set_running_or_notify_cancel():
+                batch.append(request)
+        return batch
+
     def _serve(self, batch: list[_Request]) -> None:
+        """Run a batch as one task, and give each of its requests an artifact or an error."""
         first, failure = batch[0], None
         name = first.job.step.name
         title = f"{name} {first.title}".strip() + (f" and {len(batch) - 1} more" if batch[1:] else "")
@@ -292,7 +307,10 @@ class Runner:
                 request.future.set_exception(artifact or failure)
 
     def _fulfil(self, task: Task[None], batch: list[_Request]) -> None:
-        """Each job gets an outcome of its own: one that fails past a budget must not fail those before it."""
+        """A task's body: look each job up, and make the missing ones.
+
+        Each gets an outcome of its own, since one that fails past a budget must not fail those before it.
+        """
         wanted = [request for request in batch if not request.outcome]
         self.lease.note([request.job.id for request in wanted])
         found = self.store.files.each(lambda request: lookup(self.store, request.job.id), wanted)
