@@ -13,7 +13,9 @@ from tests.project import Project, work
 from tests.reference import text_hash, texts
 from tokenloom import lineage
 from tokenloom.curation.bars import Bars, sample_runs
-from tokenloom.errors import UsageError
+from tokenloom.errors import SourceError, UsageError
+from tokenloom.sources import formats
+from tokenloom.sources.slices import BadRow
 from tokenloom.storage.store import Store
 
 MARK = "quillfeather"  # a word that only the secret has
@@ -228,3 +230,24 @@ def test_a_copy_takes_the_words_of_its_bars_along_and_heeds_the_targets(project,
     lineage.copy("corpus", other.store)
     other.build(other.jsonl("b.jsonl", [*BEFORE, f"Quoted: {SECRET}"]), name="later")
     assert not trained(other, "later") and holding(other) == set()
+
+
+def test_a_few_words_over_and_over_bar_no_other_document(project):
+    zeros, scores = " ".join(["0"] * 40), "The five games ended 0 0 0 0 0, and the crowd went home."
+    source = project.jsonl("a.jsonl", [zeros, scores, *AFTER])
+    project.build(source)
+    assert lineage.forget(text=zeros)["by"] == "hash"
+    project.build(source)
+    assert texts(project.load().train) == [scores, *AFTER]
+
+
+def test_rows_that_could_not_be_read_once_are_looked_at_again(project, monkeypatch):
+    source = project.jsonl("a.jsonl", [*BEFORE, SECRET.upper(), *AFTER])
+    lineage.forget(text=SECRET)
+    unread = [(0, BadRow("is in a damaged row group", fatal=True, passing=True))]
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "read", lambda *_: iter(unread))
+        with pytest.raises(SourceError, match="damaged row group"):
+            project.build(source)
+    project.build(source)
+    assert not trained(project) and holding(project) == set()

@@ -241,7 +241,7 @@ _BARRED_SHOWN = 50
 _BARS_TAKE = {
     "words": "The bar takes every document that holds most of the text, whatever its case, spacing or surroundings.",
     "hash": (
-        "The bar goes by the hash alone, since the text has fewer than 13 words or is not known. "
+        "The bar goes by the hash alone, since the text has fewer than 13 words, only repeats a few, or is not known. "
         "It takes no edited copy, and no document that only contains the text."
     ),
 }

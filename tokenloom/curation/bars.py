@@ -19,6 +19,7 @@ from tokenloom.messages import Conversation
 
 FEWEST_WORDS = 13  # most of a shorter text turns up in unrelated documents
 _RUN_WORDS = 5  # a changed word spoils so many runs, so longer ones would miss an edited copy
+_FEWEST_RUNS = FEWEST_WORDS - _RUN_WORDS + 1  # different ones, so that a few words said over and over stay a short text
 _SAMPLE = 256  # of a text's runs, which tells the share that a document holds to about 3 points
 
 
@@ -32,12 +33,10 @@ def words_of(content: str | bytes) -> str:
 def sample_runs(text: str) -> list[int]:
     """The lowest hashes of a text's runs of words, or none if the text is too short to be known by them."""
     lowest = np.empty(0, np.uint64)
-    words = 0
     for _, division in Words([text]).divisions(_RUN_WORDS, ["parted"]):
         firsts, ends, _ = division.runs(_RUN_WORDS, _RUN_WORDS)
         lowest = np.union1d(lowest, division.hashes(firsts, ends))[:_SAMPLE]
-        words += int(division.counts[0])
-    return lowest.tolist() if words >= FEWEST_WORDS else []
+    return lowest.tolist() if len(lowest) >= _FEWEST_RUNS else []
 
 
 class Bars:

@@ -3,7 +3,7 @@
 A piece that has none keeps its keys, so a new bar makes only the pieces that it changes again.
 """
 
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Params(TextParams):
 
 class Result(TypedDict):
     barred: Barred
+    passing: NotRequired[bool]  # some rows could not be read this time, so the next build must look again
 
 
 class BarFilter:
@@ -58,9 +59,14 @@ def job(text: Text, bars: Bars) -> Job[Params, Result]:
 def _work(draft: Draft, params: Params, given: tuple[Reader, Bars]) -> Result:
     reader, bars = given
     bar_filter = BarFilter(bars)
+    passing = False
     for batch in reader.batches(draft.store.files):
         bar_filter.find(batch)
-    return Result(barred=bar_filter.barred)
+        passing |= any(problem.passing for problem in batch.problems)
+    result = Result(barred=bar_filter.barred)
+    if passing:
+        result["passing"] = True
+    return result
 
 
 STEP = Step("bars", 1, _work, size="piece")
