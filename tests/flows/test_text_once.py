@@ -117,3 +117,12 @@ def test_any_number_of_measures_give_signals(project, monkeypatch):
     report = project.build(source | {"quality": [f"letters > {limit} AND length = letters"]})
     assert len(work(report, "measure")) == 1
     assert sorted(texts(project.load().train)) == sorted(row["body"] for row in ROWS if len(row["body"]) > limit)
+
+
+def test_reading_ahead_allows_for_a_template_that_makes_much_text(project, small_pieces):
+    source = {"path": project.jsonl("a.jsonl", prose(600)), "template": "long " * 600 + "{text}", "tokens": 100_000}
+    built = project.build(source)
+    used = [node for node in lineage.upstream("corpus")["nodes"] if node["kind"] == "tokenize"]
+    assert len(work(built, "tokenize")) == len(used)
+    lineage.gc(delete=True)
+    assert work(project.build(source)) == []

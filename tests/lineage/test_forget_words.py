@@ -251,3 +251,22 @@ def test_rows_that_could_not_be_read_once_are_looked_at_again(project, monkeypat
             project.build(source)
     project.build(source)
     assert not trained(project) and holding(project) == set()
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": "glue:text"}], ids=str)
+@pytest.mark.parametrize("where", ["kept", "rejected"])
+def test_a_row_whose_kept_field_holds_it_goes_too(project, options, where):
+    project.write("glue.py", "def text(row):\n    return row['text']\n")
+    rows = [{"text": text, "note": "none", "kind": "kept"} for text in BEFORE]
+    rows[5] |= {"note": {"said": SECRET.upper().replace(" ", "\n")}, "kind": where}
+    source = {"path": project.jsonl("a.jsonl", rows), "keep_fields": ["note"], "where": "kind = 'kept'", **options}
+    holdout = {"fraction": 1e-4, "by": "kind"}
+    project.build(source, holdout=holdout)
+    answer = lineage.forget(text=SECRET)
+    assert answer["versions"] == ["corpus@v1"] * (where == "kept")
+    project.build(source, holdout=holdout)
+    assert texts(project.load().train) == BEFORE[:5] + BEFORE[6:]
+    follow(project, answer["to_remove"])
+    assert holding(project) == set()
+    project.build(source, holdout=holdout)
+    assert holding(project) == set()

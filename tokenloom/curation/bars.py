@@ -5,8 +5,10 @@ document with that hash, and every document that holds most of the sample. So ca
 matter.
 """
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +17,7 @@ from tokenloom.curation import overlap
 from tokenloom.curation.characters import UNICODE, Hashes
 from tokenloom.curation.words import Words
 from tokenloom.hashing import Named, json_digest
-from tokenloom.messages import Conversation
+from tokenloom.messages import Conversation, texts_in
 
 FEWEST_WORDS = 13  # most of a shorter text turns up in unrelated documents
 _RUN_WORDS = 5  # a changed word spoils so many runs, so longer ones would miss an edited copy
@@ -28,6 +30,14 @@ def words_of(content: str | bytes) -> str:
     if isinstance(content, Named):
         return Conversation.of(content).searched()
     return content if isinstance(content, str) else ""
+
+
+def words_of_fields(carried: bytes) -> str:
+    """The texts in a row's `keep_fields`. Their JSON may follow the eight bytes of a hash for `holdout.by`."""
+    for start in (0, 8):
+        with suppress(ValueError):
+            return "\n\n".join(texts_in(json.loads(carried[start:])))
+    return ""
 
 
 def sample_runs(text: str) -> list[int]:

@@ -42,8 +42,8 @@ class Barring:
             table = self._make(self._clean_job(text, known=table))
         return text.stored_in(table)
 
-    def joined(self, job_under: Callable[[Bars], Job[Any, Any]]) -> Stored:
-        """The documents of a join. It runs under the bars, and if they take nothing, again under a key without them."""
+    def remade(self, job_under: Callable[[Bars], Job[Any, Any]]) -> Stored:
+        """The documents of a cheap stage. It runs under the bars, and if they take nothing, again without them."""
         table = self._make(job_under(self._bars))
         if not self._bars or "barred" in table.meta:
             return table
@@ -67,13 +67,13 @@ class Barring:
 def remove_barred_rows(run: Runner) -> None:
     """Delete what this run has stored of rows that then turned out to be part of a barred document.
 
-    Rows are stored before they are joined, so nothing could keep them out.
+    Rows are stored before they are joined or get their fields, so nothing could keep them out.
     """
-    known = dict(run.artifacts)
-    barred = barred_in(each for each in known.values() if each.step == "join")
-    if not barred:
+    texts = {name: each for name, each in dict(run.artifacts).items() if each.step in ("documents", "join")}
+    later_stages = [each for each in texts.values() if each.inputs or each.step == "join"]
+    barred = barred_in(later_stages)
+    if not barred or not any(map(run.made, texts)):
         return
-    texts = {name: each for name, each in known.items() if each.step in ("documents", "join")}
     for name, files in holders_among(run.store, texts, barred).items():
         if run.made(name):
             run.store.files.each(run.store.files.delete, [file.path for file in files])

@@ -19,7 +19,7 @@ from functools import partial
 from itertools import accumulate
 
 from tokenloom.curation.bars import NO_BARS
-from tokenloom.flows.barring import Barring, Make
+from tokenloom.flows.barring import Barring
 from tokenloom.flows.origins import Origins
 from tokenloom.flows.pieces import Chain, ReadPiece
 from tokenloom.flows.resolve import Resolved
@@ -61,10 +61,10 @@ def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
 
     text = Text(cut.piece, cut.load, chain.located.reading)  # says where the documents are, and reads nothing yet
     if chain.join and cut.turn:
-        rows = _documents(make, Barring(run, make, NO_BARS), text)  # a bar takes a whole joined document
+        rows = _documents(Barring(run, make, NO_BARS), text)  # a bar takes a whole joined document
         text = _joined(barring, rows, chain.join, cut.turn)
     else:
-        text = _documents(make, barring, text)
+        text = _documents(barring, text)
     text = text.sampled(chain.sample)
 
     tokens = make(tokenize.job(text, chain.tokenizer, chain.chat))
@@ -76,7 +76,7 @@ def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
     return ReadPiece(cut, text.stored, tokens, measured, screened, barring.checks)
 
 
-def _documents(make: Make, barring: Barring, text: Text) -> Text:
+def _documents(barring: Barring, text: Text) -> Text:
     """Store a piece's text if it is costly to make. A plain local file is read again by each step."""
     if text.reading.transform and text.piece.files:
         # The fields are added afterwards, so that asking for other ones does not run the transform again.
@@ -84,7 +84,7 @@ def _documents(make: Make, barring: Barring, text: Text) -> Text:
         text = replace(transformed, reading=text.reading)
         if not text.reading.carries_fields:
             return text
-        return text.stored_in(make(documents.fields_job(text)))
+        return text.stored_in(barring.remade(partial(documents.fields_job, text)))
     if text.is_remote:
         return barring.stored(text)
     return barring.in_file(text)
@@ -94,7 +94,7 @@ def _joined(barring: Barring, rows: Text, rule: join.Rule, turn: Turn) -> Text:
     """Join rows into documents. One may have begun in the piece before, so this waits for that piece's join."""
 
     def join_after(before: Stored | None) -> Stored:
-        return barring.joined(lambda bars: join.job(rows, rule, turn.places, before, bars))
+        return barring.remade(lambda bars: join.job(rows, rule, turn.places, before, bars))
 
     return rows.stored_in(turn.take(join_after))
 

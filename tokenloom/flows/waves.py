@@ -4,6 +4,7 @@ A piece can give no more tokens than it has, but the search may take some. So th
 go, and asks again. Waves follow from the pieces' content alone, so a repeat finds every job in the store.
 """
 
+import math
 from contextlib import suppress
 
 from tokenloom import limits
@@ -17,6 +18,7 @@ from tokenloom.steps.tokenize import TOKENS_PER_BYTE
 from tokenloom.tasks.runner import Runner
 
 _STRIDE = 8  # after a wave of nothing but copies, the next has at least one part in so many of all that was read
+_LEEWAY = 2  # times the most tokens a byte that a piece has had
 _MARGIN = 1.05  # on the tokens a byte so far, so that reading ahead rather stops short than goes past the budget
 
 
@@ -37,6 +39,7 @@ class Waves:
         self._tokens_read = self._bytes_read = 0
         self._gained: float = 0  # toward the budget, if the search takes nothing of this wave
         self._missed_before: float | None = None
+        self._most_per_byte = 1.0  # tokens, in any piece that is yet to come
         self._any_made = False
         self._fault: SourceError | None = None  # that ended the last wave
 
@@ -90,14 +93,19 @@ class Waves:
         return None
 
     def _room_for(self, tokens: float) -> Room:
-        """The bytes of text that so many tokens need, if a byte gives at most one.
+        """The bytes of a file that so many tokens need.
 
-        The rate so far counts only once this run has made something, so that a repeat reads no further piece.
+        A byte of text gives at most one token. A template or a transform may make more text, which the pieces show.
+        The average so far counts only once this run has made something, so that a repeat reads no further piece.
         """
+        reading = self._located.reading
+        if tokens < math.inf and not self._bytes_read and (reading.template or reading.transform or reading.is_chat):
+            return Room(certainly=0, probably=0)
+        certainly = tokens / self._most_per_byte
         if not (self._any_made and self._gained and self._bytes_read):
-            return Room(certainly=tokens, probably=tokens)
-        per_byte = min(1, _MARGIN * self._gained / self._bytes_read)
-        return Room(certainly=tokens, probably=tokens / per_byte)
+            return Room(certainly, probably=certainly)
+        per_byte = min(self._most_per_byte, _MARGIN * self._gained / self._bytes_read)
+        return Room(certainly, probably=tokens / per_byte)
 
     def _count(self, piece: ReadPiece) -> None:
         made = self._run.made(piece.tokens)
@@ -105,6 +113,8 @@ class Waves:
         self._tokens_read += piece.passed.meta["tokens"]
         self._gained += piece.passed.meta["tokens"]
         self._bytes_read += piece.cut.piece.size
+        if size := piece.cut.piece.size:
+            self._most_per_byte = max(self._most_per_byte, _LEEWAY * piece.tokens.meta["tokens"] / size)
         self._fields.note(piece, exact=self._run.exact)
 
         done = self._expected * piece.cut.share

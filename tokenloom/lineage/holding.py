@@ -7,14 +7,14 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.curation.bars import Bars, words_of
+from tokenloom.curation.bars import Bars, words_of, words_of_fields
 from tokenloom.errors import DamagedError
 from tokenloom.hashing import Named
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, File, Manifests, read_file
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import DOCUMENTS, IDS, INDEX, JOINED, TOKENIZER, UNFINISHED
+from tokenloom.storage.layout import DOCUMENTS, FIELDS, IDS, INDEX, JOINED, TOKENIZER, UNFINISHED
 from tokenloom.storage.store import Store
 from tokenloom.tokenizing.encoder import Encoder, Spec, stored_encoder
 
@@ -35,6 +35,9 @@ def documents_taken(
 
     read: set[str] = set()  # the artifacts whose texts were there to be looked at
     encoder_of = cache(lambda name: _encoder(files, artifacts[name]))
+    for file in {each.files[FIELDS] for each in artifacts.values() if FIELDS in each.files}:
+        with suppress(DamagedError):
+            taken |= _taken(bars, [_kept_fields(files, file)])
     for artifact in sorted(artifacts.values(), key=lambda each: each.step == "tokenize"):
         with suppress(DamagedError):  # gc frees what holds an earlier bar's text
             if DOCUMENTS in artifact.files or UNFINISHED in artifact.files:
@@ -74,6 +77,12 @@ def _stored_texts(files: Files, artifact: Artifact) -> Iterator[_Batch]:
                     words_of(Named(text)) if text and form else text for text, form in zip(texts, forms, strict=True)
                 ]
             yield tables.to_numpy(table["hash"]), texts
+
+
+def _kept_fields(files: Files, file: File) -> _Batch:
+    table = tables.open_table(files, file).read(["hash", "fields"])
+    carried = (each.encode() if isinstance(each, str) else each for each in table["fields"].to_pylist())
+    return tables.to_numpy(table["hash"]), list(map(words_of_fields, carried))
 
 
 def _encoder(files: Files, tokenizer: Artifact) -> Encoder:

@@ -140,6 +140,14 @@ class Documents:
         if self.reasons[position] == Reason.KEPT:
             self.withdraw(position, Reason.BARRED)
 
+    def known_as(self) -> NDArray[np.uint64]:
+        """The rows' hashes. One that gave no text goes by its fields, so that a bar can still name it."""
+        hashes = np.frombuffer(self.hashes, "<u8").copy()
+        for position, values in self.fields.items():
+            if not hashes[position]:
+                hashes[position] = int.from_bytes(hash_bytes(values), "little")
+        return hashes
+
     def sample(self, share: float, seed: int) -> None:
         passed = ranks(np.frombuffer(self.hashes, "<u8"), "sample", seed) >= int(share * 2**64)
         for position in np.flatnonzero(passed & (np.array(self.reasons) == Reason.KEPT)).tolist():

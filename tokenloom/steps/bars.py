@@ -5,9 +5,7 @@ A piece that has none keeps its keys, so a new bar makes only the pieces that it
 
 from typing import NotRequired, TypedDict, cast
 
-import numpy as np
-
-from tokenloom.curation.bars import Bars, words_of
+from tokenloom.curation.bars import Bars, words_of, words_of_fields
 from tokenloom.sources.documents import Documents
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.text import Reader, Text, TextParams
@@ -38,8 +36,11 @@ class BarFilter:
         """The positions of the rows that are barred, and still have a text or fields to give up."""
         if not self._bars:
             return []
-        hashes = np.frombuffer(batch.hashes, "<u8")
-        taken = self._bars.taking(hashes, [words_of(content) for content in batch.contents])
+        hashes = batch.known_as()
+        texts = [words_of(content) for content in batch.contents]
+        for position, carried in batch.fields.items():
+            texts[position] += f"\n\n{words_of_fields(carried)}"
+        taken = self._bars.taking(hashes, texts)
         positions = [at for at in sorted(taken) if batch.reasons[at] == Reason.KEPT or at in batch.fields]
         self.barred |= {f"{hashes[at]:016x}": f"{taken[at]:016x}" for at in positions}
         return positions

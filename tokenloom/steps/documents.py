@@ -6,7 +6,7 @@ A plain local file is its own table, and needs no job here.
 from dataclasses import replace
 from typing import NamedTuple, NotRequired, cast
 
-from tokenloom.curation.bars import NO_BARS, Bars
+from tokenloom.curation.bars import Bars
 from tokenloom.sources.documents import with_fields
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
@@ -23,7 +23,7 @@ class Result(RowCounts):
 
 class _Given(NamedTuple):
     rows: Reader
-    bars: Bars = NO_BARS
+    bars: Bars
     fields_from: tuple[Piece, Reading] | None = None
 
 
@@ -36,14 +36,14 @@ def job(text: Text, bars: Bars, known: Stored | None = None) -> Job[TextParams, 
     return STEP.job(text.params, [], lambda: _Given(rows.reader(), bars), cast(Result, ESTIMATE))
 
 
-def fields_job(text: Text) -> Job[TextParams, Result]:
+def fields_job(text: Text, bars: Bars) -> Job[TextParams, Result]:
     """Adds `keep_fields` and `holdout.by` to texts that were stored without them. The table stays one file."""
-    params = replace(text, stored=None).params
 
     def given() -> _Given:
-        return _Given(text.reader(), fields_from=(text.load(), text.reading))
+        return _Given(text.reader(), bars, fields_from=(text.load(), text.reading))
 
-    return STEP.job(params, text.inputs, given, cast(Result, ESTIMATE))
+    adding = STEP.job(replace(text, stored=None).params, text.inputs, given, cast(Result, ESTIMATE))
+    return adding.rekeyed(bars=bars.digest) if bars else adding
 
 
 def _work(draft: Draft, params: TextParams, given: _Given) -> Result:

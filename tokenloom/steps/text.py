@@ -138,12 +138,12 @@ class Tally:
     seen: set[str] = field(default_factory=set)
     emptied: list[Emptied] = field(default_factory=list)
     fields: dict[int, bytes] = field(default_factory=dict)  # by position in the piece
-    hashes: bytearray = field(default_factory=bytearray)
+    hashes: list[int] = field(default_factory=list)  # of the rows that have fields
 
     def add(self, batch: Documents) -> None:
         self.fields |= {self.rows + position: value for position, value in batch.fields.items()}
         self.rows += len(batch.rows)
-        self.hashes += batch.hashes
+        self.hashes += batch.known_as()[list(batch.fields)].tolist() if batch.fields else []
         self.problems += batch.problems
         self.seen |= batch.seen
         self.emptied += batch.emptied
@@ -160,7 +160,7 @@ class Tally:
             counts["emptied"] = [list(each) for each in self.emptied]
         if self.fields:
             positions = np.array(list(self.fields), np.int64)
-            hashes = np.frombuffer(self.hashes, "<u8")[positions]
+            hashes = np.array(self.hashes, np.uint64)
             values = tables.bytes_to_arrow(list(self.fields.values()), text=fields_are_text)
             with draft.open(FIELDS) as writer:
                 tables.write_table(writer, {"position": positions, "hash": hashes, "fields": values})
