@@ -9,7 +9,7 @@ import pytest
 
 from tests.corpus import AWKWARD
 from tests.curation import plain
-from tokenloom.curation.minhash import Banding, sketch
+from tokenloom.curation.minhash import Banding, Likeness, brief, sketch
 
 
 def share_a_band(banding, firsts, seconds):
@@ -42,6 +42,21 @@ def test_any_threshold_finds_what_lies_above_it_and_spares_what_lies_well_below(
         bands, rows = Banding.for_threshold(threshold)
         assert 1 - (1 - min(1, threshold + 0.1) ** rows) ** bands >= 0.9 and bands * rows <= 112
         assert 1 - (1 - max(0, threshold - 0.3) ** rows) ** bands <= 0.05
+
+
+@pytest.mark.parametrize("threshold", [0.2, 0.3, 0.5, 0.7, 0.8, 0.9])
+def test_a_brief_sketch_tells_what_lies_above_a_threshold_from_what_lies_well_below(threshold):
+    chance = np.random.default_rng(0)
+    firsts, others = chance.integers(0, 2**32, (2, 5000, 112), np.uint32)
+    near = Likeness.of(threshold)
+
+    def found(similarity):
+        seconds = np.where(chance.random(firsts.shape) < similarity, firsts, others)
+        candidates = (near.banding.keys(firsts) == near.banding.keys(seconds)).any(axis=1)
+        alike = near.holds(brief(firsts), brief(seconds))
+        return (candidates & alike).mean(), alike.mean()
+
+    assert found(threshold + 0.1)[0] >= 0.9 and found(threshold - 0.3)[1] < 0.01
 
 
 def test_case_accents_punctuation_and_spacing_change_no_sketch():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.corpus import prose
 from tests.flows.test_pinned_choices import PINS, observed
+from tests.growth import costs
 from tests.project import work
 from tests.reference import texts
 from tokenloom.steps.search import runs
@@ -89,3 +90,10 @@ def test_gc_frees_the_sorted_keys_and_a_repeat_needs_none(project, small_pieces)
     assert project.cli("gc", "--delete", "--json").json()["bytes_by_step"]["search"]
     again = project.build(*sources, dedupe=True, near_dedupe=True)
     assert (work(again), again["fingerprint"]) == ([], first["fingerprint"])
+
+
+@pytest.mark.parametrize(("sources", "pieces"), [(1, 40), (20, 1)])
+def test_ten_times_the_pieces_or_the_sources_take_at_most_twelve_times_the_reads(tmp_path, sources, pieces):
+    small = costs(tmp_path / "small", max(1, sources // 10), max(1, pieces // 10), documents=20)
+    large = costs(tmp_path / "large", sources, pieces, documents=20)
+    assert large["reads"] <= 12 * small["reads"] and large["manifest bytes"] <= 12 * small["manifest bytes"]

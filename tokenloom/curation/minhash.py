@@ -19,8 +19,9 @@ Sketches = NDArray[np.uint32]  # SIZE odd numbers for each text, or zeros for on
 _FACTORS = np.array([derive_key("minhash", number) & 0xFFFFFFFF | 1 for number in range(SIZE)], np.uint32)
 _SPREAD = np.uint32(0x9E3779B1)
 _DIFFERING_PAIRS = np.array([((byte | byte >> 1) & 0x55).bit_count() for byte in range(256)], np.uint8)
-_DEFAULT_THRESHOLD = 0.72  # where the default banding's curve is steepest
+_DEFAULT_LEAST = 0.72  # where the default banding's curve is steepest
 _MARGIN = 0.05  # below the threshold, for the noise in a brief sketch
+_ALWAYS_ALIKE = 0.8  # above this the bands are long enough to decide alone, and the noise would only lose copies
 
 
 class Banding(NamedTuple):
@@ -59,8 +60,9 @@ class Likeness(NamedTuple):
 
     @classmethod
     def of(cls, threshold: float | None) -> "Likeness":
-        banding = Banding() if threshold is None else Banding.for_threshold(threshold)
-        return cls(banding, round((threshold or _DEFAULT_THRESHOLD) - _MARGIN, 6))
+        if threshold is None:
+            return cls(Banding(), _DEFAULT_LEAST)
+        return cls(Banding.for_threshold(threshold), min(threshold - _MARGIN, _ALWAYS_ALIKE))
 
     @property
     def bands(self) -> int:

@@ -3,9 +3,9 @@
 from collections import Counter
 from functools import partial
 
-from tokenloom.curation.rules import RULE_SETS, rules_of
 from tokenloom.errors import RecipeError, SourceError
 from tokenloom.flows.graph import cap_validation, read_source, take_at_random
+from tokenloom.flows.losses import heavy_losses
 from tokenloom.flows.pieces import chain_of
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
 from tokenloom.flows.searching import Search
@@ -19,7 +19,6 @@ from tokenloom.tokenizing.encoder import Spec
 
 _SOURCES_AT_ONCE = 4
 _UNKNOWN_SHARE = 0.001  # of a source's tokens, past which the build warns
-_SETS = [f"quality: {name}" for name in RULE_SETS]
 
 
 def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Selection]:
@@ -95,7 +94,8 @@ class _SourceReader:
                 cap_validation(self._run, selection, most)
         self.search.settle(source, selection.pieces)
         _warn_of_unknown_tokens(self._run, self._resolved, selection)
-        _warn_of_harsh_rules(self._run, selection)
+        for warning in heavy_losses(selection):
+            self._run.notice(warning)
         got = selection.tokens
         if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
             return [selection]
@@ -157,19 +157,6 @@ def _warn_of_unknown_tokens(run: Runner, resolved: Resolved, selection: Selectio
             f"are the unknown token {unknown.token}, and their text is lost: "
             "choose a tokenizer that can spell it, such as gpt2"
         )
-
-
-def _warn_of_harsh_rules(run: Runner, selection: Selection) -> None:
-    source, dropped = selection.source, selection.dropped
-    judged = sum(kept.holdout.meta["documents"] for extent in selection.extents for kept in extent.pieces)
-    entries = {f"quality: {entry}": list(rules_of([entry])) for entry in source.quality}
-    entries |= {reason: [reason] for reason in dropped if reason.startswith("contaminated:")}
-    for entry, reasons in entries.items():
-        if 2 * (count := sum(dropped.get(reason, 0) for reason in reasons)) > judged:
-            run.notice(
-                f'source "{source.name}": {entry} drops most of it, {count:,} of {judged:,} documents; '
-                "`tokenloom dropped` shows them" + " (the rule sets are made for English prose)" * (entry in _SETS)
-            )
 
 
 def _settle_shortfall(run: Runner, group: list[Selection]) -> None:

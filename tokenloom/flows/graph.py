@@ -41,6 +41,7 @@ from tokenloom.steps import (
     pack,
     screen,
     select,
+    sketches,
     take,
     tokenize,
 )
@@ -207,8 +208,9 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
     packed = run.results(packing)
     masked = run.results(masking)
     kept = run.make_all(list(fields.jobs(selections)))
+    sketched = run.make_all(sketches.jobs(selections))
 
     # The fingerprint's artifact names all of these, and is the dataset.
     sources = list(zip(selections, selected, strict=True))
     beside = resolved.fresh.foreign
-    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, beside))
+    return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, sketched, beside))

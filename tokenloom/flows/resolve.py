@@ -60,6 +60,12 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
     fresh = resolve_fresh(run.store, recipe, run.make)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in its store, so it leaves nothing out")
+    if fresh.unsketched:
+        run.notice(
+            f"fresh_from: near-copies of {', '.join(fresh.unsketched)} are not found, only exact copies. "
+            "Such a version has no sketches, because it was built without near_dedupe or by an earlier release: "
+            "build its recipe with near_dedupe under another name, and add that name to fresh_from"
+        )
     options = recipe.tokenizer.model_dump()
     definition = with_end(options, tokenizers.resolve(recipe.tokenizer.name, recipe.folder or ""))
     chats = [bool(each.messages_field or each.prompt_field) for each in [*recipe.sources, *recipe.reserves]]

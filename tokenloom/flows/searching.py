@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from tokenloom.curation.minhash import Likeness
+from tokenloom.curation.minhash import SIZE, Likeness
 from tokenloom.hashing import Sides, json_digest
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.steps.fresh import Freshness
@@ -27,7 +27,9 @@ Jobs = Sequence[Job[Any, Any]]
 Make = Callable[[Jobs], list[Artifact]]
 
 _GROWTH = 4  # each run of earlier keys is more than so many times the size of all that follow it
+_FOUND_RUNS = 4  # findings are few, so it is cheaper to merge them than for each group to read each range's
 _INDEX_BYTES = 12  # the least that a document takes in a shard's index: its hash and its checksum
+_SKETCH_BYTES = 4 * SIZE
 
 
 def likeness_of(recipe: Recipe) -> Likeness | None:
@@ -139,14 +141,19 @@ class Search:
         found = make([firsts.job(own, earlier, each, rule) for each in ranges])
 
         places = verdicts.places_of(0, len(groups))
-        return _merged(make, [Run([each], [places]) for each in found], runs.FAN_IN, verdicts.FINDING, places)
+        return _merged(make, [Run([each], [places]) for each in found], _FOUND_RUNS, verdicts.FINDING, places)
 
 
 def _version_jobs(fresh: Freshness, near: Likeness | None) -> Jobs:
     """The keys of what the `fresh_from` versions trained on and held out."""
     train: SplitName = "train"
     indexes = [*((train, file) for file in fresh.indexes), *reversed(fresh.held_out)]
-    return [keys.version_job(group, near) for group in keys.grouped(indexes, lambda each: each[1].size // _INDEX_BYTES)]
+    index_groups = keys.grouped(indexes, lambda pair: pair[1].size // _INDEX_BYTES)
+    jobs = [keys.version_texts_job(group, near) for group in index_groups]
+    if near:
+        sketch_groups = keys.grouped(fresh.sketches, lambda file: file.size // _SKETCH_BYTES * near.bands)
+        jobs += [keys.version_bands_job(group, near) for group in sketch_groups]
+    return jobs
 
 
 def _merged(make: Make, many: list[Run], most: int, kind: Any, span: KeyRange = ALL_KEYS) -> list[Run]:

@@ -97,7 +97,8 @@ class Drops:
     def described(self, drops: list[_Drop], *, texts: bool) -> list[DroppedRow]:
         barred = set(barred_hashes(self._dataset.store))
         originals = self._originals({drop.values["match"] for drop in drops if drop.reason in _COPIES})
-        earlier = self._earlier({drop.values["hash"] for drop in drops if drop.reason in _BY_EARLIER_VERSIONS})
+        by_versions = [drop.values for drop in drops if drop.reason in _BY_EARLIER_VERSIONS]
+        earlier = self._earlier({values[name] for values in by_versions for name in ("hash", "match")})
         barred |= {drop.values["hash"] for drop in drops if drop.reason == "barred"}
         shown = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
         found = self._texts(shown) if texts else {}
@@ -116,7 +117,7 @@ class Drops:
                 row["fields"] = fields[place]
             match = originals.get(value["match"]) if reason in _COPIES else items.get(place)
             if reason in _BY_EARLIER_VERSIONS:
-                match = earlier.get(value["hash"], match)
+                match = earlier.get(value["hash"]) or match or earlier.get(value["match"])  # the last, if it is near
             if match:
                 row["matches"] = match
             rows.append(row)

@@ -14,6 +14,7 @@ from tokenloom.steps.mask import EDGES, Masked
 from tokenloom.steps.mix import Mixed
 from tokenloom.steps.pack import SHARD, Packed
 from tokenloom.steps.select import Selected, Selection
+from tokenloom.steps.sketches import Sketched
 from tokenloom.steps.step import Job, Step
 from tokenloom.steps.template import PinnedTemplate
 from tokenloom.steps.tokenizer import Pinned
@@ -75,6 +76,7 @@ def job(
     packed: Sequence[Packed],
     masked: Sequence[Masked],
     kept: Sequence[Kept],
+    sketched: Sequence[Sketched],
     beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
     """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
@@ -111,6 +113,8 @@ def job(
     files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in packed}
     files |= {file_name(number): each.files[layout.FIELDS] for number, each in enumerate(kept)}
     files |= {f"{shard.params['shard']}.mask": shard.files[EDGES] for shard in masked}
+    tables = [each.files[layout.SKETCHES] for each in sketched if each.files]
+    files |= {layout.sketches_name(number): file for number, file in enumerate(tables)}
     pinned = [pins.template] if masked and pins.template else []
     files |= {name: file for each in pinned for name, file in each.files.items()}
     trained = {
@@ -132,7 +136,8 @@ def job(
     ]
     given = _Given(tokenizer.meta, files, shards, origins, bad_rows, provenance, fields, trained)
     checks = [check for extent in extents for piece in extent.pieces for check in piece.checks]  # for gc to keep
-    return STEP.job(params, [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *beside, *checks], lambda: given)
+    inputs: list[Artifact] = [tokenizer, *mixed, *packed, *masked, *pinned, *kept, *sketched, *beside, *checks]
+    return STEP.job(params, inputs, lambda: given)
 
 
 def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitName]) -> SourceSummary:

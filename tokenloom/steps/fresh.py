@@ -11,10 +11,10 @@ from tokenloom.redaction import redact
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft, File
 from tokenloom.storage.files import Files
-from tokenloom.storage.hashset import Hashes, HashSet
 from tokenloom.storage.layout import SplitName
+from tokenloom.storage.spilling import Hashes, in_both
 from tokenloom.storage.store import Record, Store
-from tokenloom.storage.tables import read_columns
+from tokenloom.storage.tables import read_groups
 from tokenloom.storage.trained import (
     STEP_NAME,
     Foreign,
@@ -44,6 +44,8 @@ class Freshness:
     refs: list[str]
     indexes: list[File]
     held_out: list[tuple[SplitName, File]]  # the indexes whose texts must keep their sides
+    sketches: list[File]
+    unsketched: list[str]  # the versions that have none, if the recipe compares near-copies
     follows: list[int] | None  # for an increment, its own name's versions as they were seen
     unmatched: list[str]  # the name@* of other datasets that have no version
     older: list[Trained]  # for an increment, its own versions that it is not fresh from
@@ -101,6 +103,8 @@ def resolve_fresh(store: Store, recipe: Recipe, make: Callable[[Job[Foreign, Rec
         refs=list(versions),
         indexes=sorted({file for each in trained for file in each.indexes}),
         held_out=sorted(held_out),
+        sketches=sorted({file for each in trained for file in each.sketches}),
+        unsketched=[each.ref for each in trained if recipe.near_dedupe and not each.sketches],
         follows=own.numbers if increment else None,
         unmatched=unmatched,
         older=older,
@@ -156,11 +160,16 @@ def refuse_retraining(store: Store, name: str, fresh: Freshness, dataset: Artifa
     """An increment's bare name means only its latest version, which is a mistake once an older one would come back."""
 
     def hashes(of: Trained) -> Iterator[Hashes]:
-        return (read_columns(store.files, file, ["hash"])["hash"] for file in of.indexes)
+        return (group["hash"] for file in of.indexes for group in read_groups(store.files, file, ["hash"]))
 
-    own = HashSet(hashes(trained_of(name, dataset)) if fresh.older else ())
+    def retrained(versions: list[Trained]) -> int:
+        theirs = (part for version in versions for part in hashes(version))
+        return sum(map(len, in_both(hashes(trained_of(name, dataset)), theirs)))
+
+    if not (fresh.older and retrained(fresh.older)):  # one pass for them all, and one for each only to name it
+        return
     for version in fresh.older:
-        if count := sum(int(own.holds(part).sum()) for part in hashes(version)):
+        if count := retrained([version]):
             raise RecipeError(
                 f"fresh_from: {name} means only its latest version, so {count:,} documents of {version.ref} would be "
                 f"trained on again: write {name}@* for all its versions"

@@ -23,7 +23,7 @@ from tokenloom.storage.artifacts import File
 from tokenloom.storage.cache import Digests, cache_folder
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.eval_batches import EvalBatches
-from tokenloom.storage.layout import TOKENIZER, DatasetArtifact
+from tokenloom.storage.layout import TOKENIZER, DatasetArtifact, loaded_files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.node import Node, pulled_records, removal_explained
 from tokenloom.storage.shards import Shard, Shards
@@ -173,7 +173,7 @@ def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Data
     opened = Store(store)
     version, artifact, pulled = _find(opened, ref)
     if check is None:
-        check = sum(file.size for file in artifact.files.values()) <= _CHECKED_BYTES
+        check = sum(file.size for file in loaded_files(artifact)) <= _CHECKED_BYTES
     node = Node(opened.files, pulled=pulled, check=check, loaded=(opened, version))
     return Dataset(Contents(opened, version, artifact, node))
 

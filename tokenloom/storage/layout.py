@@ -29,7 +29,8 @@ DROPPED = "dropped.parquet"  # of a holdout
 PIECES = "pieces.json"  # of a selection
 FIELDS = "fields.parquet"  # what keep_fields keeps, of a tokenized piece or of its kept documents
 MEASURES = "measures.parquet"  # of a measured piece
-BANDS = "bands.rows"  # of a screened piece
+SKETCHES = "sketches.parquet"  # of the documents that a group of pieces keeps
+BANDS = "bands.rows"  # of a piece that an earlier release screened
 ITEMS = "items.parquet"  # of a benchmark
 
 
@@ -173,6 +174,21 @@ def shard_name(split: str, number: int) -> str:
 def split_files(dataset: DatasetArtifact, split: str, suffix: str) -> list[File]:
     count = len(dataset.meta["splits"][split]["shards"])
     return [dataset.files[shard_name(split, number) + suffix] for number in range(count)]
+
+
+def sketches_name(number: int) -> str:
+    return f"sketches-{number:05}.parquet"
+
+
+def sketch_files(artifact: Artifact) -> list[File]:
+    """A dataset has them if it was built with `near_dedupe`. Only `fresh_from` and `diff` read them."""
+    return [file for name, file in artifact.files.items() if name.startswith("sketches-")]
+
+
+def loaded_files(dataset: Artifact) -> list[File]:
+    """All that reading a dataset may need, each once."""
+    sketches = set(sketch_files(dataset))
+    return [file for file in dict.fromkeys(dataset.files.values()) if file not in sketches]
 
 
 def read_origins(files: Files, dataset: DatasetArtifact) -> list[Origin]:

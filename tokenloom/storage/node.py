@@ -18,6 +18,7 @@ from tokenloom.storage.answers import Pulled
 from tokenloom.storage.artifacts import Artifact, File, damage, manifest_path, read_chunks, read_file
 from tokenloom.storage.cache import Cache, Digests, cache_folder
 from tokenloom.storage.files import Files
+from tokenloom.storage.layout import loaded_files
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import (
@@ -120,7 +121,7 @@ def pull(store: Store, ref: str) -> Pulled:
     cache, records = Cache(), pulled_records(store)
     version = resolve_ref(store, ref)
     dataset = dataset_of(store, version)
-    files = list(dict.fromkeys(dataset.files.values()))
+    files = loaded_files(dataset)
     size = sum(file.size for file in files)
     tags = tags_on(store, version)
     with cache.keeping():
@@ -169,4 +170,4 @@ def _needed(cache: Cache) -> set[str]:
 
 
 def _names(dataset: Artifact) -> set[str]:
-    return {Path(file.path).name for file in dataset.files.values()}
+    return {Path(file.path).name for file in loaded_files(dataset)}

@@ -10,7 +10,16 @@ from tokenloom.errors import DamagedError
 from tokenloom.hashing import json_digest
 from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids, read_manifest
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import ORIGINS, SPLITS, DatasetArtifact, SplitName, split_files, splits_of
+from tokenloom.storage.layout import (
+    ORIGINS,
+    SPLITS,
+    DatasetArtifact,
+    SplitName,
+    sketch_files,
+    sketches_name,
+    split_files,
+    splits_of,
+)
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.versions import Version, dataset_of, is_removed, resolve_ref
 
@@ -23,6 +32,7 @@ class Trained(NamedTuple):
     indexes: list[File]  # of its training split
     held_out: dict[SplitName, list[File]]  # the indexes of its other splits
     grouped: bool  # whether `holdout.by` gave its documents their sides
+    sketches: list[File]  # of all its splits. It has none unless it was built with `near_dedupe`
 
     def files(self) -> dict[str, File]:
         """By their names in such an artifact."""
@@ -30,7 +40,7 @@ class Trained(NamedTuple):
         files |= {f"{number:07}.parquet": file for number, file in enumerate(self.indexes)}
         for side, indexes in self.held_out.items():
             files |= {f"{side}-{number:07}.parquet": file for number, file in enumerate(indexes)}
-        return files
+        return files | {sketches_name(number): file for number, file in enumerate(self.sketches)}
 
     def meta(self) -> Record:
         return {"grouped": self.grouped}
@@ -53,7 +63,7 @@ def holdout_field(dataset: DatasetArtifact) -> str | None:
 def trained_of(ref: str, dataset: DatasetArtifact) -> Trained:
     indexes = {side: split_files(dataset, side, ".parquet") for side in splits_of(dataset)}
     training = indexes.pop("train")
-    return Trained(ref, dataset.files[ORIGINS], training, indexes, bool(holdout_field(dataset)))
+    return Trained(ref, dataset.files[ORIGINS], training, indexes, bool(holdout_field(dataset)), sketch_files(dataset))
 
 
 def trained_in(store: Store, version: Version) -> Trained:
@@ -82,7 +92,7 @@ def copied(artifact: Artifact) -> Trained:
     training = [file for name, file in artifact.files.items() if name[0].isdigit()]
     held_out = {side: indexes(f"{side}-") for side in SPLITS[1:]}
     grouped = artifact.meta.get("grouped", False)
-    return Trained(artifact.params["ref"], artifact.files[ORIGINS], training, held_out, grouped)
+    return Trained(artifact.params["ref"], artifact.files[ORIGINS], training, held_out, grouped, sketch_files(artifact))
 
 
 def carried_id(params: Foreign) -> str:

@@ -22,13 +22,14 @@ from tokenloom.storage.reasons import Reason
 from tokenloom.storage.rows import DOCUMENT, Rows, row_type, write_rows
 from tokenloom.storage.sketches import read_sketches
 from tokenloom.storage.store import Record
-from tokenloom.storage.tables import Columns, read_columns
+from tokenloom.storage.tables import Columns, read_columns, read_groups
 
 T = TypeVar("T")
 
 GROUP_PIECES = 256  # at most: a place has one byte for the piece
 GROUP_SHIFT, PIECE_SHIFT = 40, 32  # a place is its group, its piece and its position there, in one number
 NO_SIDE = 255
+_WRITTEN_AT_ONCE = 1 << 16
 
 STRAYS = "strays.rows"  # the documents whose value of `holdout.by` a validation-only source has
 STRAY = row_type(place="<u8", match="<u8")
@@ -72,6 +73,56 @@ class _PieceFiles(NamedTuple):
     tokenized: File | None  # its index
     judged: File | None  # the index that says which rows passed their rules. A plan's estimate has none
     sketches: File | None
+
+
+class _Entries:
+    """A group's entries, while they are gathered. A document is held once, and not once for each of its keys."""
+
+    def __init__(self, near: Likeness | None) -> None:
+        self._near, self._kind = near, entry_type(near)
+        self._documents: list[Rows] = []
+        self._keys: list[Keys] = []  # a row of them for each document
+
+    def add(self, kind: Kind, holder: Holder, keys: Keys, hashes: Keys, sides: Any, places: Any = 0) -> Rows:
+        """Documents with one key each, or a row of keys. Their rows may still be changed."""
+        documents = np.zeros(len(hashes), self._kind)
+        documents["kind"], documents["holder"] = kind, holder
+        documents["hash"], documents["side"], documents["place"] = hashes, sides, places
+        self._documents.append(documents)
+        self._keys.append(keys if keys.ndim == 2 else keys[:, None])
+        return documents
+
+    def add_texts(self, holder: Holder, hashes: Keys, sides: Any, places: Any = 0) -> Rows:
+        return self.add(Kind.TEXT, holder, hashes, hashes, sides, places)
+
+    def add_bands(self, holder: Holder, hashes: Keys, sketches: Sketches, sides: Any, places: Any = 0) -> None:
+        """A text with no words has none."""
+        if self._near:
+            worded = sketches[:, 0] != 0
+            sides, places = (np.broadcast_to(each, len(hashes))[worded] for each in (sides, places))
+            bands = self._near.banding.keys(sketches)[worded]
+            documents = self.add(Kind.BAND, holder, bands, hashes[worded], sides, places)
+            documents["sketch"] = minhash.brief(sketches)[worded]
+
+    def in_order(self) -> Iterator[Rows]:
+        """By key, and then as they were added."""
+        documents = runs.joined(self._documents, self._kind)
+        counts = np.repeat([part.shape[1] for part in self._keys], [len(part) for part in self._keys])
+        owners = np.arange(len(documents), dtype=np.uint32).repeat(counts.astype(np.intp))
+        keys = np.concatenate([np.empty(0, np.uint64), *(part.ravel() for part in self._keys)])
+        self._documents, self._keys = [], []
+        order = np.argsort(keys, kind="stable")
+        for start in range(0, len(order), _WRITTEN_AT_ONCE):
+            some = order[start : start + _WRITTEN_AT_ONCE]
+            entries = documents.take(owners[some])
+            entries["key"] = keys[some]
+            yield entries
+
+    def firsts_in_order(self) -> Iterator[Rows]:
+        """Of the documents that came before, only a key's first of each kind of holder is ever asked for."""
+        for entries in self.in_order():
+            starts = [runs.starts_a_key(entries[column]) for column in ("key", "kind", "holder")]
+            yield entries.compress(np.logical_or.reduce(starts))
 
 
 def entry_type(near: Likeness | None) -> Any:
@@ -128,43 +179,41 @@ def _own(
     values: list[list[Shard]],
     draft: Draft,
 ) -> Record:
-    files, kind = draft.store.files, entry_type(near)
-    texts, bands, own_values = [], [], [np.empty(0, np.uint64)]
+    files, entries = draft.store.files, _Entries(near)
+    texts = []  # each piece's documents, and their values of `holdout.by`
     for piece_number, piece in enumerate(group):
         if not (piece.tokenized and piece.judged):
             continue
         first_place = number << GROUP_SHIFT | piece_number << PIECE_SHIFT
         index = read_columns(files, piece.tokenized)
-        fates = (
-            index["fate"] if piece.judged == piece.tokenized else read_columns(files, piece.judged, ["fate"])["fate"]
-        )
-        passed = fates == Reason.KEPT
-        side = sides_in(index, sides) if sides else np.full(len(fates), NO_SIDE, np.uint8)
+        if piece.judged != piece.tokenized:
+            index |= read_columns(files, piece.judged, ["fate"])
+        passed = index["fate"] == Reason.KEPT
+        side = sides_in(index, sides) if sides else np.full(len(passed), NO_SIDE, np.uint8)
 
         positions = np.flatnonzero(passed)
-        hashes = index["hash"][positions]
-        texts.append(_texts(kind, Holder.OWN, hashes, side[positions], first_place + positions))
-        own_values.append(index["group"][positions] if "group" in index else np.zeros_like(hashes))
-        if near:
-            for positions, hashes, sketches in sketches_of(files, piece.sketches, index["hash"], passed):
-                bands.append(_bands(near, Holder.OWN, hashes, sketches, side[positions], first_place + positions))
+        documents = entries.add_texts(Holder.OWN, index["hash"][positions], side[positions], first_place + positions)
+        if "group" in index:
+            texts.append((documents, index["group"][positions]))
+        for positions, hashes, sketches in _sketches_of(files, piece.sketches, index["hash"], passed):
+            entries.add_bands(Holder.OWN, hashes, sketches, side[positions], first_place + positions)
 
-    entries = runs.joined([*texts, *bands], kind)
-    documents = entries[: sum(map(len, texts))]
-    del texts, bands
-    _find_strays(draft, documents, np.concatenate(own_values), values)
-    return runs.write(draft, [runs.by_key(entries)])
+    if texts and any(values):
+        _find_strays(draft, texts, values)
+    return runs.write(draft, entries.in_order())
 
 
-def _find_strays(draft: Draft, documents: Rows, own_values: Keys, values: list[list[Shard]]) -> None:
+def _find_strays(draft: Draft, texts: list[tuple[Rows, Keys]], values: list[list[Shard]]) -> None:
     """List the documents that a validation-only source's values keep off their side. Their texts then claim none."""
-    if not any(values):
-        return
-    held = runs.probe(draft.store.files, values, np.unique(own_values), ENTRY)
-    strays = np.isin(own_values, held["key"]) & (documents["side"] != SPLITS.index("validation"))
-    matches = held["hash"][held["key"].searchsorted(own_values[strays])]
-    write_rows(draft, STRAYS, STRAY, {"place": documents["place"][strays], "match": matches})
-    documents["side"][strays] = NO_SIDE
+    wanted = np.unique(np.concatenate([own_values for _, own_values in texts]))
+    held = runs.probe(draft.store.files, values, wanted, ENTRY)
+    places, matches = [], []
+    for documents, own_values in texts:
+        strays = np.isin(own_values, held["key"]) & (documents["side"] != SPLITS.index("validation"))
+        places.append(documents["place"][strays])
+        matches.append(held["hash"][held["key"].searchsorted(own_values[strays])])
+        documents["side"][strays] = NO_SIDE
+    write_rows(draft, STRAYS, STRAY, {"place": np.concatenate(places), "match": np.concatenate(matches)})
 
 
 # The documents that came before.
@@ -186,28 +235,32 @@ def _settled(
 
     Dropped rows count too, as they do for the rows of their own wave: where a wave ends must change no dataset.
     """
-    files, kind = draft.store.files, entry_type(near)
-    parts = []
+    files, entries = draft.store.files, _Entries(near)
     for piece, holdout in pieces:
         limit = holdout.params.get("limit")
         if ROWS in holdout.files:
-            hashes = np.frombuffer(read_file(files, holdout.files[ROWS]), DOCUMENT)["hash"]
-            counts = [holdout.meta[side]["documents"] for side in STORED_SIDES]
-            counts[-1] += len(hashes) - sum(counts)  # those that are over a cap
-            parts.append(_texts(kind, holder, hashes, np.repeat([*map(SPLITS.index, STORED_SIDES)], counts)))
+            entries.add_texts(holder, *kept_documents(files, holdout))
         if dedupe and "other_side" in holdout.meta["dropped"]:
             dropped = read_columns(files, holdout.files[DROPPED], ["hash", "fate"])
             hashes = dropped["hash"][dropped["fate"] == Reason.OTHER_SIDE]
-            parts.append(_texts(kind, holder, hashes[take.within(limit, hashes)] if limit else hashes, NO_SIDE))
-        if near and piece.judged:
+            entries.add_texts(holder, hashes[take.within(limit, hashes)] if limit else hashes, NO_SIDE)
+        if piece.sketches and piece.judged:
             index = read_columns(files, piece.judged, ["hash", "fate"])
             counted = index["fate"] == Reason.KEPT
             counted[holdout.meta["rows"] :] = False
             if limit:
                 counted &= take.within(limit, index["hash"])
-            for _, hashes, sketches in sketches_of(files, piece.sketches, index["hash"], counted):
-                parts.append(_bands(near, Holder.SETTLED, hashes, sketches, NO_SIDE))
-    return _write_holders(draft, parts, kind)
+            for _, hashes, sketches in _sketches_of(files, piece.sketches, index["hash"], counted):
+                entries.add_bands(Holder.SETTLED, hashes, sketches, NO_SIDE)
+    return runs.write(draft, entries.firsts_in_order())
+
+
+def kept_documents(files: Files, holdout: Artifact) -> tuple[Keys, NDArray[np.uint8]]:
+    """The hashes and sides in a holdout's rows. They end with the validation documents that are over a cap."""
+    hashes = np.frombuffer(read_file(files, holdout.files[ROWS]), DOCUMENT)["hash"].copy()
+    counts = [holdout.meta[side]["documents"] for side in STORED_SIDES]
+    counts[-1] += len(hashes) - sum(counts)
+    return hashes, np.array([SPLITS.index(side) for side in STORED_SIDES], np.uint8).repeat(counts)
 
 
 def values_job(group: Sequence[Piece]) -> Job[Record, Record]:
@@ -217,47 +270,43 @@ def values_job(group: Sequence[Piece]) -> Job[Record, Record]:
 
 
 def _values(indexes: list[File], draft: Draft) -> Record:
-    parts = []
+    entries = _Entries(None)
     for file in indexes:
         index = read_columns(draft.store.files, file, ["group", "hash", "fate"])
         valued = (index["fate"] == Reason.KEPT) & (index["group"] != 0)
-        entries = _texts(ENTRY, Holder.VALIDATION_ONLY, index["hash"][valued], NO_SIDE)
-        entries["key"], entries["kind"] = index["group"][valued], Kind.VALUE
-        parts.append(entries)
-    return _write_holders(draft, parts, ENTRY)
+        entries.add(Kind.VALUE, Holder.VALIDATION_ONLY, index["group"][valued], index["hash"][valued], NO_SIDE)
+    return runs.write(draft, entries.firsts_in_order())
 
 
-def version_job(indexes: Sequence[tuple[SplitName, File]], near: Likeness | None) -> Job[Record, Record]:
-    """The texts in some of an earlier version's indexes."""
+def version_texts_job(indexes: Sequence[tuple[SplitName, File]], near: Likeness | None) -> Job[Record, Record]:
+    """The texts in some of the earlier versions' indexes."""
     params = {"indexes": [[side, file.sha256] for side, file in indexes], "sketched": bool(near)}
-    return search.job("keys", params, [], partial(_version, indexes, entry_type(near)))
+    return search.job("keys", params, [], partial(_version_texts, indexes, near))
 
 
-def _version(indexes: Sequence[tuple[SplitName, File]], kind: Any, draft: Draft) -> Record:
-    parts = []
+def _version_texts(indexes: Sequence[tuple[SplitName, File]], near: Likeness | None, draft: Draft) -> Record:
+    entries = _Entries(near)
     for side, file in indexes:
-        hashes = read_columns(draft.store.files, file, ["hash"])["hash"]
-        parts.append(_texts(kind, _holder_of(side), hashes, SPLITS.index(side)))
-    return _write_holders(draft, parts, kind)
+        holder = Holder.TRAINED if side == "train" else Holder.HELD_OUT
+        for index in read_groups(draft.store.files, file, ["hash"]):
+            entries.add_texts(holder, index["hash"], SPLITS.index(side))
+    return runs.write(draft, entries.firsts_in_order())
 
 
-def _holder_of(side: SplitName) -> Holder:
-    return Holder.TRAINED if side == "train" else Holder.HELD_OUT
+def version_bands_job(tables: Sequence[File], near: Likeness) -> Job[Record, Record]:
+    """The bands of some of the earlier versions' sketches."""
+    params = {"sketches": [file.sha256 for file in tables], "bands": list(near.banding)}
+    return search.job("keys", params, [], partial(_version_bands, tables, near))
 
 
-def _write_holders(draft: Draft, parts: list[Rows], kind: Any) -> Record:
-    """Of each kind of holder, only a key's first is ever asked for."""
-    entries = runs.joined(parts, kind)
-    parts.clear()
-    entries = runs.by_key(entries)
-    wanted = runs.starts_a_key(entries["key"])
-    for column in ("kind", "holder"):
-        wanted |= runs.starts_a_key(entries[column])
-    entries = entries.compress(wanted)
-    return runs.write(draft, [entries])
-
-
-# Entries.
+def _version_bands(tables: Sequence[File], near: Likeness, draft: Draft) -> Record:
+    entries = _Entries(near)
+    for file in tables:
+        for table in read_sketches(draft.store.files, file):
+            trained = table["side"] == SPLITS.index("train")
+            for holder, own in ((Holder.TRAINED, trained), (Holder.HELD_OUT, ~trained)):
+                entries.add_bands(holder, table["hash"][own], table["sketch"][own], table["side"][own])
+    return runs.write(draft, entries.firsts_in_order())
 
 
 def _files_of(piece: Piece) -> _PieceFiles:
@@ -266,7 +315,7 @@ def _files_of(piece: Piece) -> _PieceFiles:
     return _PieceFiles(piece.tokens.files.get(INDEX), judged.files.get(INDEX), sketches)
 
 
-def sketches_of(
+def _sketches_of(
     files: Files, measures: File | None, hashes: Keys, wanted: NDArray[np.bool_]
 ) -> Iterator[tuple[NDArray[np.int64], Keys, Sketches]]:
     """The positions, hashes and sketches of the wanted rows of a piece."""
@@ -274,21 +323,3 @@ def sketches_of(
         positions = table["position"]
         chosen = wanted[positions] & (hashes[positions] == table["hash"])
         yield positions[chosen], table["hash"][chosen], table["sketch"][chosen]
-
-
-def _texts(kind: Any, holder: Holder, hashes: Keys, sides: Any, places: Any = 0) -> Rows:
-    entries = np.zeros(len(hashes), kind)
-    entries["key"] = entries["hash"] = hashes
-    entries["kind"], entries["holder"] = Kind.TEXT, holder
-    entries["side"], entries["place"] = sides, places
-    return entries
-
-
-def _bands(near: Likeness, holder: Holder, hashes: Keys, sketches: Sketches, sides: Any, places: Any = 0) -> Rows:
-    """A text with no words has none."""
-    documents = _texts(_SKETCHED_ENTRY, holder, hashes, sides, places)
-    documents["kind"], documents["sketch"] = Kind.BAND, minhash.brief(sketches)
-    worded = sketches[:, 0] != 0
-    entries = documents.compress(worded).repeat(near.bands)
-    entries["key"] = near.banding.keys(sketches)[worded].ravel()
-    return entries

@@ -16,18 +16,21 @@ from tokenloom.steps import search
 from tokenloom.steps.step import Job
 from tokenloom.storage.artifacts import Artifact, Draft
 from tokenloom.storage.files import Files
-from tokenloom.storage.rows import RowRange, Rows, read_rows, resealed, row_type, write_rows
+from tokenloom.storage.rows import RowRange, Rows, consecutive, read_rows, resealed, row_type, write_rows
 from tokenloom.storage.store import Record
 
 JOB_ENTRIES = 1 << 20  # about how many a job holds at once
-FAN_IN = 64  # the most runs that a job reads side by side
+FAN_IN = 32  # the most runs that a job reads side by side
 BLOCK = 512  # entries from one fence to the next
 _SKIPPED_BLOCKS = 32  # a shorter gap costs less to read than another request does
+_PROBED_AT_ONCE = 1 << 17  # entries
 
 _ENTRIES, _FENCES = "entries.rows", "fences.rows"
 _FENCE = row_type(key="<u8")
 
 Keys = NDArray[np.uint64]
+
+_known_fences: dict[str, Keys] = {}
 
 
 class KeyRange(NamedTuple):
@@ -120,9 +123,9 @@ def scan(files: Files, runs: Sequence[Sequence[Shard]], keys: KeyRange, kind: An
     They come as one chunk, unless a key is so common that the range has far more than its share.
     """
     spans = [[_span(files, shard, keys) for shard in shards] for shards in runs]
-    total = sum(span.end - span.start for own in spans for span in own)
-    parts = max(1, round(total / JOB_ENTRIES))
-    unread = [_slices(own, parts) for own in spans]
+    sizes = [sum(span.end - span.start for span in own) for own in spans]
+    parts = max(1, round(sum(sizes) / JOB_ENTRIES))
+    unread = [_slices(own, -(-size // parts)) for own, size in zip(spans, sizes, strict=True)]
     held = [np.empty(0, kind) for _ in runs]
     while any(unread) or any(map(len, held)):
         for number, slices in enumerate(unread):
@@ -149,15 +152,24 @@ def probe(files: Files, runs: Sequence[Sequence[Shard]], wanted: Keys, kind: Any
     for shard in (shard for shards in runs for shard in shards):
         start = wanted.searchsorted(np.uint64(shard.keys.first), "left")
         end = wanted.searchsorted(np.uint64(shard.keys.last), "right")
-        if len(own := wanted[start:end]):
-            entries = read_rows(files, _blocks(files, shard, own), kind)
-            nearest = own[np.minimum(own.searchsorted(entries["key"]), len(own) - 1)]
-            found.append(entries.compress(nearest == entries["key"]))
+        if not len(own := wanted[start:end]):
+            continue
+        for spans in _slices(_blocks(files, shard, own), _PROBED_AT_ONCE):
+            entries = read_rows(files, spans, kind)
+            keys = entries["key"].copy()
+            starts, ends = keys.searchsorted(own, "left"), keys.searchsorted(own, "right")
+            found.append(entries.take(consecutive(starts, ends - starts)))
     return by_key(joined(found, kind))
 
 
 def _fences(files: Files, shard: Shard) -> Keys:
-    return read_rows(files, [RowRange(shard.fences, 0, -(-shard.size // BLOCK))], _FENCE)["key"].copy()
+    """A worker keeps them, because its next jobs read other ranges of the same shards. A path names its content."""
+    if (fences := _known_fences.get(shard.fences)) is None:
+        fences = read_rows(files, [RowRange(shard.fences, 0, -(-shard.size // BLOCK))], _FENCE)["key"].copy()
+        if len(_known_fences) >= 4 * FAN_IN:
+            _known_fences.clear()
+        _known_fences[shard.fences] = fences
+    return fences
 
 
 def _span(files: Files, shard: Shard, keys: KeyRange) -> RowRange:
@@ -182,9 +194,8 @@ def _blocks(files: Files, shard: Shard, wanted: Keys) -> list[RowRange]:
     return [RowRange(shard.entries, start * BLOCK, min(end * BLOCK, shard.size)) for start, end in pairs]
 
 
-def _slices(spans: list[RowRange], parts: int) -> list[list[RowRange]]:
-    """A run's spans in so many reads of equal size."""
-    most = max(1, -(-sum(span.end - span.start for span in spans) // parts))
+def _slices(spans: list[RowRange], most: int) -> list[list[RowRange]]:
+    """Spans, cut into reads of so many entries."""
     slices: list[list[RowRange]] = []
     room = 0
     for path, start, end in spans:
