@@ -6,9 +6,10 @@ import gc
 import select
 import socket
 import sys
+from contextvars import ContextVar
 from functools import partial
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
@@ -18,6 +19,22 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _TRIES = 12
+_has_collided = ContextVar("has_collided", default=False)  # of the request in hand
+
+
+def _queue_after_a_collision() -> None:
+    """A transaction that reads first fails if another writes meanwhile, which on a busy machine is every time.
+
+    One that takes the write lock as it begins waits for its turn instead.
+    """
+    from prefect.server.database.configurations import AioSqliteConfiguration
+
+    begin = AioSqliteConfiguration.begin_transaction
+
+    def begin_in_turn(self: AioSqliteConfiguration, session: Any, with_for_update: bool = False) -> Any:
+        return begin(self, session, with_for_update or _has_collided.get())
+
+    AioSqliteConfiguration.begin_transaction = begin_in_turn  # type: ignore[method-assign]
 
 
 async def _patiently(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,11 +61,14 @@ async def _patiently(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -
             if not busy:
                 await send(message)
 
+        before = _has_collided.set(tries > 1)
         try:
             await app(dict(scope), receive_again, send_unless_busy)
         except Exception:  # Starlette raises an error again after it has answered for it
             if not busy:
                 raise
+        finally:
+            _has_collided.reset(before)
         return busy
 
     await AsyncRetrying(retry=retry_if_result(bool), wait=wait_random_exponential(0.1, max=2))(was_busy)
@@ -63,6 +83,7 @@ def main() -> None:
     from tokenloom.service.guards import keep_completed_runs, only_own_pages
 
     keep_completed_runs()
+    _queue_after_a_collision()
     prefect_app = partial(_patiently, create_app()) if sys.argv[2] == "full" else create_app(ephemeral=True)
     app = partial(only_own_pages, prefect_app)
     gc.freeze()
