@@ -71,8 +71,9 @@ def copies(count):
         (lambda count: spilling.in_both(distinct(count), distinct(count)), 2_000_000),
         (lambda count: spilling.in_both(copies(count), copies(count)), 1),
         (lambda count: spilling.in_order((keys.view([("key", "u8")]) for keys in distinct(count)), "key"), 2_000_000),
+        (lambda count: spilling.in_order((keys.view([("key", "u8")]) for keys in copies(count)), "key"), 2_000_000),
     ],
-    ids=["matching", "matching the copies of one hash", "sorting"],
+    ids=["matching", "matching the copies of one hash", "sorting", "sorting the copies of one key"],
 )
 def test_16_megabytes_of_rows_pass_through_2(monkeypatch, work, expected):
     monkeypatch.setattr(spilling, "HELD_BYTES", 200_000)

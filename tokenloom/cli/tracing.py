@@ -17,7 +17,7 @@ from tokenloom.errors import SourceError, UsageError
 from tokenloom.wording import counted, one_line, visible
 
 if TYPE_CHECKING:
-    from tokenloom.lineage.answers import Amount, DroppedRow, ItemPlace, Place
+    from tokenloom.lineage.answers import Amount, Diff, DroppedRow, ItemPlace, Place
 
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
@@ -310,10 +310,28 @@ def diff(
             ["dropped", found["a"], found["b"]], [[c["key"], c["a"] or 0, c["b"] or 0] for c in found["dropped"]]
         )
         say()
+    return _print_leaks(found)
+
+
+def _print_leaks(found: "Diff") -> None:
     for leak in found["leaks"]:
         count, some = leak["documents"], ", ".join(leak["hashes"][:3])
         say(f"{leak['trained_in']} trained on {count:,} documents that {leak['held_out_in']} holds out: {some}")
-    return None if found["leaks"] else say("Neither trained on a document that the other holds out.")
+    if not found["leaks"]:
+        say("Neither trained on the exact text of a document that the other holds out.")
+
+    for near in found["near_leaks"] or []:
+        documents = counted(near["documents"], "document")
+        pairs = zip(near["hashes"][:3], near["matches"], strict=False)
+        some = ", ".join(f"{held} (like {trained})" for held, trained in pairs)
+        say(f"{near['trained_in']} trained on near-copies of {documents} that {near['held_out_in']} holds out: {some}")
+    if found["near_leaks"] is None:
+        say(
+            f"Could not look for near-copies: there are no sketches of {' or '.join(found['without_sketches'])}. "
+            "A version has them if this release built it with near_dedupe."
+        )
+    elif not found["near_leaks"]:
+        say("Neither trained on a near-copy of a document that the other holds out.")
 
 
 def _where(place: "ItemPlace") -> str:

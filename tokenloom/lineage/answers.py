@@ -123,6 +123,10 @@ class Leak(TypedDict):
     hashes: list[str]  # the first thousand
 
 
+class NearLeak(Leak):
+    matches: list[str]  # for each of those hashes, that of a near-copy that was trained on
+
+
 class Diff(TypedDict):
     a: str
     b: str
@@ -131,6 +135,8 @@ class Diff(TypedDict):
     tokenizer: list[Change]
     sources: list[SourceDiff]
     leaks: list[Leak]
+    near_leaks: list[NearLeak] | None  # None if they could not be looked for
+    without_sketches: list[str]  # the versions that are the reason
     trained: list[Change]  # each source's trained tokens where they differ, if either version has masks
     dropped: list[Change]  # the rows that each source lost for each reason, where that differs
 

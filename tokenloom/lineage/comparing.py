@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from tokenloom.lineage.answers import Amount, Change, Diff, Leak, SourceDiff
+from tokenloom.lineage.answers import Amount, Change, Diff, Leak, NearLeak, SourceDiff
+from tokenloom.lineage.near_leaks import near_leak
 from tokenloom.recipe.model import Recipe
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import MASKS, SPLITS, SplitName
+from tokenloom.storage.layout import MASKS, SPLITS, SplitName, sketch_files
 from tokenloom.storage.spilling import Hashes, Rows, in_both, marked
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.tables import Columns, read_index
@@ -35,6 +36,7 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
     removed = {split: _tally(old, new, split) for split in splits}
     added = {split: _tally(new, old, split) for split in splits}
     leaks = [leak for leak in (_leak(held=old, trained=new), _leak(held=new, trained=old)) if leak["documents"]]
+    without_sketches = list(dict.fromkeys(each.ref for each in (old, new) if not sketch_files(each.artifact)))
     nothing = Amount(documents=0, tokens=0)
     sources = [
         SourceDiff(
@@ -56,6 +58,8 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         tokenizer=list(_changes(old.tokenizer, new.tokenizer)),
         sources=sources,
         leaks=leaks,
+        near_leaks=None if without_sketches else _near_leaks(old, new),
+        without_sketches=without_sketches,
         trained=list(_changes(_trained(old), _trained(new)))
         if MASKS in old.artifact.features + new.artifact.features
         else [],
@@ -115,6 +119,16 @@ def _leak(held: Contents, trained: Contents) -> Leak:
         leak["documents"] += len(found)
         leak["hashes"] += [f"{value:016x}" for value in found[:room].tolist()]
     return leak
+
+
+def _near_leaks(old: Contents, new: Contents) -> list[NearLeak]:
+    ways = [(held, trained) for held, trained in ((old, new), (new, old)) if _holds_out(held)]
+    found = [near_leak(held, trained, _LISTED_LEAKS) for held, trained in ways]
+    return [leak for leak in found if leak["documents"]]
+
+
+def _holds_out(dataset: Contents) -> bool:
+    return bool(dataset.validation.num_documents or dataset.test.num_documents)
 
 
 def _recipes(*datasets: Contents) -> list[Record]:

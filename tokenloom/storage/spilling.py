@@ -21,25 +21,28 @@ Hashes = NDArray[np.uint64]
 HELD_BYTES = 32 << 20  # of rows that are sorted or searched in memory
 _READ_BYTES = 4 << 20
 _BITS = 5  # of the key, for each pass over the files
-_FIRST_SHIFT = 64 - _BITS
 _HASH = np.dtype([("hash", "<u8")])
 
 
-def in_order(batches: Iterable[Rows], key: str, shift: int = _FIRST_SHIFT) -> Iterator[Rows]:
-    """The rows, sorted by a column. Those with equal keys stay in the order in which they came."""
+def in_order(batches: Iterable[Rows], key: str, used_bits: int = 0) -> Iterator[Rows]:
+    """The rows, sorted by a column, in batches that are never empty. Those with equal keys keep their order."""
     batches = iter(batches)
     held, size = [], 0
-    for rows in batches:
+    for rows in filter(len, batches):
+        if used_bits >= 64 and rows[key].dtype.kind == "u":  # all have the same key
+            yield rows
+            continue
         held.append(rows)
         size += rows.nbytes
-        if size > HELD_BYTES and shift >= 0:
-            with _spread(chain(_emptying(held), batches), key, shift) as parts:
+        if size > HELD_BYTES and used_bits < 64:
+            with _spread(chain(_emptying(held), batches), key, used_bits) as parts:
                 for part in parts:
-                    yield from in_order(part, key, shift - _BITS)
+                    yield from in_order(part, key, used_bits + _BITS)
             return
-    if size:
+    if held:
         rows = np.concatenate(list(_emptying(held)))
-        yield rows.take(np.argsort(rows[key], kind="stable"))
+        rows = rows.take(np.argsort(rows[key], kind="stable"))
+        yield rows
 
 
 def marked(batches: Iterable[Rows], among: Iterable[Hashes]) -> Iterator[tuple[Rows, NDArray[np.bool_]]]:
@@ -65,7 +68,7 @@ def in_both(few: Iterable[Hashes], many: Iterable[Hashes]) -> Iterator[Hashes]:
 
 
 def _by_range(
-    members: Iterable[Hashes], batches: Iterable[Rows], shift: int = _FIRST_SHIFT
+    members: Iterable[Hashes], batches: Iterable[Rows], used_bits: int = 0
 ) -> Iterator[tuple[Hashes, Iterable[Rows]]]:
     """For each range of hashes: its members, distinct and sorted, and the rows whose hash lies in it."""
     members = iter(members)
@@ -77,11 +80,11 @@ def _by_range(
             continue
         held.append(_distinct(held))  # the copies of one hash could never be spread
         size = held[0].nbytes
-        if size > HELD_BYTES // 2 and shift >= 0:
+        if size > HELD_BYTES // 2 and used_bits < 64:
             every = map(_as_rows, chain(_emptying(held), members))
-            with _spread(every, "hash", shift) as member_parts, _spread(batches, "hash", shift) as parts:
+            with _spread(every, "hash", used_bits) as member_parts, _spread(batches, "hash", used_bits) as parts:
                 for member_part, part in zip(member_parts, parts, strict=True):
-                    yield from _by_range((rows["hash"] for rows in member_part), part, shift - _BITS)
+                    yield from _by_range((rows["hash"] for rows in member_part), part, used_bits + _BITS)
             return
     yield _distinct(held), batches
 
@@ -114,19 +117,28 @@ def _emptying(held: list[Rows]) -> Iterator[Rows]:
 
 
 @contextmanager
-def _spread(batches: Iterable[Rows], key: str, shift: int) -> Iterator[list[Iterator[Rows]]]:
-    """The rows for each value of some bits of their keys, in the order in which they came."""
+def _spread(batches: Iterable[Rows], key: str, used_bits: int) -> Iterator[list[Iterable[Rows]]]:
+    """The rows for each value of their keys' next bits, in the order in which they came."""
+    files: dict[int, IO[bytes]] = {}
+    kind = _HASH
     with ExitStack() as stack:
-        files = [stack.enter_context(temporary_file()) for _ in range(1 << _BITS)]
-        kind = _HASH
         for rows in batches:
             kind = rows.dtype
-            numbers = (_as_bits(rows[key]) >> np.uint64(shift)).astype(np.uint8) % len(files)
-            ends = np.cumsum(np.bincount(numbers, minlength=len(files)))
-            parts = np.split(rows.take(np.argsort(numbers, kind="stable")), ends[:-1])
-            for file, part in zip(files, parts, strict=True):
-                append(file, part.tobytes())
-        yield [_read_back(file, kind) for file in files]
+            for number, data in _parted(rows, key, used_bits):
+                if number not in files:
+                    files[number] = stack.enter_context(temporary_file())
+                append(files[number], data)
+        rows, data = np.empty(0, kind), b""  # or each deeper pass would keep one more batch in memory
+        yield [_read_back(files[number], kind) if number in files else () for number in range(1 << _BITS)]
+
+
+def _parted(rows: Rows, key: str, used_bits: int) -> Iterator[tuple[int, bytes]]:
+    """Each value that the keys' next bits have, and its rows."""
+    unused = _as_bits(rows[key]) << np.uint64(used_bits)
+    numbers = (unused >> np.uint64(64 - _BITS)).astype(np.uint8)
+    ends = np.cumsum(np.bincount(numbers))
+    parts = np.split(rows.take(np.argsort(numbers, kind="stable")), ends[:-1])
+    return ((number, part.tobytes()) for number, part in enumerate(parts) if len(part))
 
 
 def _as_bits(keys: NDArray[Any]) -> Hashes:

@@ -1,7 +1,7 @@
 """Where heavy work runs: in this process, in a pool of processes, or on a Dask cluster.
 
-The standard library's pool and loky's both fail every task when one worker is killed, leave their workers behind when
-the parent is killed, and cannot send a call to the worker that has a file open. This one does none of that.
+The pool is our own. A killed worker fails only its own call, and the workers end with a parent that is killed. They
+never run the user's script again, and a call can go to the worker that has a file open. No library's does all that.
 """
 
 import os
