@@ -70,6 +70,7 @@ def build(bench: Bench, python: str) -> np.ndarray:
     print(
         f"A chat build of {tokens:,} tokens: {ours.seconds:.1f} s. datasets.map: {theirs.seconds / ours.seconds:.1f}x"
     )
+    print(f"In CPU time: {ours.cpu:.1f} s. datasets.map: {theirs.cpu / ours.cpu:.1f}x")
     return tokenloom.load("chat", bench.store).train.documents()["length"].to_numpy().astype(np.uint32)
 
 

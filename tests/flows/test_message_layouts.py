@@ -165,6 +165,11 @@ def test_a_thought_that_goes_is_counted(project):
     assert "reasoning, from 2 conversations" in project.cli("show", "corpus").out
 
 
+def test_signs_of_formatting_are_only_text_in_a_template_and_in_a_message(project):
+    template = TEMPLATE.replace(">\n", ">%s{0}\n")
+    assert built(project, chat("%(1)s", "5% {}"), template) == "<user>%s{0}\n%(1)s$\n<assistant>%s{0}\n«5% {}$»\n"
+
+
 def test_options_reach_the_template_and_a_rows_own_win(project):
     rows = [{"m": chat("a", "b")}, {"m": chat("c", "d"), "chat_template_kwargs": {"mood": "own"}}]
     source, template = {"path": project.jsonl("a.jsonl", rows), "messages_field": "m"}, "{{ mood }}" + TEMPLATE

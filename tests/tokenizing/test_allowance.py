@@ -56,6 +56,13 @@ def test_a_long_conversation_is_allowed_more():
     assert rendered(each_pair, [{}] * 1200) == "." * 1200
 
 
+def test_a_messages_keys_are_attributes_and_its_methods_stay_guarded():
+    source = "{% for m in messages %}{{ m.role }} {{ m.name is defined }} {{ m.get('content') }} {{ loop.last }}"
+    assert rendered(source + "{% endfor %}") == "user False a True"
+    with pytest.raises(SecurityError, match="unsafe"):
+        rendered("{{ messages[0].clear() }}")
+
+
 def test_what_is_charged_gives_what_it_would_give_in_jinja():
     source = (
         "{{ [1, 2]|map('string')|join('-')|replace('-', '+')|center(5) }}{{ '%d' % 2 ** 3 * 2 }}{{ nothing }}{{ none }}"

@@ -33,6 +33,8 @@ def of_messages(value: Any, row: Record, leave_out: Sequence[Optional] = (), rej
     turns = turns_of(listed(value, "messages"))
     if not turns:
         return Reason.BLANK
+    if not row and not leave_out and rejected is None and not any(turn.is_context for turn in turns):
+        return stored([turn.record for turn in turns], Rest())  # as most rows are
     if rejected is None:
         return _conversation(_opened(turns, row), [], row, leave_out, has_prompt=False)
     other = _answer(rejected, "the rejected answer")

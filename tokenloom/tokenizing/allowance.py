@@ -177,7 +177,8 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
         def render(variables: dict[str, Any]) -> str:
             token = _allowance.set(_Allowance(variables))
             try:  # not Jinja's `render`, which spends as long on copying the variables as a short template takes
-                return self.concat(template.root_render_func(template.new_context(known | variables, shared=True)))
+                context = Context(self, known | variables, None, template.blocks)
+                return self.concat(template.root_render_func(context))
             finally:
                 _allowance.reset(token)
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, NotRequired, TypedDict
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 
 from tokenloom import limits
 from tokenloom.decoding import decode_file
@@ -23,6 +24,8 @@ NO_TEMPLATE = (
     "the tokenizer has no chat template: name a chat model, or set tokenizer: {name: ..., chat_template: FILE}"
 )
 _TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_OF_A_DICT = frozenset(dir(dict))
+_PLACES_IN_A_LOOP = frozenset(["first", "last", "index", "index0", "length"])
 
 
 class Templates(TypedDict):
@@ -104,6 +107,14 @@ class _Sandbox(BoundedSandbox):
     @cached_property
     def _verdicts(self) -> dict[tuple[type, str], bool]:
         return {}
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`message.role` and `loop.first` need no verdict."""
+        if type(obj) is dict and attribute not in _OF_A_DICT:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _PLACES_IN_A_LOOP:
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         if (key := (type(obj), attr)) not in self._verdicts:

@@ -29,6 +29,13 @@ class Parted(NamedTuple):
     lost_thoughts: bool = False  # of turns that are only context
 
 
+class _Outline(NamedTuple):
+    """The parts of any conversation with certain roles, if the template puts in all its messages as they are."""
+
+    parts: list[str]  # with %(name)s for each message's text
+    names: list[str]
+
+
 class _Form(NamedTuple):
     """What a template puts around an assistant's message."""
 
@@ -47,23 +54,24 @@ class Turns:
 
     def parts(self, messages: Sequence[Message], tools: Any, trained: Trained) -> Parted:
         text = self._render(messages, tools)
-        if not tools and all(map(_is_plain, messages)):
-            outline = self._outline(tuple(each.role for each in messages), trained)
+        if not tools and OPEN not in text and _are_plain(messages):
+            outline = self._outline(tuple([each.role for each in messages]), trained)
             texts = [each.text or "" for each in messages]
-            for filling in (texts, map(str.strip, texts)) if outline else ():
-                parts = outline.format(*filling).split(OPEN)
+            for filling in (texts, map(str.strip, texts)) if outline.parts else ():
+                by_name = dict(zip(outline.names, filling, strict=True))
+                parts = [part % by_name for part in outline.parts]
                 if "".join(parts) == text:
                     return Parted(parts)
         return self._found(text, messages, tools, trained)
 
-    def _outlined(self, roles: tuple[str, ...], trained: Trained) -> str:
-        """The parts of any conversation with these roles, if the template puts in all its messages as they are."""
+    def _outlined(self, roles: tuple[str, ...], trained: Trained) -> _Outline:
         messages = probe(*roles)
         try:
             parts = self._found(self._render(messages), messages, None, trained).parts
         except RefusedError:
-            return ""
-        return PROBE.sub(r"{\1}", OPEN.join(parts).replace("{", "{{").replace("}", "}}"))
+            return _Outline([], [])
+        names = [str(number) for number in range(len(roles))]
+        return _Outline([PROBE.sub(r"%(\1)s", part.replace("%", "%%")) for part in parts], names)
 
     def _found(self, text: str, messages: Sequence[Message], tools: Any, trained: Trained) -> Parted:
         lost = omitted(self.renderer, messages, tools, text)
@@ -164,10 +172,15 @@ class Turns:
         return texts[0][: min([size, *cuts])]
 
 
-def _is_plain(message: Message) -> bool:
-    """Text alone, with nothing in it that a template would act on."""
-    text = message.text or ""
-    return not (message.calls or message.others or text.lstrip()[:1] in ("", "<") or "think>" in text)
+def _are_plain(messages: Sequence[Message]) -> bool:
+    """Whether each is text alone, with nothing in it that a template would act on."""
+    for message in messages:
+        text = message.text or ""
+        if message.calls or message.others or text.lstrip()[:1] in ("", "<"):
+            return False
+        if ">" in text and "think>" in text:  # one character is found many times faster than a word
+            return False
+    return True
 
 
 def _takes_later(ends: list[tuple[int, int]], number: int, start: int, end: int) -> bool:
