@@ -1,4 +1,4 @@
-"""What a build costs for each token, piece and document: the counts behind docs/benchmarks.md. Linux only.
+"""What a build with both dedupes costs for each token, piece and document, for docs/benchmarks.md. Linux only.
 
 Nothing here is wall time. The requests are counted on the tests' S3 server.
 """
@@ -57,10 +57,10 @@ def artifacts(store: Store, step: str) -> list[Artifact]:
 
 def stored(url: str) -> dict[str, int]:
     store, sizes = Store(url), {}
-    for step in ("tokenize", "holdout", "select", "mix", "pack", "fingerprint"):
+    for step in sorted({name.partition("/")[0] for name in all_artifact_ids(store)}):
         made = artifacts(store, step)
         sizes[f"{step} manifests"] = sum(len(store.files.read(manifest_path(each.id))) for each in made)
-        if step in ("tokenize", "holdout", "mix"):
+        if step in ("tokenize", "measure", "screen", "search", "holdout", "sketches", "mix"):
             files = [file for each in made for name, file in each.files.items() if name.endswith((".parquet", ".rows"))]
             sizes[f"{step} indexes"] = sum(file.size for file in files)
     return sizes
@@ -135,7 +135,8 @@ def main() -> None:
     if not folders:
         parser.error(f"{arguments.corpus} has no folders of .jsonl files: make it with benchmarks.corpus")
     os.environ.update(QUIET)
-    fields = {"tokenizer": "gpt2", "sources": [{"name": each.name, "path": str(each / "*.jsonl")} for each in folders]}
+    sources = [{"name": each.name, "path": str(each / "*.jsonl")} for each in folders]
+    fields = {"tokenizer": "gpt2", "sources": sources, "dedupe": True, "near_dedupe": True}
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only in (None, "s3"):
             on_s3(find_weed() or sys.exit("SeaweedFS is not installed: put weed on PATH"), fields, Path(folder))

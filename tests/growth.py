@@ -41,7 +41,7 @@ def costs(folder, sources, pieces, documents):
         patch("tokenloom.sources.pieces._BUNDLE_FROM_FILES", 10**9),
     ):
         started = time.process_time()
-        report = project.build(*paths, dedupe=True, near_dedupe=True, holdout=0.1)
+        report = project.build(*paths, dedupe=True, near_dedupe=True, holdout=0.01, order="shuffle")
         seconds = time.process_time() - started
     manifests = sum(path.stat().st_size for path in Path(project.store).glob("artifacts/*/*.json"))
     dropped = sum(sum(source["dropped"].values()) for source in report["sources"])
