@@ -92,8 +92,9 @@ def test_gc_frees_the_sorted_keys_and_a_repeat_needs_none(project, small_pieces)
     assert (work(again), again["fingerprint"]) == ([], first["fingerprint"])
 
 
-@pytest.mark.parametrize(("sources", "pieces"), [(1, 40), (20, 1)])
+@pytest.mark.parametrize(("sources", "pieces"), [(1, 40), (30, 2)])
 def test_ten_times_the_pieces_or_the_sources_take_at_most_twelve_times_the_reads(tmp_path, sources, pieces):
-    small = costs(tmp_path / "small", max(1, sources // 10), max(1, pieces // 10), documents=20)
+    fewer = (sources // 10, pieces) if sources > 1 else (1, pieces // 10)
+    small = costs(tmp_path / "small", *fewer, documents=20)
     large = costs(tmp_path / "large", sources, pieces, documents=20)
     assert large["reads"] <= 12 * small["reads"] and large["manifest bytes"] <= 12 * small["manifest bytes"]
