@@ -170,7 +170,9 @@ def test_forget_reaches_what_was_learnt_of_a_document_and_kept_beside_it(project
     def held():
         tables = [pq.read_table(path) for path in project.stored("data/*/*.parquet")]
         learnt = [table for table in tables if {"fields", "sketch", "words"} & set(table.column_names)]
-        return sum(text_hash(TEXTS[name]) in table["hash"].to_pylist() for table in learnt)
+        # A removed version keeps its sketches, as it does its hashes, or fresh_from would lose all the others.
+        of_pieces = [table for table in learnt if "side" not in table.column_names]
+        return sum(text_hash(TEXTS[name]) in table["hash"].to_pylist() for table in of_pieces)
 
     assert held() and lineage.forget(text=TEXTS[name])["intermediates"]
     assert all(each["text"] != TEXTS[name] for each in lineage.dropped("corpus")["documents"])
