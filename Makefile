@@ -29,7 +29,8 @@ test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -n 2 --dist loadfile -m "not slow" \
 		tests/tokenizing/test_tokenizers.py tests/tokenizing/test_tiktoken.py tests/recipe/test_recipe.py \
 		tests/cli/test_commands.py tests/cli/test_schema.py tests/service/test_embedded_server.py \
-		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py
+		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py \
+		tests/sources/test_pages.py tests/curation/test_edits.py tests/curation/test_languages.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -66,7 +67,7 @@ $(PEERS)/bin/python:
 # The line before it names the dependencies that they do use.
 $(PEERS)/.installed: pyproject.toml constraints-peers.txt | $(PEERS)/bin/python
 	@echo "Installing other projects' readers into $(PEERS). The first time takes a few minutes."
-	$(PEERS_INSTALL) --editable ".[transformers,gigatoken]" pytest hypothesis psutil \
+	$(PEERS_INSTALL) --editable ".[transformers,gigatoken,trafilatura]" pytest hypothesis psutil \
 		datatrove spacy accelerate lightning boto3 requests tifffile obstore \
 		dataclass-extensions importlib_resources bettermap google-cloud-storage
 	$(PEERS_INSTALL) --no-deps trl litdata megatron-core ai2-olmo-core cached-path
@@ -77,5 +78,5 @@ $(LOWEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
-		--editable . "pytest>=8" "pytest-xdist>=3.6" "hypothesis>=6.100"
+		--editable ".[trafilatura]" "pytest>=8" "pytest-xdist>=3.6" "hypothesis>=6.100"
 	@touch $@

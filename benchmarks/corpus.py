@@ -75,14 +75,20 @@ def write_source(folder: Path, texts: Iterable[str], copies: int) -> None:
     print(f"{folder}: {len(originals) * copies:,} documents, {size / 1e6:,.1f} MB")
 
 
+def unpack_package(package: str, folder: Path) -> Path:
+    """Fetch it into the folder, and give the root of its files."""
+    folder.mkdir(exist_ok=True)
+    try:
+        subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=True)
+        subprocess.run(["dpkg-deb", "--extract", *folder.glob("*.deb"), "root"], cwd=folder, check=True)
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        sys.exit(f"cannot fetch {package}: run apt-get update on Debian 12, or name your own folders with --from")
+    return folder / "root"
+
+
 def debian_documents(package: str, pattern: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            subprocess.run(["apt-get", "download", "-qq", package], cwd=scratch, check=True)
-            subprocess.run(["dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), "root"], cwd=scratch, check=True)
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            sys.exit(f"cannot fetch {package}: run apt-get update on Debian 12, or name folders of text with --from")
-        yield from documents(Path(scratch, "root"), pattern)
+        yield from documents(unpack_package(package, Path(scratch)), pattern)
 
 
 def main() -> None:

@@ -11,11 +11,12 @@ from typer.main import get_command
 
 from tokenloom.cli.app import app
 from tokenloom.recipe.model import Holdout, NearDedupe, Recipe, Source, Tokenizer, TopUp
-from tokenloom.recipe.source import Benchmark
+from tokenloom.recipe.source import Benchmark, Score
 
 _MODELS: dict[str, type[BaseModel]] = {
     "The recipe's keys": Recipe,
     "Keys of a source or a reserve": Source,
+    "Keys of a score": Score,
     "Keys of `tokenizer`": Tokenizer,
     "Keys of `holdout`": Holdout,
     "Keys of `near_dedupe`": NearDedupe,
@@ -33,7 +34,7 @@ def _plain(text: str) -> str:
 
 
 def _key(name: str, field: FieldInfo) -> str:
-    unset = field.default in (None, "", []) or isinstance(field.default, BaseModel)
+    unset = field.default in (None, "", [], {}) or isinstance(field.default, BaseModel)
     default = "required" if field.is_required() else "" if unset else f"`{str(field.default).lower()}`"
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     listed = f" One of {', '.join(f'`{each}`' for each in choices)}." if choices else ""

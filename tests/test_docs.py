@@ -12,6 +12,8 @@ import pytest
 from tests.chats import chats
 from tests.corpus import prose
 from tests.curation.plain import article
+from tests.pages import crawl, paragraphs
+from tests.pages import page as web_page
 from tests.project import Project
 
 ROOT = Path(__file__).parent.parent
@@ -39,6 +41,7 @@ def write_what_the_examples_read(project):
     head = "WARC/1.0\r\nWARC-Type: conversion\r\nWARC-Target-URI: u/{}\r\nWARC-Identified-Content-Language: eng\r\n"
     records = [f"{head.format(n)}Content-Length: {len(page)}\r\n\r\n".encode() + page for n, page in enumerate(pages)]
     project.write("crawl/a.wet.gz", gzip.compress(b"\r\n\r\n".join([*records, b""])))
+    project.write("crawl/a.warc.gz", crawl([web_page(paragraphs(n, "en" if n % 3 else "de")) for n in range(60)]))
     for number, name in enumerate(["gsm8k", "later"]):
         project.jsonl(f"evals/{name}.jsonl", [{"question": pages[2 * number + 1].decode()}])
 
@@ -71,8 +74,10 @@ def test_a_page_starts_with_an_example_that_runs(page, project, demo, monkeypatc
             ran += 1
     assert ran
     if page.name == "clean-a-crawl.md":
+        assert "https://site.example/" in outcome.out
+    if page.name == "choose-documents.md":
         assert "overlaps 1 of 1 item" in outcome.out
-        data = project.load("clean-web@v1")
+        data = project.load("chosen@v1")
         assert data.train.num_documents + data.validation.num_documents == 149
 
 

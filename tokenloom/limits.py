@@ -1,6 +1,7 @@
 """The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/read-your-files.md."""
 
 DOCUMENT_BYTES = 128 << 20  # also a line, a record and an archive member that is one document
+PAGE_SECONDS = 20  # of CPU time, to extract one page; most take milliseconds
 WORD_BYTES = 16 << 20  # letters, digits, white space or symbols in a row, for any tokenizer but bytes
 NESTING = 1024  # levels in a JSON value: orjson's own limit, so JSON Lines pays for no check
 FIELD_NESTING = 50  # levels in a field that `where`, `keep_fields` or `holdout.by` names; Arrow hands on 64

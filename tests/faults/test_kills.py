@@ -63,6 +63,6 @@ def test_a_piece_that_kills_every_worker_is_named(trials, tmp_path, monkeypatch)
         os.kill(trial.trap.caught(times), signal.SIGKILL)
     with trial.failing(TokenloomError, "use fewer workers. Finished pieces are kept"):
         result.result()
-    assert str(result.exception()).startswith("tokenize web 1/1 piece ")
+    assert str(result.exception()).startswith("documents web 1/1 piece ")
     trial.trap.release()
     trial.resume()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpus import prose
+from tests.pages import crawl, page, paragraphs
 from tests.project import work
 from tests.reference import GPT2_END, documents, hub_file, split_source, tiktoken_gpt2
 from tests.servers.hub import card
@@ -89,15 +90,28 @@ def test_clean_demo_shows_every_way_of_choosing_and_meets_its_budget(project):
     outcome = project.cli("build", "clean-demo", "--no-server")
     assert outcome.code == 0, outcome.err
     reasons = {stage["reason"].partition(":")[0] for stage in lineage.card("clean-demo")["funnel"]["stages"]}
-    assert reasons >= {"where", "not_sampled", "quality", "contaminated", "near_duplicate", "not_taken"}
+    assert reasons >= {"where", "not_sampled", "language", "quality", "contaminated", "near_duplicate", "not_taken"}
     assert project.load("clean-demo").train.source("library").num_tokens == 500_000
+
+
+@pytest.mark.parametrize("name", ["fineweb-style", "dclm-style"])
+def test_a_recipe_for_crawls_takes_the_users_path(project, monkeypatch, name):
+    monkeypatch.chdir(project.folder)
+    project.write("mine/a.warc.gz", crawl([page(paragraphs(n, "de" if n < 3 else "en")) for n in range(30)]))
+    project.jsonl("good.jsonl", ["\n".join(paragraphs(n)) for n in range(100, 120)])
+    report = project.cli(
+        "build", name, "--set", "sources.crawl.path=mine", "--no-server", "--workers", 1, "--json"
+    ).json()
+    assert report["sources"][0]["dropped"] == {"blank": 0, "language": 3}
 
 
 def test_recipes_lists_and_prints_them(project):
     names = [entry["name"] for entry in project.cli("recipes", "--json").json()["recipes"]]
     assert names == [
         "clean-demo",
+        "dclm-style",
         "demo",
+        "fineweb-style",
         "mixture1b",
         "mixture250m",
         "mixture500m",

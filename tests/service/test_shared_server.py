@@ -85,7 +85,7 @@ def test_a_retry_is_prefects_and_a_task_lasts_as_long_as_its_work(project, serve
     assert project.run("build", recipe, "--json", "--workers", 2, PREFECT_API_URL=server.url).json()["published"]
     tasks = finished_tasks(server)
     (retried,) = [task for task in tasks if task["run_count"] > 1]
-    assert retried["name"].startswith("tokenize web") and retried["total_run_time"] >= 1
+    assert retried["name"].startswith("documents web") and retried["total_run_time"] >= 1
     assert all(task["start_time"] >= server.latest_run()["start_time"] for task in tasks)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
 _Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.", callback=typed_text)]
+_BeforeEdits = Annotated[bool, typer.Option("--before-edits", help="Show each text as it was before its edits too.")]
 _Hash = Annotated[str | None, typer.Option("--hash", help="The document's hash: 16 hex digits.")]
 _File = Annotated[str | None, typer.Option(help="An input file, with --row.")]
 _Row = Annotated[int | None, typer.Option(min=0, help="A row of --file, from 0.")]
@@ -44,6 +45,7 @@ def explain(
     seed: Annotated[int, typer.Option(help="The loader's seed.")] = 0,
     shuffle: Annotated[str, typer.Option(help="The loader's shuffle.")] = "feistel",
     windows: Annotated[str, typer.Option(help="The loader's windows.")] = "shared",
+    before_edits: _BeforeEdits = False,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
@@ -54,7 +56,7 @@ def explain(
     if ref is None and state is None:
         raise UsageError("name a version")
     if ref is not None and token is not None:
-        document = lineage.explain(ref, token, split=split, store=store)
+        document = lineage.explain(ref, token, split=split, before_edits=before_edits, store=store)
         if as_json:
             return print_json(document)
         end, text = document["start"] + document["length"], _readable(document["text"])
@@ -64,8 +66,11 @@ def explain(
             f"tokens     {document['start']:,} to {end:,} of {document['split']}"
             + " (cut to fit the budget)" * document["cut"]
         )
-        for name, value in document.get("fields", {}).items():
+        page = {name: value for name in ("url", "record") if (value := document.get(name))}
+        for name, value in (page | document.get("fields", {})).items():
             say(one_line(f"{name:<10} {value}"))
+        if before_edits:
+            say(f"\n{_before_and_after(document.get('before_edits'))}")
         say(f"text from  {document['text_from']}\n\n{text[:_TEXT_SHOWN]}")
         return say(f"\n... and {more:,} more characters, which --json gives") if more > 0 else None
     try:
@@ -100,11 +105,12 @@ def peek(
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
     source: Annotated[str | None, typer.Option(help="Only this source's documents.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many documents.")] = 3,
+    before_edits: _BeforeEdits = False,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """Print documents as a model gets them, with the trained tokens coloured."""
-    found = lineage.peek(ref, split=split, source=source, limit=limit, store=store)
+    found = lineage.peek(ref, split=split, source=source, limit=limit, before_edits=before_edits, store=store)
     if as_json:
         return print_json(found)
     coloured = (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
@@ -117,6 +123,8 @@ def peek(
                 f"--- {document['source']}: {_where(document)}: {trained:,} of {document['length']:,} tokens trained"
             )
         )
+        if before_edits:
+            say(_before_and_after(document.get("before_edits")))
         texts = [(visible(each["text"]), each["trained"]) for each in document["stretches"]]
         print("".join(f"{opening}{text}{closing}" if is_trained else text for text, is_trained in texts))
     return None
@@ -332,6 +340,11 @@ def _print_leaks(found: "Diff") -> None:
         )
     elif not found["near_leaks"]:
         say("Neither trained on a near-copy of a document that the other holds out.")
+
+
+def _before_and_after(text: str | None) -> str:
+    shown = "(neither the store nor its file has it any more)" if text is None else _readable(text)[:_TEXT_SHOWN]
+    return f"Before its edits:\n{shown}\n\nAfter them:"
 
 
 def _where(place: "ItemPlace") -> str:

@@ -103,3 +103,12 @@ def _powers(count: int) -> tuple[Hashes, Hashes]:
 @cache
 def _usual_powers() -> tuple[Hashes, Hashes]:
     return _powers(2 * BLOCK)
+
+
+def excerpt(text: str, size: int) -> str:
+    """At most so many of a text's characters, from four places in it. Its start alone is often a menu or a title."""
+    if len(text) <= size:
+        return text
+    part = size // 4 - 1
+    starts = ((len(text) - part) * number // 7 for number in (0, 2, 4, 6))
+    return "\n".join(text[start : start + part] for start in starts)

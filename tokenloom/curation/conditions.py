@@ -95,19 +95,28 @@ class Condition:
             return np.full(count, Verdict.TOO_LARGE, np.int8)
         return self._evaluate(columns, count)
 
-    def _evaluate(self, columns: list["pa.Array"], count: int) -> NDArray[np.int8]:
-        import duckdb
-        import pyarrow as pa
+    def numbers(self, columns: list["pa.Array"], count: int) -> NDArray[np.float64]:
+        """The value for each row. It is NaN where there is none, as for a null or the logarithm of 0."""
+        if self.growth.total(max((column.nbytes for column in columns), default=0), count) > limits.CONDITION_BYTES:
+            raise ValueError(f"it {_TOO_LARGE}")
+        return np.asarray(_select(f"coalesce(TRY(({self.sql})::DOUBLE), 'NaN'::DOUBLE)", columns, count), np.float64)
 
-        named = {f"c{number}": column for number, column in enumerate(columns)} | {"present": pa.nulls(count)}
+    def _evaluate(self, columns: list["pa.Array"], count: int) -> NDArray[np.int8]:
         verdict = f"coalesce(({self.sql})::BOOLEAN::TINYINT, {Verdict.NULL})"
-        query = f"SELECT coalesce(TRY({verdict}), {Verdict.UNCONVERTED})::TINYINT AS verdict FROM rows"
-        with _turn:
-            try:
-                _database().register("rows", _Stream(pa.Table.from_arrays(list(named.values()), list(named))))
-                return np.asarray(_database().execute(query).fetchnumpy()["verdict"], np.int8)
-            except (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
-                raise ValueError(str(error).splitlines()[0]) from None
+        return np.asarray(_select(f"coalesce(TRY({verdict}), {Verdict.UNCONVERTED})::TINYINT", columns, count), np.int8)
+
+
+def _select(expression: str, columns: list["pa.Array"], count: int) -> Any:
+    import duckdb
+    import pyarrow as pa
+
+    named = {f"c{number}": column for number, column in enumerate(columns)} | {"present": pa.nulls(count)}
+    with _turn:
+        try:
+            _database().register("rows", _Stream(pa.Table.from_arrays(list(named.values()), list(named))))
+            return _database().execute(f"SELECT {expression} AS result FROM rows").fetchnumpy()["result"]
+        except (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
+            raise ValueError(str(error).splitlines()[0]) from None
 
 
 class _Stream:
@@ -144,8 +153,8 @@ def _expression(tree: _Node) -> _Node:
 
 
 @cache
-def parse(text: str) -> Condition:
-    """A RecipeError has the end of a sentence about the condition."""
+def parse(text: str, gives: Kind = "truth") -> Condition:
+    """A condition, or an expression that gives a number. A RecipeError has the end of a sentence about it."""
     if len(text) > LONGEST or "\0" in text:
         raise RecipeError(f"is longer than {LONGEST:,} characters, or is not text")
     try:
@@ -159,12 +168,13 @@ def parse(text: str) -> Condition:
         ]
         if others or rest[0] != rest[1] or _expression(tree)["alias"]:
             raise RecipeError("must be one condition, such as language = 'en' AND score >= 3")
-        if (kind := _kind(_expression(tree))) not in ("truth", "any"):
-            raise RecipeError(f"gives a {kind}, and must be true or false: compare it with something")
+        if (kind := _kind(_expression(tree))) not in (gives, "any"):
+            wanted = "true or false: compare it with something" if gives == "truth" else "a number"
+            raise RecipeError(f"gives a {kind}, and must be {wanted}")
         if (growth := _growth(_expression(tree))).total(1, 1) > limits.CONDITION_BYTES:
             raise RecipeError(_TOO_LARGE)
         reader = _Reader()
-        reader.read(_expression(tree), "truth")
+        reader.read(_expression(tree), gives)
         sql = _call("json_deserialize_sql", orjson.dumps(tree).decode()).removeprefix("SELECT ")
     except (RecursionError, orjson.JSONDecodeError, orjson.JSONEncodeError):
         raise RecipeError("is nested too deeply") from None

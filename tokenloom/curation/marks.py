@@ -5,7 +5,7 @@ import numpy as np
 from tokenloom.curation.characters import Classes, Spans, code_points
 
 SPACE, LETTER, BULLET, STOP, QUOTE = 1, 2, 4, 8, 16
-_STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
+STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 SHORT_LINE = 30
 
 
@@ -27,4 +27,4 @@ def _hash(word: str) -> np.uint64:
     return value
 
 
-STOP_HASHES = [[_hash(form) for form in (word, word.title(), word.upper())] for word in _STOP_WORDS]
+STOP_HASHES = [[_hash(form) for form in (word, word.title(), word.upper())] for word in STOP_WORDS]

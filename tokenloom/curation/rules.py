@@ -1,12 +1,15 @@
 """The rule sets of `quality`: named conditions over signals, which a document must all meet."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
 
 from tokenloom.curation.conditions import parse
 from tokenloom.errors import RecipeError, suggestion
+from tokenloom.languages import UNSPACED
 
 RULE_SETS = {
-    # Rae et al. 2021, "Scaling Language Models", appendix A.1.1. English only: stop_words.
+    # Rae et al. 2021, "Scaling Language Models", appendix A.1.1.
     "gopher": {
         "words": "words BETWEEN 50 AND 100000",
         "mean_word_length": "mean_word_length BETWEEN 3 AND 10",
@@ -34,6 +37,7 @@ RULE_SETS = {
         "10grams": "duplicate_10gram_characters <= 0.1",
     },
     # Raffel et al. 2020, "Exploring the Limits of Transfer Learning", section 2.2: its rules for whole pages.
+    # The first version of the paper asks for 5 sentences, as its code does. Later versions say 3.
     "c4": {
         "lorem_ipsum": "lorem_ipsum = 0",
         "curly_brackets": "curly_brackets = 0",
@@ -49,14 +53,60 @@ RULE_SETS = {
 }
 
 
+# The rules that count what lies between spaces.
+_NEED_SPACES = re.compile(
+    r"gopher\.(words|mean_word_length|hashes|ellipses|alphabetic_words|stop_words)"
+    r"|repetition\..*grams?|c4\.sentences|fineweb\.(line_breaks|short_lines)"
+)
+_NO_STOPS = ("th", "lo", "km", "dz")  # their sentences end in a space, or in a mark that the signals do not know
+_SHORT_OR_LONG_WORDS = ("ko", "vi", "fi", "kn", "ml", "qu", "ta", "te", "xh", "zu")  # on average near 3 or 10
+
+
 def rules_of(quality: Sequence[str]) -> dict[str, str]:
-    """Each rule's reason and its condition, in order. An entry is a set, one rule such as gopher.words, or SQL."""
+    """Each rule's reason and its condition, in order.
+
+    An entry is a set, one rule such as gopher.words, either of those after a minus to take it out, or SQL.
+    """
     rules: dict[str, str] = {}
+    taken_out: set[str] = set()
     for entry in quality:
-        name, dot, only = entry.partition(".")
-        chosen = {rule: sql for rule, sql in RULE_SETS.get(name, {}).items() if rule == only or not dot}
-        rules |= {f"quality:{name}.{rule}": sql for rule, sql in chosen.items()} or {f"quality:{entry}": entry}
-    return rules
+        if re.fullmatch(r"-[\w.]+", entry):
+            taken_out |= _named(entry[1:]).keys() or _refuse_unknown(entry[1:])
+        else:
+            rules |= _named(entry) or {f"quality:{entry}": entry}
+    return {label: sql for label, sql in rules.items() if label not in taken_out}
+
+
+def _named(entry: str) -> dict[str, str]:
+    name, dot, only = entry.partition(".")
+    return {f"quality:{name}.{rule}": sql for rule, sql in RULE_SETS.get(name, {}).items() if rule == only or not dot}
+
+
+def _refuse_unknown(entry: str) -> NoReturn:
+    known = [*RULE_SETS, *(f"{name}.{rule}" for name, named in RULE_SETS.items() for rule in named)]
+    raise RecipeError(f'quality: there is no rule "{entry}" to take out{suggestion(entry, known)}')
+
+
+def for_languages(rules: Mapping[str, str], languages: Sequence[str], listed: Collection[str]) -> dict[str, str]:
+    """The rule that keeps these languages, and then the others, fitted to them. Some are `listed` with stop words."""
+    fitted = {"language": _is_in(languages)}
+    for label, sql in rules.items():
+        name = label.removeprefix("quality:")
+        exempt = set(UNSPACED) if _NEED_SPACES.fullmatch(name) else set()
+        if name == "gopher.stop_words":
+            exempt |= set(languages) - set(listed)
+        elif name == "fineweb.punctuated_lines":
+            exempt |= set(_NO_STOPS)
+        elif name == "gopher.mean_word_length" and (unusual := set(languages) & set(_SHORT_OR_LONG_WORDS)):
+            sql = f"{sql} OR ({_is_in(unusual)} AND mean_word_length BETWEEN 2 AND 15)"
+        exempt &= set(languages)
+        if exempt != set(languages):
+            fitted[label] = f"{_is_in(exempt)} OR ({sql})" if exempt else sql
+    return fitted
+
+
+def _is_in(languages: Collection[str]) -> str:
+    return f"language IN ({', '.join(map(repr, sorted(languages)))})"
 
 
 def limits_of(rules: Mapping[str, str]) -> dict[str, list[float]]:
@@ -72,11 +122,14 @@ def limits_of(rules: Mapping[str, str]) -> dict[str, list[float]]:
     return {name: sorted(values) for name, values in limits.items()}
 
 
-def check_signals(rules: Mapping[str, str], is_text: Mapping[str, bool | None]) -> None:
+def check_signals(rules: Mapping[str, str], is_text: Mapping[str, bool | None], rank_by: str | None = None) -> None:
     """`is_text` has every signal, with None where it is not known."""
     known = [*RULE_SETS, *(f"{name}.{rule}" for name, named in RULE_SETS.items() for rule in named), *is_text]
-    for label, sql in rules.items():
-        for name, kind, _ in parse(sql).uses:
+    conditions = {label: parse(sql) for label, sql in rules.items()}
+    if rank_by:
+        conditions["rank_by"] = parse(rank_by, "number")
+    for label, condition in conditions.items():
+        for name, kind, _ in condition.uses:
             if name not in is_text:
                 raise RecipeError(
                     f'{label}: "{name}" is no signal or rule set{suggestion(name, known)}; the sets are '

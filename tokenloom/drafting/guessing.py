@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenloom.drafting import layouts
+from tokenloom.drafting.crawls import language_options
 from tokenloom.drafting.layouts import PartialRowError
 from tokenloom.drafting.opening import opened
 from tokenloom.drafting.survey import Options, Survey
@@ -83,7 +84,7 @@ def _document(survey: Survey, rows: list[Row], file: InputFile) -> Options:
     best = max(texts, key=lambda field: (field.name == "text", field.characters), default=None)
     layouts.refuse_half(survey, best)
     if best:
-        options = _skipping(len(rows) - len(best.texts), rows)
+        options = _skipping(len(rows) - len(best.texts), rows) | language_options(best.texts)
         names = json.dumps([field.name for field in texts[:8]])
         why = f"it holds the most text of {names}" if len(texts) > 1 else "no other holds prose"
         return options if best.name == "text" else options | {"text_field": (best.name, why)}

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from tokenloom.drafting.crawls import page_options
 from tokenloom.drafting.guessing import Draft, draft_for
 from tokenloom.drafting.survey import Options
 from tokenloom.errors import SourceError, TokenizerError, UnavailableError, one_of
-from tokenloom.recipe.formats import CODE, FORMATS, NOTES
+from tokenloom.recipe.formats import CODE, FORMATS, NOTES, PAGES
 from tokenloom.recipe.model import Source
 from tokenloom.redaction import redact
 from tokenloom.sources import formats
@@ -40,6 +41,7 @@ _PACKAGES = ["node_modules", "site-packages", "venv"]
 _NOT_ONES_OWN = [*_PACKAGES, "vendor", "dist", "build", "target", "*.min.js", "*.min.css"]
 _FOREIGN = Excluded(_NOT_ONES_OWN)
 _HELD_OUT: Options = {"validation_only": (True, "its name says that it is not for training")}
+_NO_COPIES = "dedupe: true  # drops exact copies\nnear_dedupe: true  # and pages that differ in a few words"
 _TOP = """\
 # Build it with `tokenloom build {file}`; `tokenloom plan {file}` says what that would do.
 name: {name}
@@ -47,7 +49,7 @@ tokenizer: {tokenizer}  # a tiktoken name, a hub model id, the path of a tokeniz
 seed: 0
 order: shuffle  # shuffle, concat or round_robin
 holdout: {{fraction: 0.01}}  # the share of documents kept for validation
-dedupe: false  # true drops exact copies
+{copies}
 sources:
 """
 
@@ -71,8 +73,11 @@ class _Drafter:
         folders = {file.below.partition("/")[0] for file in everything if "/" in file.below}
         is_folder = not (glob.has_magic(path) or path.startswith("hf://")) or os.path.isdir(path)
         kinds = {re.sub(r"\d+|=.*", "", name) for name in folders}  # shards and partitions are one source
-        is_project = _is_project(path) or (
-            _is_code([f for f in everything if "/" not in f.below]) and _is_code(everything)
+        is_site = bool(_pages_among(everything, self._format))  # its folders are its sections, or a crawl's segments
+        is_project = (
+            is_site
+            or _is_project(path)
+            or (_is_code([f for f in everything if "/" not in f.below]) and _is_code(everything))
         )
         if not (is_folder and len(kinds) > 1 and len(folders) <= _MOST_FOLDERS) or is_project:
             return self._add_source(path, everything, {})
@@ -104,6 +109,8 @@ class _Drafter:
         has_code = any(_suffix(file) in CODE and file.below not in _FOREIGN for file in everything)
         if has_code and self._format in ("auto", "text") and (_is_code(everything) or _is_project(path)):
             self._add_code(path, everything, role)
+        elif pages := _pages_among(everything, self._format):
+            self._add_pages(path, pages, everything, role)
         else:
             self._add_data(path, role)
 
@@ -130,6 +137,21 @@ class _Drafter:
         if taken - self._seen:
             self._seen |= taken
             self._name(_name(path), [place], Draft(options | role, []))
+
+    def _add_pages(self, path: str, pages: list[InputFile], everything: list[InputFile], role: Options) -> None:
+        taken = {file.url for file in pages}
+        others = [file for file in everything if file.url not in taken and formats.is_data(file.name, "auto")]
+        self.passed_over += [f"{file.label} is no web page" for file in others]
+        if taken - self._seen:
+            self._seen |= taken
+            places = _places(pages, self._store) if others else [path]
+            listing = list_files(
+                Source(name="new", path=places, format=self._format, extract="main", validation_only=True),
+                None,
+                os.getcwd(),
+                self._store,
+            )
+            self._name(_name(path), places, Draft(page_options(listing.files, self._format) | role, []))
 
     def _add_data(self, path: str, role: Options, *, loose: bool = False) -> None:
         try:
@@ -187,6 +209,15 @@ def _is_code(files: list[InputFile]) -> bool:
     return len(code) > len(data) and 20 * sum(map(_size, code)) >= sum(map(_size, data))
 
 
+def _pages_among(files: list[InputFile], file_format: str) -> list[InputFile]:
+    """The web pages, if they outweigh the other data."""
+    if file_format in PAGES:
+        return [file for file in files if not formats.is_note(file.name)]
+    pages = [file for file in files if formats.page_format(file.name)] if file_format == "auto" else []
+    data = [file for file in files if formats.is_data(file.name, "auto")]
+    return pages if sum(map(_size, pages)) > 10 * sum(map(_size, data)) or not data else []
+
+
 def _is_project(path: str) -> bool:
     return any(os.path.isfile(os.path.join(os.path.expanduser(path), name)) for name in _PROJECT_FILES)
 
@@ -205,7 +236,9 @@ def scaffold(
         warnings.warn(f"{redact(tokenizer)} has no chat template, and these rows are chats: {advice}", stacklevel=2)
     tokenizer = _relative(tokenizer, folder) if os.path.exists(tokenizer) else tokenizer
     name = name or _name(paths[0] if output.stem == "recipe" else str(output))
-    text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer))
+    has_pages = any("extract" in draft.options for draft in drafts.values())
+    copies = _NO_COPIES if has_pages else "dedupe: false  # true drops exact copies"
+    text = _TOP.format(file=output.name, name=_quoted(name), tokenizer=_quoted(tokenizer), copies=copies)
     for label, (places, draft) in drafter.sources.items():
         text += _source_text(label, [_relative(place, folder) for place in places], draft)
     return Scaffold(text, drafter.passed_over, {label: draft.unused for label, draft in drafts.items() if draft.unused})

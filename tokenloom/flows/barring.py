@@ -34,7 +34,7 @@ class Barring:
         return text.stored_in(self._make(self._clean_job(text)))
 
     def stored(self, text: Text) -> Text:
-        """The documents of a download or a transform. Barred ones are never written."""
+        """The documents of a download, an extraction or a transform. Barred ones are never written."""
         if self._bars and self._run.has(self._clean_job(text)):
             return text.stored_in(self._make(self._clean_job(text)))
         table = self._make(documents.job(text, self._bars))
@@ -67,9 +67,9 @@ class Barring:
 def remove_barred_rows(run: Runner) -> None:
     """Delete what this run has stored of rows that then turned out to be part of a barred document.
 
-    Rows are stored before they are joined or get their fields, so nothing could keep them out.
+    Rows are stored before they are joined, edited or given their fields, so nothing could keep them out.
     """
-    texts = {name: each for name, each in dict(run.artifacts).items() if each.step in ("documents", "join")}
+    texts = {name: each for name, each in dict(run.artifacts).items() if each.step in ("documents", "join", "edit")}
     later_stages = [each for each in texts.values() if each.inputs or each.step == "join"]
     barred = barred_in(later_stages)
     if not barred or not any(map(run.made, texts)):

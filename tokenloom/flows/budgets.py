@@ -4,8 +4,9 @@ from collections import Counter
 from functools import partial
 
 from tokenloom.errors import RecipeError, SourceError
-from tokenloom.flows.graph import cap_validation, read_source, take_at_random
+from tokenloom.flows.graph import cap_validation, read_source, take_some
 from tokenloom.flows.losses import heavy_losses
+from tokenloom.flows.models import models_of
 from tokenloom.flows.pieces import chain_of
 from tokenloom.flows.resolve import Located, Resolved, blamed, locate, may_fail
 from tokenloom.flows.searching import Search
@@ -70,7 +71,7 @@ class _SourceReader:
     def __init__(self, run: Runner, recipe: Recipe, resolved: Resolved) -> None:
         self._run, self._recipe, self._resolved = run, recipe, resolved
         self.increment = resolved.fresh.follows is not None
-        self.search = Search(run, recipe, resolved.fresh)
+        self.search = Search(run, recipe, resolved.fresh, identified=resolved.identified)
 
     def fill(self, first: Selection) -> list[Selection]:
         """Read a source, and then its fallback if it gave too little."""
@@ -85,11 +86,11 @@ class _SourceReader:
             self._run.notice(f'using "{source.name}" as the {selection.used_as.replace("_", "-")}: {selection.reason}')
         search = self.search.branch()  # in which its configs and waves see each other
         for located in self._resolved.sources.get(source.name) or locate(self._run, self._recipe, source):
-            if budget is None or selection.tokens < budget or source.take == "random":
+            if budget is None or selection.tokens < budget or source.take != "first":
                 search = self._read(selection, located, search)
         if self._run.exact:  # a plan's estimates have no documents to choose among
-            if source.take == "random" and budget and sum(extent.tokens for extent in selection.extents) > budget:
-                take_at_random(self._run, selection, budget, self._recipe.sample_seed)
+            if source.take != "first" and budget and sum(extent.tokens for extent in selection.extents) > budget:
+                take_some(self._run, selection, budget, self._recipe.sample_seed if source.take == "random" else None)
             if most := self._recipe.holdout.max_tokens:
                 cap_validation(self._run, selection, most)
         self.search.settle(source, selection.pieces)
@@ -108,12 +109,14 @@ class _SourceReader:
         """Add a config's extent, and give the search that has it. One that fails leaves nothing behind."""
         source, search = selection.source, before.branch()
         error = located.error
-        budget = None  # `take: random` chooses among all of a source's documents
+        budget = None  # `take: random` and `best` choose among all of a source's documents
         if selection.budget and source.take == "first":
             budget = selection.budget - selection.tokens
         if not error:
             try:
-                extent = read_source(self._run, chain_of(self._recipe, self._resolved, located), budget, search)
+                selection.models = selection.models or models_of(self._run, self._recipe, self._resolved, located)
+                chain = chain_of(self._recipe, self._resolved, located, selection.models)
+                extent = read_source(self._run, chain, budget, search)
             except SourceError as failure:
                 error = blamed(source, failure)
         if error:

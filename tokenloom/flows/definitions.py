@@ -24,7 +24,16 @@ from tokenloom.tasks.workers import Settings
 from tokenloom.wording import short_bytes
 
 BuiltIn = Literal[
-    "demo", "clean-demo", "wikitext2", "wikitext103", "mixture250m", "mixture500m", "mixture1b", "physics-scenes"
+    "demo",
+    "clean-demo",
+    "wikitext2",
+    "wikitext103",
+    "mixture250m",
+    "mixture500m",
+    "mixture1b",
+    "physics-scenes",
+    "fineweb-style",
+    "dclm-style",
 ]
 
 

@@ -19,7 +19,7 @@ from functools import partial
 from itertools import accumulate
 
 from tokenloom.curation.bars import NO_BARS
-from tokenloom.flows.barring import Barring
+from tokenloom.flows.barring import Barring, Make
 from tokenloom.flows.origins import Origins
 from tokenloom.flows.pieces import Chain, ReadPiece
 from tokenloom.flows.resolve import Resolved
@@ -31,6 +31,7 @@ from tokenloom.steps import (
     cap,
     deal,
     documents,
+    edit,
     fields,
     fingerprint,
     holdout,
@@ -56,19 +57,12 @@ from tokenloom.tasks.runner import Runner
 
 
 def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
-    """Read a piece's documents, tokenize them, and judge them by `quality` and `decontaminate`."""
+    """Read a piece's documents, tokenize them, and judge them by `language`, `quality` and `decontaminate`."""
     make = partial(run.make, title=cut.title, source=chain.source.name, after=cut.after)
     barring = Barring(run, make, chain.bars)
 
-    text = Text(cut.piece, cut.load, chain.located.reading)  # says where the documents are, and reads nothing yet
-    if chain.join and cut.turn:
-        rows = _documents(Barring(run, make, NO_BARS), text)  # a bar takes a whole joined document
-        text = _joined(barring, rows, chain.join, cut.turn)
-    else:
-        text = _documents(barring, text)
-    text = text.sampled(chain.sample)
-
-    tokens = make(tokenize.job(text, chain.tokenizer, chain.chat))
+    text = make_text(run, make, barring, chain, cut)
+    tokens = make(tokenize.job(text, chain.tokenizer, chain.chat, identified=chain.located.is_identified))
     measured = {}
     for each in chain.screening.measures:
         measured[each.name] = make(measure.job(text, each), title=f"{cut.title}: {each.name}")
@@ -77,10 +71,26 @@ def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
     return ReadPiece(cut, text.stored, tokens, measured, screened, barring.checks)
 
 
+def make_text(run: Runner, make: Make, barring: Barring, chain: Chain, cut: Cut) -> Text:
+    """From a piece's rows to its documents' final texts: download, extract, transform, join and edit."""
+    text = Text(cut.piece, cut.load, chain.located.reading)  # says where the documents are, and reads nothing yet
+    if chain.join and cut.turn:
+        rows = _documents(Barring(run, make, NO_BARS), text)  # a bar takes a whole joined document
+        text = _joined(barring, rows, chain.join, cut.turn)
+    elif text.extractors:
+        text = _documents(barring, text.sampled(chain.sample))  # so that a small sample extracts little
+    else:
+        text = _documents(barring, text)
+    text = text.sampled(chain.sample)
+    if chain.edit:
+        text = text.stored_in(barring.remade(partial(edit.job, text, chain.edit)))
+    return text
+
+
 def _documents(barring: Barring, text: Text) -> Text:
     """Store a piece's text if it is costly to make. A plain local file is read again by each step."""
-    if text.reading.transform and text.piece.files:
-        # The fields are added afterwards, so that asking for other ones does not run the transform again.
+    if (text.extractors or text.reading.transform) and text.piece.files:
+        # The fields are added afterwards, so that asking for other ones does not make the text again.
         transformed = barring.stored(text.without_fields())
         text = replace(transformed, reading=text.reading)
         if not text.reading.carries_fields:
@@ -159,8 +169,8 @@ def _hold_out(
     return held_out
 
 
-def take_at_random(run: Runner, selection: Selection, budget: int, seed: int) -> None:
-    """For `take: random`: choose among a whole source's documents, and run holdout again with only those."""
+def take_some(run: Runner, selection: Selection, budget: int, seed: int | None) -> None:
+    """For `take: random` and `best`: choose among a whole source's documents, and run holdout again with only those."""
     name, pieces = selection.source.name, selection.pieces
     taken = run.make(take.job([kept.holdout for kept in pieces], budget, seed), name, name)
     jobs = {}

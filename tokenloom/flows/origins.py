@@ -21,19 +21,10 @@ from tokenloom.steps.select import Extent, KeptPiece
 from tokenloom.steps.text import emptied_slices, read_problems
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import BadRowReport, Origin, OriginSlice
-from tokenloom.storage.reasons import Reason
+from tokenloom.storage.reasons import NO_DOCUMENT
 
 _DEFAULT_BAD_SHARE = 0.1
 _DEFAULT_BAD_ROWS = 10
-_NO_DOCUMENT = (
-    Reason.BLANK,
-    Reason.NULL,
-    Reason.MISSING,
-    Reason.BAD_ROW,
-    Reason.FILTERED,
-    Reason.REPEATED_HEADER,
-    Reason.WHERE,
-)
 
 
 class Origins:
@@ -44,6 +35,7 @@ class Origins:
         self._joined = joined  # a join has numbered its rows within the source already
         self._numbers = OriginNumbers()
         self._fieldless: Problem | None = None
+        self._bad_pages = 0  # among the bad rows. They fail no build
         self._formats: set[str] = set()
         self._passed_over = Counter[str]()  # members of archives, under the first of their kind
         self._emptied: dict[int, list[Emptied]] = defaultdict(list)  # by origin
@@ -100,7 +92,9 @@ class Origins:
                 bad -= 1
                 if problem.kind == "fatal":  # damage, like a cut file, so a fallback may stand in
                     raise SourceError(self._message(problem))
-                if self._source.on_bad_row == "fail":
+                if problem.kind == "page":
+                    self._bad_pages += 1
+                elif self._source.on_bad_row == "fail":
                     raise BadRowError(f"{self._message(problem)}. To drop and count such rows, set on_bad_row: skip")
                 self._extent.bad_rows.append(self._report(problem))
 
@@ -116,10 +110,12 @@ class Origins:
             warnings.append(
                 f"skipped {len(binary):,} binary file(s): {', '.join(binary[:3])}" + ", ..." * bool(binary[3:])
             )
+        if self._bad_pages:
+            warnings.append(f"{self._bad_pages:,} page(s) could not be extracted, and are counted as bad_row")
         warnings += self._emptied_by_nulls()
         rows = sum(kept.holdout.meta["rows"] for kept in self._extent.pieces)
-        dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows)
-        unusable = sum(dropped.get(reason.name.lower(), 0) for reason in _NO_DOCUMENT)
+        dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows) - self._bad_pages
+        unusable = sum(dropped.get(reason.name.lower(), 0) for reason in NO_DOCUMENT)
         if self._fieldless and unusable == rows:
             raise SourceError(self._message(self._fieldless))
         share = self._source.max_bad_share

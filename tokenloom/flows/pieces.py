@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tokenloom.curation.bars import Bars
+from tokenloom.errors import RecipeError
 from tokenloom.flows.resolve import Located, Resolved
-from tokenloom.flows.screening import Screening
+from tokenloom.flows.screening import Screening, screening_of
 from tokenloom.flows.window import Cut
 from tokenloom.hashing import Sides
 from tokenloom.recipe.model import Recipe, Source
+from tokenloom.sources.documents import Sample
 from tokenloom.sources.locations import all_text
-from tokenloom.steps import holdout, join, tokenize
+from tokenloom.steps import edit, holdout, join, tokenize
 from tokenloom.steps.measure import SKETCHES, Measured
 from tokenloom.steps.screen import Screened
-from tokenloom.steps.text import Sample, Stored
+from tokenloom.steps.text import Stored
 from tokenloom.steps.tokenizer import Pinned
 from tokenloom.storage.artifacts import Artifact
 from tokenloom.tokenizing.encoder import Spec
@@ -27,6 +29,7 @@ class Chain:
     join: join.Rule | None
     bars: Bars
     sample: Sample
+    edit: edit.Rule | None
     tokenizer: Pinned
     chat: tokenize.Chat | None
     screening: Screening
@@ -58,7 +61,10 @@ class ReadPiece(NamedTuple):
         return self.screened or self.tokens
 
 
-def chain_of(recipe: Recipe, resolved: Resolved, located: Located) -> Chain:
+def chain_of(recipe: Recipe, resolved: Resolved, located: Located, models: dict[str, Artifact]) -> Chain:
+    """`models` are those behind the source's scores."""
+    if located.is_identified and not resolved.identified:  # the sources before it were not searched with it in mind
+        raise RecipeError(f'the reserve "{located.source.name}" has web pages: say so with extract: main')
     source, template = located.source, resolved.pins.template
     may_chat = located.reading.is_chat or source.transform
     return Chain(
@@ -66,9 +72,10 @@ def chain_of(recipe: Recipe, resolved: Resolved, located: Located) -> Chain:
         join=_join_rule(located),
         bars=resolved.bars,
         sample=Sample(source.sample, recipe.sample_seed),
+        edit=edit.Rule.of(source.edit, source.edit_version, recipe.folder or "") if source.edit else None,
         tokenizer=resolved.pins.tokenizer,
         chat=tokenize.Chat(template, source.train_on) if template and may_chat else None,
-        screening=resolved.screenings[source.name],
+        screening=screening_of(recipe, source, resolved.pins.benchmarks, models),
         holdout=_holdout_rule(recipe, resolved, source),
     )
 

@@ -12,6 +12,7 @@ from tokenloom.redaction import redact_all
 from tokenloom.sources.cutting import UNFETCHED, text_per_byte
 from tokenloom.sources.pieces import Piece
 from tokenloom.steps.select import Selection
+from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.layout import read_origins
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, resolve_ref
@@ -22,7 +23,7 @@ from tokenloom.wording import counted
 
 _NOT_READING = {"path", "exclude", "tokens", "weight", "on_short", "max_repeats", "on_bad_row", "max_bad_share",
                 "on_error", "fallback", "fallback_below", "validation_only", "config", "revision", "data_files",
-                "quality", "signals", "signals_version", "take"}  # fmt: skip
+                "quality", "signals", "signals_version", "take", "rank_by", "language", "scores"}  # fmt: skip
 
 
 class Forecast(TypedDict):
@@ -82,7 +83,7 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
         if not piece.files:  # the last join
             continue
         file, first = piece.files[0], piece.slices[0]
-        if file.remote and kept.text and run.made(kept.text):
+        if file.remote and kept.text and _is_downloaded_anew(run, kept.text):
             share = kept.holdout.meta["tokens"] / max(1, kept.tokens.meta["tokens"])
             download_bytes += share * piece.size / text_per_byte(file)
         if first.kind == UNFETCHED:
@@ -106,6 +107,11 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
         download_bytes=round(download_bytes),
         reasons=list(dict.fromkeys(reasons + selection.doubts)),
     )
+
+
+def _is_downloaded_anew(run: PlanRunner, text: Artifact) -> bool:
+    """A new join or edit of stored text fetches nothing."""
+    return any(map(run.made, text.inputs)) if text.step in ("join", "edit") and text.inputs else run.made(text)
 
 
 class _Changes:

@@ -5,9 +5,9 @@ from functools import partial
 
 from tokenloom.curation.bars import Bars
 from tokenloom.errors import BadRowError, SourceError, TokenizerError
-from tokenloom.flows.screening import Screening, read_benchmark, screening_of
+from tokenloom.flows.screening import check_rules, read_benchmark
 from tokenloom.recipe.model import Recipe, Source
-from tokenloom.sources.locations import Listing, check_options, list_files
+from tokenloom.sources.locations import Listing, check_options, list_files, may_be_pages
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import template, tokenizer
 from tokenloom.steps.fingerprint import Pins
@@ -34,6 +34,11 @@ class Located:
         return self.source.name + (f":{self.config}" if len(self.source.config) > 1 else "")
 
     @property
+    def is_identified(self) -> bool:
+        """Whether its documents' sides go by their texts before extraction and edits."""
+        return bool(self.source.edit) or may_be_pages(self.source, (file.name for file in self.listing.files))
+
+    @property
     def key(self) -> str:
         """The key of the task that listed its files, by which later tasks say that they follow it."""
         return f"resolve/{self.title}"
@@ -48,7 +53,7 @@ class Resolved:
     bars: Bars
     pins: Pins
     unknown: Unknown | None
-    screenings: dict[str, Screening]  # by source
+    identified: bool  # some source is extracted or edited, so equal texts may turn up on two sides
 
 
 def resolve(run: Runner, recipe: Recipe) -> Resolved:
@@ -56,8 +61,11 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
     sources = {source.name: configs for source, configs in zip(recipe.sources, located, strict=True)}
     read = {each.name: read_benchmark(run, recipe, each) for each in recipe.decontaminate}
     benchmarks = {name: benchmark for name, (benchmark, _) in read.items()}
-    screenings = {each.name: screening_of(recipe, each, benchmarks) for each in [*recipe.sources, *recipe.reserves]}
-    fresh = resolve_fresh(run.store, recipe, run.make)
+    for each in [*recipe.sources, *recipe.reserves]:
+        check_rules(recipe, each)
+    identified = any(each.is_identified for configs in located for each in configs)
+    identified |= any(each.edit or may_be_pages(each, each.path) for each in recipe.reserves)
+    fresh = resolve_fresh(run.store, recipe, run.make, identified=identified)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in its store, so it leaves nothing out")
     if fresh.unsketched:
@@ -84,7 +92,7 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         _pin_template(run, recipe, definition),
         {name: revision for name, (_, revision) in read.items()},
     )
-    return Resolved(sources, fresh, Bars(read_bars(run.store)), pins, unknown_token(definition), screenings)
+    return Resolved(sources, fresh, Bars(read_bars(run.store)), pins, unknown_token(definition), identified)
 
 
 def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate | None:

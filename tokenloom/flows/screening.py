@@ -1,18 +1,24 @@
-"""From a recipe's `quality`, `signals`, `decontaminate` and `near_dedupe` to what each source's pieces go through."""
+"""From a recipe's rules, languages, scores and `near_dedupe` to what is measured of each piece, and judged by that."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from tokenloom.curation import signals
+from tokenloom.curation import language_signals, signals
+from tokenloom.curation.conditions import parse
+from tokenloom.curation.extraction import extractor_version
 from tokenloom.curation.overlap import FEWEST_WORDS
-from tokenloom.curation.rules import check_signals, limits_of, rules_of
+from tokenloom.curation.rules import check_signals, for_languages, limits_of, rules_of
 from tokenloom.errors import RecipeError, SourceError
+from tokenloom.languages import with_varieties
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.recipe.source import Benchmark
 from tokenloom.sources.locations import check_options, list_files
 from tokenloom.sources.reading import Reading
-from tokenloom.steps import benchmark, measure, screen
+from tokenloom.steps import benchmark, classifier, edit, measure, model, screen
 from tokenloom.steps.benchmark import Benchmarked
+from tokenloom.storage.artifacts import Artifact
 from tokenloom.tasks.runner import Runner
 
 
@@ -21,7 +27,7 @@ class Screening:
     """What is measured of a source's documents, and the rule that drops some by those measures."""
 
     measures: list[measure.Measure]
-    rule: screen.Rule | None  # without `quality`, `signals` or `decontaminate` there is nothing to screen for
+    rule: screen.Rule | None  # None if there is nothing to screen for
 
 
 def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benchmarked, str]:
@@ -49,35 +55,84 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benc
     return read, listings[0].pin.get("revision", "")
 
 
-def screening_of(recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked]) -> Screening:
-    rules = rules_of(source.quality)
-    try:
-        limits = limits_of(rules)
-        of_signals = _signal_measures(recipe, source, rules)
-    except RecipeError as error:
-        raise RecipeError(f'source "{source.name}": {error}') from None
+def check_rules(recipe: Recipe, source: Source) -> None:
+    """Raise what is wrong with a source's rules and edits, before any source is read."""
+    with _blaming(source):
+        rules = _rules(source)
+        limits_of(rules)
+        if source.rank_by:
+            _signals_in_rank(source)
+        known = dict.fromkeys([*signals.NAMES, *source.scores], False)
+        if not source.signals:  # whose names show only once it has run
+            check_signals(rules, known | language_signals.NAMES, source.rank_by)
+        _signal_measures(recipe, source, rules, {})
+        edit.Rule.of(source.edit, source.edit_version, recipe.folder or "")
+        if source.extract:
+            extractor_version(source.extract)
+
+
+def screening_of(
+    recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked], models: dict[str, Artifact]
+) -> Screening:
+    """`models` are those behind the source's scores."""
+    rules = _rules(source)
+    of_signals = _signal_measures(recipe, source, rules, models)
     measures = list(of_signals)
     if benchmarks:
         measures.append(measure.overlaps(list(benchmarks.values())))
     rule = None
-    if measures:
+    if measures or source.rank_by:
         params = screen.Params(
             rules=list(rules.items()),
-            limits=limits,
+            limits={name: [] for name in _signals_in_rank(source)} | limits_of(rules),
             signals=[each.name for each in of_signals],
             benchmarks=[f"contaminated:{name}" for name in benchmarks],
+            rank_by=source.rank_by,
         )
-        rule = screen.Rule(params, list(benchmarks.values()))
+        rule = screen.Rule(params, list(benchmarks.values()), list(models.values()))
     if recipe.near_dedupe:
         measures.append(measure.SKETCHES)
     return Screening(measures, rule)
 
 
-def _signal_measures(recipe: Recipe, source: Source, rules: dict[str, str]) -> list[measure.Measure]:
-    """The measures whose columns a rule may use."""
-    measures = [measure.SIGNALS] if rules else []  # all the built-in signals, so that another rule reads nothing again
-    if source.signals:  # whose names show only once it has run
+@contextmanager
+def _blaming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except RecipeError as error:
+        raise RecipeError(f'source "{source.name}": {error}') from None
+
+
+def _rules(source: Source) -> dict[str, str]:
+    rules = rules_of(source.quality)
+    if not source.language:
+        return rules
+    languages = with_varieties(source.language)
+    return for_languages(rules, languages, [each for each in languages if language_signals.stop_words_of(each)])
+
+
+def _signals_in_rank(source: Source) -> list[str]:
+    try:
+        return parse(source.rank_by, "number").fields if source.rank_by else []
+    except RecipeError as error:
+        raise RecipeError(f"rank_by {error}") from None
+
+
+def _signal_measures(
+    recipe: Recipe, source: Source, rules: dict[str, str], models: dict[str, Artifact]
+) -> list[measure.Measure]:
+    """The measures whose columns a rule may use. A later one's signal takes the place of an earlier one's."""
+    used = {*limits_of(rules), *_signals_in_rank(source)}
+    measures = []
+    if source.quality or source.rank_by:  # all the built-in signals, so that another rule reads nothing again
+        measures.append(measure.SIGNALS)
+        if source.language not in ([], ["en"]):
+            measures.append(measure.stop_words(with_varieties(source.language)))
+    if source.language or (used & language_signals.NAMES.keys() and not source.signals):
+        measures.append(measure.language())
+    for name, pinned in models.items():
+        label = source.scores[name].label
+        measures.append(model.measure(name, pinned, label) if label else classifier.measure(name, pinned))
+    if source.signals:
         measures.append(measure.own_signals(source.signals, source.signals_version, recipe.folder or ""))
-    else:
-        check_signals(rules, dict.fromkeys(signals.NAMES, False))
     return measures

@@ -79,7 +79,8 @@ class _Earlier(NamedTuple):
 class Search:
     """Knows who has had which keys so far: the `fresh_from` versions, and then whatever is settled."""
 
-    def __init__(self, run: Runner, recipe: Recipe, fresh: Freshness) -> None:
+    def __init__(self, run: Runner, recipe: Recipe, fresh: Freshness, *, identified: bool) -> None:
+        self._grouped = identified or bool(recipe.holdout.by)  # a text's own hash may not be what decides its side
         self._run, self._recipe, self._near = run, recipe, likeness_of(recipe)
         self._holders = _Earlier(keys.entry_type(self._near)).plus(_version_jobs(fresh, self._near))
         self._values = _Earlier(keys.ENTRY)  # of `holdout.by`, in validation-only sources
@@ -87,7 +88,7 @@ class Search:
     @property
     def in_turn(self) -> bool:
         """Whether any source's documents depend on those of the sources before it, and not only on validation's."""
-        return bool(self._recipe.dedupe or self._near or self._recipe.holdout.by)
+        return bool(self._recipe.dedupe or self._near or self._grouped)
 
     def branch(self) -> Self:
         """A search that starts from the same holders. What it settles does not show here."""
@@ -101,7 +102,7 @@ class Search:
         groups = keys.grouped(pieces, partial(keys.most_entries, near=self._near))
         jobs = [keys.settled_job(group, holder, self._near, dedupe=self._recipe.dedupe) for group in groups]
         self._holders = self._holders.plus(jobs)
-        if source.validation_only and self._recipe.holdout.by:
+        if source.validation_only and self._grouped:
             self._values = self._values.plus([keys.values_job(group) for group in groups])
 
     def look(self, source: Source, pieces: Sequence[Piece], title: str = "") -> list[Verdicts]:

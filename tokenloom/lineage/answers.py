@@ -38,6 +38,8 @@ class DroppedRow(TypedDict):
     text: NotRequired[str | None]  # None where neither the store nor a local file has it
     fields: NotRequired[dict[str, Any]]
     matches: NotRequired[Match]
+    url: NotRequired[str]  # these two, of a page that reached extraction
+    record: NotRequired[str]
     fault: NotRequired[str]  # of a bad row
 
 
@@ -81,6 +83,7 @@ class Stretch(TypedDict):
 
 class PeekedDocument(Place):
     stretches: list[Stretch]
+    before_edits: NotRequired[str | None]
 
 
 class Peek(TypedDict):

@@ -153,6 +153,16 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
             found.append(("trained on", f"{source['name']}: {share}"))
         for part, count in source.get("left_out", {}).items():
             found.append(("left out", f"{source['name']}: {part}, from {counted(count, 'conversation')}"))
+        for edit in source.get("edits", []):
+            changed = f"{counted(edit['documents'], 'document')}, by {-edit['characters']:+,} characters"
+            found.append(("edited", f"{source['name']}: {edit['edit']} changed {changed}"))
+        for score in source.get("scores", []):
+            model = f"the model {score['sha256'][:12]}"
+            if "accuracy" in score:
+                model = f"like {score['examples']:,} examples, right on {score['accuracy']:.1%} of unseen texts"
+            found.append(("score", f"{source['name']}: {score['name']} is {model}"))
+        if (cut_off := source.get("cut_off")) is not None:
+            found.append(("cut-off", f"{source['name']}: rank_by is {cut_off:.6g} or more, on every side"))
         if source["reason"]:
             found.append((source["used_as"].replace("_", "-"), f"{source['name']}: {source['reason']}"))
         if len(source["parts"]) > 1:

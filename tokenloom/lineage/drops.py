@@ -25,6 +25,7 @@ from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
 from tokenloom.storage.trained import trained_before
 from tokenloom.tokenizing.encoder import stored_encoder
+from tokenloom.tracing.pasts import pages_of
 from tokenloom.tracing.texts import source_texts
 
 _COPIES = ("duplicate", "validation_copy", "near_duplicate", "other_side")
@@ -103,6 +104,8 @@ class Drops:
         shown = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
         found = self._texts(shown) if texts else {}
         fields, items = self._fields([drop for drop in drops if drop.values["hash"] not in barred]), self._items(drops)
+        unbarred = [drop.values for drop in drops if drop.values["hash"] not in barred]
+        pages = pages_of(self._dataset, [(each["origin"], each["row"], each["hash"]) for each in unbarred])
         rows = []
         for _, reason, value in drops:
             place = value["origin"], value["row"]
@@ -113,6 +116,7 @@ class Drops:
                 row["text"] = found.get(place)
             if reason == "bad_row" and (fault := self._faults.get((where["source"], where["file"], where["row"]))):
                 row["fault"] = fault
+            row.update(pages.get(place, {}))  # type: ignore[typeddict-item]
             if place in fields:
                 row["fields"] = fields[place]
             match = originals.get(value["match"]) if reason in _COPIES else items.get(place)
@@ -241,7 +245,7 @@ def dropped(
     if reason:
         labels = {label: None for piece in drops.pieces for label in piece.holdout.meta["labels"]}
         known = [*(reason_name(each) for each in Reason if 0 < each < FIRST_LABEL), "skipped", *labels]
-        if not any(_is_under(name, reason) for name in [*known, "quality", "contaminated"]):
+        if not any(_is_under(name, reason) for name in [*known, "language", "quality", "contaminated"]):
             raise UsageError(f'there is no reason "{reason}"{suggestion(reason, known)}; they are {", ".join(known)}')
     counts = {
         (each["name"], name): count

@@ -15,16 +15,21 @@ from tokenloom.loader.steps import NEVER, Steps
 from tokenloom.loader.unseen import unseen
 from tokenloom.storage.contents import Span, open_ref
 from tokenloom.storage.store import Store, StoreUrl
-from tokenloom.tracing.texts import documents_in
+from tokenloom.tracing.texts import documents_in, text_before_edits
 
 
-def explain(ref: str, token: int, *, split: str = "train", store: StoreUrl = None) -> Document:
-    """The document that holds a split's token."""
+def explain(
+    ref: str, token: int, *, split: str = "train", before_edits: bool = False, store: StoreUrl = None
+) -> Document:
+    """The document that holds a split's token. With `before_edits`, it has its earlier text under that key too."""
     chosen = open_ref(Store.open(store), ref).part(split)
     at_least(0, token=token)
     if token >= chosen.num_tokens:
         raise UsageError(f"there is no token {token:,}: {split} has {chosen.num_tokens:,} tokens, counted from 0")
-    return documents_in(chosen, [(token, token + 1)])[0][0]
+    [[document]] = documents_in(chosen, [(token, token + 1)])
+    if before_edits:
+        document["before_edits"] = text_before_edits(chosen.contents(), document)
+    return document
 
 
 def explain_step(

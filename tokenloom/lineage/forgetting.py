@@ -131,7 +131,7 @@ def _document(store: Store, manifests: Manifests, found: Found, value: int) -> _
         drops = Drops(dataset, manifests)
         for text, name in _texts_in(dataset, drops, found, value):
             source = source_of(dataset, name)
-            by_count = source.get("join_rows")
+            by_count = source.get("join_rows") and not source.get("edit")  # which would have moved the rows
             rows = joined_rows(dataset, drops, lambda rows: rows["document"] == np.uint64(value)) if by_count else []
             return _Document(text, source, rows)
     return None

@@ -17,16 +17,21 @@ from tokenloom.storage.layout import MEASURES, SourceSummary
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import open_table
 
-_ORDER = ["skipped", "repeated_header", "bad_row", "where", "missing", "null", "filtered", "blank", "barred",
-          "not_sampled", "quality", "contaminated", "not_fresh", "validation_copy", "duplicate",
+_ORDER = ["skipped", "repeated_header", "bad_row", "not_a_page", "where", "missing", "null", "filtered", "blank",
+          "barred", "not_sampled", "language", "quality", "contaminated", "not_fresh", "validation_copy", "duplicate",
           "near_duplicate", "other_side", "not_taken", "over_cap"]  # fmt: skip
+_SCREENED = {"quality", "signals", "language", "scores", "rank_by"}
+_MANY = ("signals", "stop words")  # the measures of which only the signals in use are shown
 _PIECES = 32
 
 
 def funnel(sources: list[SourceSummary], recipe: Record) -> Funnel:
     """In the order in which the rules apply, since a row is counted under the first that drops it."""
     entries = [entry for each in [*recipe["sources"], *recipe.get("reserves", [])] for entry in each.get("quality", [])]
-    labels = [*rules_of(entries), *(f"contaminated:{each['name']}" for each in recipe.get("decontaminate", []))]
+    labels = [
+        *rules_of([each for each in entries if not each.startswith("-")]),
+        *(f"contaminated:{each['name']}" for each in recipe.get("decontaminate", [])),
+    ]
     ranks = {label: number for number, label in enumerate(labels)}
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
     kept = sum(side["documents"] for source in sources for part in source["parts"] for side in part["read"].values())
@@ -48,19 +53,22 @@ def signals(dataset: Contents) -> list[Signal]:
     recipe = dataset.artifact.params["recipe"]
     sources = [*recipe["sources"], *recipe.get("reserves", [])]
     drops, found = Drops(dataset, Manifests(dataset.store)), []
-    for source in (each["name"] for each in sources if each.get("quality") or each.get("signals")):
+    for source in (each["name"] for each in sources if _SCREENED & each.keys()):
         pieces, limits = [piece for piece in drops.pieces if piece.source == source], dict[str, list[float]]()
         values: dict[str, list[pa.ChunkedArray]] = defaultdict(list)
         for piece in pieces[:: -(-len(pieces) // _PIECES) or 1]:
             screened = drops.manifest(piece.holdout.inputs[1])
             limits = screened.params["limits"]
+            kinds = screened.params.get("signals", ["signals", "own signals"])  # store format 2 does not list them
+            own: dict[str, pa.ChunkedArray] = {}  # a later measure's signal takes the place of an earlier one's
             for measured in map(drops.manifest, screened.inputs):
-                if (kind := measured.params.get("kind", "")).endswith("signals") and MEASURES in measured.files:
+                if (kind := measured.params.get("kind")) in kinds and MEASURES in measured.files:
                     with suppress(DamagedError):  # gc frees the measures of a piece that holds a barred document
                         table = open_table(dataset.store.files, measured.files[MEASURES])
-                        names = [name for name in table.names[2:] if name in limits or kind != "signals"]
-                        for name, column in zip(names, table.read(names).columns, strict=True):
-                            values[name].append(column.drop_null())
+                        names = [name for name in table.names[2:] if name in limits or kind not in _MANY]
+                        own |= zip(names, table.read(names).columns, strict=True)
+            for name, column in own.items():
+                values[name].append(column.drop_null())
         for name in filter(values.__contains__, dict.fromkeys([*limits, *values])):
             if columns := [column for column in values[name] if len(column)]:
                 thresholds = limits.get(name, [])

@@ -32,6 +32,7 @@ _BULKY = (
     "by",
     "paths",
     "table",
+    "stamp",
     "limit",
     "wave",
     "verdicts",
@@ -81,6 +82,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             digests = [digest for _, digest, *_ in artifact.params.get("slices", [])]
             files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
             files += benchmarks[artifact_id]["files"] if artifact_id in benchmarks else []
+            files += _files_behind_score(artifact)
             files += [artifact.params["ref"]] if artifact.step == STEP_NAME else []
             texts = stored_texts.get(artifact.params.get("table"), [])
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *texts, *files]))
@@ -92,6 +94,9 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
         nodes.append(node)
     _put_searches_before_holdouts(nodes)
     items = {file for each in benchmarks.values() for file in each["files"]} - {origin["file"] for origin in origins}
+    for_scores = {file for each in artifacts.values() if each for file in _files_behind_score(each)}
+    for_scores -= items | {origin["file"] for origin in origins}
+    nodes += [_node(file, "file", [], {"used_as": "score"}) for file in sorted(for_scores)]
     for each in foreign_inputs(opened, dataset):
         nodes.append(
             _node(
@@ -117,6 +122,12 @@ def _put_searches_before_holdouts(nodes: list[Node]) -> None:
             holdout["inputs"] = list(dict.fromkeys([*holdout["inputs"], *searches]))
             placed.update(searches)
         selection["inputs"] = [name for name in selection["inputs"] if name not in placed]
+
+
+def _files_behind_score(artifact: Artifact) -> list[str]:
+    if artifact.step == "model":
+        return [artifact.params["file"]]
+    return list(artifact.params["examples"]) if artifact.step == "classifier" else []
 
 
 def _file_nodes(origins: list[Origin]) -> Iterator[Node]:

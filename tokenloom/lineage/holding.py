@@ -30,6 +30,9 @@ def documents_taken(
     files = store.files
     joins = [each.files[JOINED] for each in artifacts.values() if JOINED in each.files]
     taken = set[int]().union(*files.each(partial(_joined_from, files, bars), joins))
+    for edit in (each for each in artifacts.values() if each.step == "edit" and DOCUMENTS in each.files):
+        with suppress(DamagedError):
+            taken |= _edited_from(files, {*bars.hashes, *taken}, edit.files[DOCUMENTS])
     if not bars.go_by_words:
         return taken
 
@@ -62,6 +65,12 @@ def _joined_from(files: Files, bars: Bars, table: File) -> list[int]:
     """The documents that have a barred row."""
     rows = tables.read_columns(files, table, ["hash", "document"])
     return list(rows["document"][np.isin(rows["hash"], np.array(bars.hashes, np.uint64))].tolist())
+
+
+def _edited_from(files: Files, barred: set[int], table: File) -> set[int]:
+    """The documents that edits made of barred texts."""
+    rows = tables.read_columns(files, table, ["identity", "hash"])
+    return set(rows["hash"][np.isin(rows["identity"], np.array(sorted(barred), np.uint64))].tolist()) - {0}
 
 
 def _stored_texts(files: Files, artifact: Artifact) -> Iterator[_Batch]:

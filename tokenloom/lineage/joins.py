@@ -1,31 +1,22 @@
 """From a row to the joined document that it is part of, and back."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Match
 from tokenloom.lineage.drops import Drops, HeldOutPiece, place_of
-from tokenloom.storage.artifacts import read_file
+from tokenloom.storage.artifacts import Artifact, read_file
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import DROPPED, JOINED, ROWS
-from tokenloom.storage.reasons import Reason
+from tokenloom.storage.layout import DOCUMENTS, DROPPED, JOINED, ROWS
+from tokenloom.storage.reasons import NO_DOCUMENT
 from tokenloom.storage.rows import DOCUMENT, placed
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns, read_columns
-
-# A row that is dropped for one of these is never joined, and so starts no document.
-_BEFORE_JOINING = [
-    Reason.BLANK,
-    Reason.NULL,
-    Reason.MISSING,
-    Reason.BAD_ROW,
-    Reason.FILTERED,
-    Reason.REPEATED_HEADER,
-    Reason.WHERE,
-]
 
 
 class JoinedRow(NamedTuple):
@@ -44,13 +35,26 @@ def joined_rows(dataset: Contents, drops: Drops, chosen: Callable[[Columns], NDA
         if not _joins(source_of(dataset, piece.source)):
             continue
         tokenized = drops.manifest(piece.holdout.inputs[0])
-        for join in (drops.manifest(name) for name in tokenized.inputs if name.startswith("join/")):
+        texts = [drops.manifest(name) for name in tokenized.inputs if name.startswith(("join/", "edit/"))]
+        for text in texts:
+            join = drops.manifest(text.inputs[0]) if text.step == "edit" else text
             if JOINED in join.files:
                 rows = read_columns(dataset.store.files, join.files[JOINED], JoinedRow._fields)
                 rows["origin"] = rows["origin"] + piece.first_origin
+                if text is not join:
+                    rows["document"] = _edited(dataset, text, rows["document"])
                 picked = chosen(rows)
                 found += map(JoinedRow._make, zip(*(column[picked].tolist() for column in rows.values()), strict=True))
     return found
+
+
+def _edited(dataset: Contents, edit: Artifact, hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The hashes that these documents have after an edit."""
+    with suppress(DamagedError):  # gc frees a table that holds a barred document
+        table = read_columns(dataset.store.files, edit.files[DOCUMENTS], ["identity", "hash"])
+        after = dict(zip(table["identity"].tolist(), table["hash"].tolist(), strict=True))
+        return np.array([after.get(value, value) for value in hashes.tolist()], np.uint64)
+    return hashes
 
 
 def source_of(dataset: Contents, name: str) -> Record:
@@ -90,4 +94,4 @@ def _recorded(dataset: Contents, drops: Drops, piece: HeldOutPiece) -> Iterator[
     if DROPPED in piece.holdout.files:
         dropped = drops.rows(piece)
         places = zip(dropped["origin"].tolist(), dropped["row"].tolist(), strict=True)
-        yield from zip(places, np.isin(dropped["fate"], _BEFORE_JOINING, invert=True).tolist(), strict=True)
+        yield from zip(places, np.isin(dropped["fate"], NO_DOCUMENT, invert=True).tolist(), strict=True)

@@ -53,7 +53,7 @@ class Box:
         if self.kind == "version":
             return self.nodes[0]["id"] if count == 1 else counted(count, "version")
         if self.kind == "file":
-            return counted(count, "benchmark file" if self.left_out else "file")
+            return counted(count, f"{self.used_as} file" if self.left_out else "file")
         return self.step + (f" ×{count:,}" if count > 1 else "")
 
     @property
@@ -71,7 +71,9 @@ class Box:
         if self.kind == "tokenizer":
             return [params["name"], *revisions] if params else []
         if self.kind == "take" and params:
-            return [f"{short_count(params['tokens'])} tokens at random"]
+            return [
+                f"{short_count(params['tokens'])} tokens {'of the best' if params['seed'] is None else 'at random'}"
+            ]
         known = [key for key in _AMOUNTS if key in counts]
         shown = [key for key in known[:2] if counts[key]] or known  # a validation-only source has no training tokens
         return [f"{short_count(counts[key])} {key.replace('_', ' ')}" for key in shown[:1]]
@@ -123,7 +125,7 @@ def _keyed(nodes: list[Node]) -> Iterator[tuple[Node, _Key]]:
 
 def _feeds(earlier: Box, box: Box) -> bool:
     """Whether an edge between their nodes is one between the boxes, given that a node may be in several."""
-    if earlier.kind == "file":
+    if earlier.kind == "file" and earlier.used_as != "score":
         return (earlier.source, earlier.used_as) == (box.source, box.used_as)
     return earlier is not box and (not box.source or earlier.source in (None, box.source))
 

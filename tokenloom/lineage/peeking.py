@@ -1,6 +1,7 @@
 """A split's first documents as a model gets them, with the trained tokens told apart."""
 
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
@@ -10,10 +11,19 @@ from tokenloom.storage.contents import open_ref
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.places import places_in
+from tokenloom.tracing.texts import text_before_edits
 
 
-def peek(ref: str, *, split: str = "train", source: str | None = None, limit: int = 3, store: StoreUrl = None) -> Peek:
-    """The text is decoded from the ids, with their control tokens."""
+def peek(
+    ref: str,
+    *,
+    split: str = "train",
+    source: str | None = None,
+    limit: int = 3,
+    before_edits: bool = False,
+    store: StoreUrl = None,
+) -> Peek:
+    """The text is decoded from the ids, with their control tokens. `before_edits` adds each document's earlier text."""
     at_least(0, limit=limit)
     dataset = open_ref(Store.open(store), ref)
     whole, decode = dataset.part(split), stored_encoder(dataset).engine.decode
@@ -35,5 +45,7 @@ def peek(ref: str, *, split: str = "train", source: str | None = None, limit: in
             Stretch(text=text[low:high], tokens=last - first, trained=bool(mask[first]))
             for (first, low), (last, high) in pairwise(zip(edges, ends, strict=True))
         ]
-        documents.append(PeekedDocument(**place, stretches=stretches))
+        documents.append(cast(PeekedDocument, {**place, "stretches": stretches}))
+        if before_edits:
+            documents[-1]["before_edits"] = text_before_edits(dataset, place)
     return Peek(ref=dataset.ref, documents=documents)

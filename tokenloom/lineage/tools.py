@@ -1,4 +1,4 @@
-"""The files that shape a version and hold none of its text: its tokenizer, its chat template and the user's code."""
+"""The files that shape a version and hold none of its text: its tokenizer, chat template, models and own code."""
 
 import os
 from collections.abc import Iterator
@@ -31,8 +31,12 @@ def tools_of(dataset: Artifact) -> Iterator[Tool]:
     if template := recipe["tokenizer"].get("chat_template"):
         yield Tool(_full(folder, template), "chat_template")
     for source in [*recipe["sources"], *recipe.get("reserves", []), *recipe.get("decontaminate", [])]:
-        for key in ("transform", "signals"):
-            if function := source.get(key):
+        for score in source.get("scores", {}).values():
+            for path in [*score.get("like", []), *filter(None, [score.get("model")])]:
+                yield Tool(path if "://" in path else _full(folder, path), "score")
+        edits = [("edit", each) for each in source.get("edit", []) if isinstance(each, str) and ":" in each]
+        for key, function in [*edits, *((key, source.get(key)) for key in ("transform", "signals"))]:
+            if function:
                 module = function.partition(":")[0].replace(".", "/")
                 yield Tool(_full(folder, f"{module}.py"), key)
                 yield Tool(_full(folder, f"{module}/__init__.py"), key)

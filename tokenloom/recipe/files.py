@@ -21,7 +21,7 @@ from tokenloom.redaction import redact
 Model = TypeVar("Model", bound=BaseModel)
 GivenRecipe = Recipe | dict[str, Any] | str | os.PathLike[str]
 
-_BUILT_IN = Path(__file__).parent / "built_in"
+BUILT_IN = Path(__file__).parent / "built_in"
 _PLAINER = {
     "Field required": "is missing",
     "Input should be a valid string": "should be one text, not empty or a list (put no, on or {braces} in quotes)",
@@ -35,7 +35,7 @@ _TOO_DEEP = f"is nested deeper than the limit of {limits.RECIPE_NESTING}"
 
 
 def built_in_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.yaml"))}
 
 
 def read_recipe(recipe: GivenRecipe, overrides: Sequence[str] = (), scale: float = 1) -> Recipe:

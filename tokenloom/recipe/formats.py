@@ -9,7 +9,8 @@ class FileFormat(NamedTuple):
     options: str  # the source's keys that it heeds
 
 
-_ROWS = "text_field template transform ids_field messages_field prompt_field document_start join_rows where keep_fields"
+_PAGES = "text_field template transform document_start join_rows where keep_fields extract"
+_ROWS = f"{_PAGES} ids_field messages_field prompt_field"
 _TEXT = f"{_ROWS} encoding"
 _TABLE = f"{_TEXT} delimiter header quoting escape"
 _JSON = f"{_TEXT} records_field"
@@ -22,7 +23,9 @@ FORMATS = {
     "text": FileFormat("text:cut_text", ".txt .text .md .markdown .rst .tex .tokens .raw", f"{_TEXT} split_on"),
     "parquet": FileFormat("arrow:cut_parquet", ".parquet .pq .parq", _ROWS),
     "arrow": FileFormat("arrow:cut_arrow", ".arrow .feather .ipc", _ROWS),
-    "wet": FileFormat("wet:cut", ".wet", _ROWS),
+    "wet": FileFormat("warc:cut_wet", ".wet", _ROWS),
+    "warc": FileFormat("warc:cut", "", _PAGES),
+    "html": FileFormat("pages:cut_html", "", f"{_PAGES} encoding"),
     "tar": FileFormat("archives:cut_tar", ".tar .tgz .tbz2 .txz .tzst", ""),
     "zip": FileFormat("archives:cut_zip", ".zip", ""),
     "webdataset": FileFormat("archives:cut_tar", "", _TEXT),
@@ -32,6 +35,8 @@ FORMATS = {
     "pydoc": FileFormat("text:cut_pydoc", "", _ROWS),
 }
 ARCHIVES = ("tar", "zip")  # their members have formats of their own
+# Web pages often lie beside data without being any, so these suffixes count in a folder only if no other does.
+PAGES = {"warc": ".warc", "html": ".html .htm .xhtml"}
 
 # The suffixes of a repository's files: its code, and the notes that go with it.
 CODE = {"c", "cc", "cpp", "cs", "css", "cu", "dart", "ex", "go", "h", "hpp", "hs", "java", "js", "jsx", "kt", "lua",

@@ -7,12 +7,15 @@ from copy import copy
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BeforeValidator,
     Field,
     create_model,
     field_validator,
     model_validator,
 )
 
+from tokenloom.errors import suggestion
 from tokenloom.messages import Optional
 from tokenloom.recipe.formats import FORMATS
 from tokenloom.recipe.values import ONE_OR_MANY, Count, Model, Name, Share, Texts, Tokens, refuse
@@ -26,6 +29,69 @@ else:
 _FUNCTION = r"^[\w.]+:\w+$"
 # Its groups are the repository, a revision, and a path inside it.
 HUB_PATH = re.compile(r"hf://(?:[^/]*@)?datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
+
+
+LINE_EDITS = ("web_lines", "repeated_lines")
+MASKS = ("emails", "ips")
+Edit = str | dict[str, str]
+
+
+def _checked_edit(edit: Edit) -> Edit:
+    if isinstance(edit, str):
+        if edit not in (*LINE_EDITS, *MASKS) and not re.fullmatch(_FUNCTION, edit):
+            known = [*LINE_EDITS, *MASKS]
+            raise ValueError(
+                f'"{edit}" is no edit{suggestion(edit, known)}; the edits are {", ".join(known)}, '
+                "{drop_lines: PATTERN}, {replace: PATTERN, with: TEXT} and module:function"
+            )
+        return edit
+    if edit.keys() not in ({"drop_lines"}, {"replace", "with"}):
+        raise ValueError("should be {drop_lines: PATTERN} or {replace: PATTERN, with: TEXT}")
+    from tokenloom.patterns import check_pattern  # a recipe with no pattern does without the engine
+
+    check_pattern(edit.get("drop_lines", edit.get("replace", "")), edit.get("with", ""))
+    return edit
+
+
+def _language(value: Any) -> str:
+    from tokenloom.languages import known_code
+
+    return known_code("no" if value is False else str(value))  # YAML reads Norwegian's code as false
+
+
+def _function_name(value: Any) -> Any:
+    """Workers import a function by name, and its module's source is in the cache key."""
+    module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+    if callable(value) and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
+        return f"{module}:{name}"
+    if callable(value) or str(value).startswith("__main__:"):
+        raise ValueError(
+            "workers cannot import a lambda, or a function of the running script or of a notebook: move it to a "
+            "module such as cleaning.py beside the recipe, and give the imported function, or cleaning:NAME"
+        )
+    return value
+
+
+class Score(Model):
+    """A signal from 0 to 1 that a classifier gives each document."""
+
+    model: str | None = Field(default=None, min_length=1)
+    """A fastText file: a path, a URL, or hf://org/name/file."""
+    label: str | None = Field(default=None, min_length=1)
+    """The model's label whose probability is the score, with or without __label__."""
+    like: Texts = []
+    """Files of examples. A classifier learns to tell them from a sample of the source."""
+    text_field: str = Field(default="text", min_length=1)
+    """The field that holds an example's text."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        refuse({
+            "takes either model or like": bool(self.model) == bool(self.like),
+            "needs both model and label": bool(self.model) != bool(self.label),
+            "text_field needs like": self.text_field != "text" and not self.like,
+        })  # fmt: skip
+        return self
 
 
 class Source(Model):
@@ -51,14 +117,28 @@ class Source(Model):
     """Keep only rows that meet this SQL condition over their own fields, such as language = 'en' AND score >= 3."""
     sample: Share = 1
     """Keep this share of the documents, by their hash. A smaller share lies inside a larger one."""
+    extract: Literal["main", "all", "trafilatura"] | None = None
+    """How HTML becomes text. Empty is main for WARC and HTML files. Set it for a field that holds HTML."""
+    edit: Annotated[
+        list[Annotated[Edit, BeforeValidator(_function_name), AfterValidator(_checked_edit)]], ONE_OR_MANY
+    ] = []
+    """Changes to each text, in order: web_lines, repeated_lines, emails, ips, patterns, or your own pkg.module:fn."""
+    edit_version: str = ""
+    """Change this when your own edit's result changes though your code has not, as with a new model file."""
+    language: Annotated[list[Annotated[str, BeforeValidator(_language)]], ONE_OR_MANY] = []
+    """Keep only documents in these languages, such as de or deu, and fit the rule sets to them."""
+    scores: dict[str, Score] = {}
+    """More signals by name, each from a fastText model or from examples of what you want."""
     quality: Texts = []
     """What each document must pass: gopher, repetition, c4, fineweb, or SQL over signals, such as words >= 200."""
     signals: str | None = Field(default=None, pattern=_FUNCTION)
     """Your own function, as pkg.module:fn, from a list of texts to more signals, as {"name": [a value for each]}."""
     signals_version: str = ""
     """Change this when that function's result changes though your code has not, as with a new model file."""
-    take: Literal["first", "random"] = "first"
-    """Which documents a budget takes. random reads the whole source, and goes by the hash."""
+    take: Literal["first", "random", "best"] = "first"
+    """Which documents a budget takes. random goes by the hash, and best by rank_by. Both read the whole source."""
+    rank_by: str | None = Field(default=None, min_length=1)
+    """With take: best, a number in SQL over signals, such as edu or edu + 0.1 * ln(words). The highest come first."""
     keep_fields: Texts = []
     """Fields of the row to keep with each document, for documents(), explain, find and dropped."""
     validation_only: bool = False
@@ -137,16 +217,15 @@ class Source(Model):
     @field_validator("transform", "signals", mode="before")
     @classmethod
     def _named_function(cls, value: Any) -> Any:
-        """Workers import it by name, and its module's source is in the cache key."""
-        module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
-        if callable(value) and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
-            return f"{module}:{name}"
-        if callable(value) or str(value).startswith("__main__:"):
-            raise ValueError(
-                "workers cannot import a lambda, or a function of the running script or of a notebook: move it to a "
-                "module such as cleaning.py beside the recipe, and give the imported function, or cleaning:NAME"
-            )
-        return value
+        return _function_name(value)
+
+    @field_validator("scores")
+    @classmethod
+    def _plain_names(cls, scores: dict[str, Score]) -> dict[str, Score]:
+        for name in scores:
+            if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in ("position", "hash"):
+                raise ValueError(f"{name!r} cannot name a signal: use another word of a-z, 0-9 and _")
+        return scores
 
     @field_validator("encoding")
     @classmethod
@@ -205,6 +284,14 @@ class Source(Model):
             "ids_encoding needs ids_field": self.ids_encoding != "list" and not self.ids_field,
             "transform_version needs a transform": self.transform_version and not self.transform,
             "signals_version needs signals": self.signals_version and not self.signals,
+            "edit_version needs an edit of your own":
+                self.edit_version and not any(isinstance(each, str) and ":" in each for each in self.edit),
+            "take: best needs rank_by, and rank_by needs take: best": (self.take == "best") != bool(self.rank_by),
+            "is validation_only, so it cannot take the best": self.take == "best" and self.validation_only,
+            "cannot extract conversations or ids": self.extract and (chat or self.ids_field),
+            "cannot edit rows of ids": self.edit and (self.ids_field or self.split_at_id is not None),
+            "has conversations, which take only the edits emails, ips and replace":
+                chat and not all(each in MASKS or (isinstance(each, dict) and "replace" in each) for each in self.edit),
             "sample: 0 would keep nothing": not self.sample,
             "has an empty entry in quality or keep_fields": not all(map(str.strip, self.quality + self.keep_fields)),
             "has an empty entry in exclude": not all(map(str.strip, self.exclude)),

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from tokenloom.errors import OutdatedError, StoreError
 from tokenloom.sources import pieces
 from tokenloom.sources.entries import is_compressed
-from tokenloom.sources.formats import format_by_name
+from tokenloom.sources.formats import format_by_name, page_format
 from tokenloom.sources.inputs import InputFile, WrongBytesError
 from tokenloom.sources.pieces import Piece, Spool
 from tokenloom.sources.reading import Reading
@@ -144,9 +144,10 @@ class FilePieces:
             self._read(replace(self._request, last=len(self.known), more_bytes=more_bytes, more_spools=more_spools))
 
     def estimate_rest(self) -> None:
-        rest = Slice(
-            UNFETCHED, uuid.uuid4().hex, round(self.uncut_bytes), 0, format=format_by_name(self.files[0].name) or ""
-        )
+        name = self.files[0].name
+        named = self._request.reading.format
+        file_format = (format_by_name(name) or page_format(name) or "") if named == "auto" else named
+        rest = Slice(UNFETCHED, uuid.uuid4().hex, round(self.uncut_bytes), 0, format=file_format)
         rest.reach = min(self.size, round(sum(piece.size for piece in self.known) / text_per_byte(self.files[0])))
         self.known.append(Piece(self.files, [rest]))
         self.complete, self._key = True, None

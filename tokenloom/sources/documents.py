@@ -1,8 +1,9 @@
 """A piece's rows in order: each a document with its hash, or the reason why it is none."""
 
 import itertools
+import json
 from codecs import readbuffer_encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -38,7 +39,7 @@ class Problem(NamedTuple):
     row: int
     reason: str
     line: int | None = None
-    kind: str = "bad"  # bad; fatal, if it cannot be skipped; fieldless, if no row near it has the text field
+    kind: str = "bad"  # bad; fatal, if it cannot be skipped; page, if it always is; fieldless, if no row has the field
     passing: bool = False
 
     def placed(self, places: list[tuple[int, int]]) -> "Problem":
@@ -55,6 +56,24 @@ class Emptied(NamedTuple):
     undecided: bool  # whether the condition was null for any, and not just false
 
 
+class Sample(NamedTuple):
+    """A source's `sample`: the share of its documents to keep, chosen by their identities."""
+
+    share: float
+    seed: int
+
+    def passes_over(self, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return ranks(identities, "sample", self.seed) >= int(self.share * 2**64)
+
+
+class Past(NamedTuple):
+    """What a document keeps of the row's text that it was extracted or edited from."""
+
+    identity: int  # that text's hash. It decides the side and the sample, so that another edit moves nothing
+    code: bytes = b""  # the marks of its code blocks
+    record: bytes = b""  # a page's `url` and `id`, as JSON
+
+
 @dataclass
 class Documents:
     """A batch of rows, by column. A row is known by its origin, which is a slice or a file, and its number there."""
@@ -68,6 +87,7 @@ class Documents:
     problems: list[Problem] = field(default_factory=list)
     size: int = 0
     fields: dict[int, bytes] = field(default_factory=dict)  # by position, what is `carried` of the row
+    pasts: dict[int, Past] = field(default_factory=dict)  # by position
     seen: set[str] = field(default_factory=set)  # those of the reading's optional fields that some row had
     emptied: list[Emptied] = field(default_factory=list)
 
@@ -137,6 +157,7 @@ class Documents:
     def bar(self, position: int) -> None:
         """Keep a barred row's text and fields out of whatever is stored."""
         self.fields.pop(position, None)
+        self.pasts.pop(position, None)
         if self.reasons[position] == Reason.KEPT:
             self.withdraw(position, Reason.BARRED)
 
@@ -148,10 +169,29 @@ class Documents:
                 hashes[position] = int.from_bytes(hash_bytes(values), "little")
         return hashes
 
-    def sample(self, share: float, seed: int) -> None:
-        passed = ranks(np.frombuffer(self.hashes, "<u8"), "sample", seed) >= int(share * 2**64)
+    def identities(self) -> NDArray[np.uint64]:
+        """What decides each row's side: the hash of its text before any extraction and edit."""
+        hashes = np.frombuffer(self.hashes, "<u8").copy()
+        hashes[list(self.pasts)] = np.array([past.identity for past in self.pasts.values()], np.uint64)
+        return hashes
+
+    def sample(self, sample: Sample) -> None:
+        passed = sample.passes_over(self.identities())
         for position in np.flatnonzero(passed & (np.array(self.reasons) == Reason.KEPT)).tolist():
             self.withdraw(position, Reason.NOT_SAMPLED)
+
+    def edit(self, position: int, content: str) -> None:
+        """Give a document another text. It keeps its identity."""
+        own = slice(8 * position, 8 * position + 8)
+        self.pasts.setdefault(position, Past(int.from_bytes(self.hashes[own], "little")))
+        edited = Documents()
+        edited.add(self.origins[position], self.rows[position], content)
+        self.problems += edited.problems
+        if edited.reasons[0] != Reason.KEPT:
+            return self.withdraw(position, Reason(edited.reasons[0]))
+        self.hashes[own] = edited.hashes
+        self.contents[position], self.sizes[position] = edited.contents[0], edited.sizes[0]
+        return None
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {
@@ -164,9 +204,8 @@ class Documents:
 
     def _drop(self, origin: int, row: int, why: Content) -> None:
         if isinstance(why, BadRow):
-            self.problems.append(
-                Problem(origin, row, why.reason, why.line, "fatal" if why.fatal else "bad", why.passing)
-            )
+            kind = "fatal" if why.fatal else "page" if why.of_a_page else "bad"
+            self.problems.append(Problem(origin, row, why.reason, why.line, kind, why.passing))
         self.origins.append(origin)
         self.rows.append(row)
         self.reasons.append(
@@ -207,8 +246,13 @@ def completed(rows: Rows, slice_: Slice, reading: Reading, path: str) -> Rows:
     return ((number, complete(row) if isinstance(row, dict) else row) for number, row in rows)
 
 
-def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False, every: int = 1) -> Iterator[Documents]:
-    """The rows that skip_docs leaves, or one of `every` so many, in batches. Origins count the wanted slices."""
+def read_piece(
+    piece: Piece, reading: Reading, *, keep_surrogates: bool = False, every: int = 1, sample: Sample | None = None
+) -> Iterator[Documents]:
+    """The rows that skip_docs leaves, or one of `every` so many, in batches. Origins count the wanted slices.
+
+    Pages outside the `sample` are not extracted.
+    """
     extract = extractor(reading)
     text_field = (
         None if reading.transform or reading.template or reading.ids_field or reading.is_chat else reading.text_field
@@ -219,6 +263,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
         watching = slice_.first_row == 0  # for a file in which no row has the field
         first_missing, seen, records = None, dict[str, None](), None
         judge = _judge(reading.where, slice_, file) if reading.where else None
+        of_pages = reading.extractor_for(slice_.format)
         with reading_errors(file):
             rows = _after_skip(formats.read(slice_, file, reading), slice_.skip)
             rows = rows if every == 1 else itertools.islice(rows, 0, None, every)
@@ -226,7 +271,7 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
             while run := list(itertools.islice(rows, _WHERE_ROWS if reading.where else _RUN_ROWS)):
                 verdicts = judge.verdicts(run) if judge else {}
                 batch.seen |= {name for name in set(reading.optional_fields) - batch.seen if _any_has(run, name)}
-                if text_field and not (watching or reading.optional_fields or verdicts):
+                if text_field and not (watching or reading.optional_fields or verdicts or of_pages):
                     texts = [row.get(text_field) if type(row) is dict else None for _, row in run]
                     if batch.add_texts(origin, [number for number, _ in run], texts):
                         continue
@@ -235,17 +280,24 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
                     kept = carried(row, reading) if reading.carries_fields and type(row) is dict else b""
                     if isinstance(kept, BadRow):
                         verdict, kept = kept if verdict is True else verdict, b""
-                    if verdict is True:
-                        content = extract(row) if isinstance(row, dict) else row
+                    past = None
+                    if verdict is not True:
+                        content: Content = verdict or Reason.WHERE
+                    elif not isinstance(row, dict):
+                        content = row
+                    elif of_pages:
+                        content, past = _from_page(row, reading, of_pages, extract, sample)
                     else:
-                        content = verdict or Reason.WHERE
+                        content = extract(row)
                     if watching and verdict is True and isinstance(row, dict):
                         watching = content is Reason.MISSING
                         first_missing = number if first_missing is None else first_missing
                         seen |= dict.fromkeys(field_names(row) if watching and len(seen) < 40 else ())
                         records = records or (records_in(row) if watching else None)
                     batch.add(origin, number, content, keep_surrogates=keep_surrogates, fields=kept)
-                    if verdict is False and not reading.transform and isinstance(row, dict):
+                    if past:
+                        batch.pasts[len(batch.rows) - 1] = past
+                    if verdict is False and not (reading.transform or of_pages) and isinstance(row, dict):
                         batch.name_last(extract(row))
                     if batch.size >= BATCH_BYTES:
                         yield batch
@@ -256,6 +308,32 @@ def read_piece(piece: Piece, reading: Reading, *, keep_surrogates: bool = False,
             reason = without_surrogates(reading.lacks(list(seen), records))
             batch.problems.append(Problem(origin, first_missing, reason, kind="fieldless"))
     yield batch
+
+
+def _from_page(
+    row: dict[str, Any],
+    reading: Reading,
+    extractor_name: str,
+    content_of: Callable[[dict[str, Any]], Content],
+    sample: Sample | None,
+) -> tuple[Content, Past | None]:
+    """Put a row's text in the place of its HTML, and then make its document as of any row."""
+    from tokenloom.sources.extracting import extract_apart
+
+    html = extractor(Reading(text_field=reading.text_field))(row)
+    if not isinstance(html, str) or not html or html.isspace():
+        return html, None
+    data = html.encode("utf-8", "ignore")  # without lone surrogates, as any text is hashed
+    record = {name: value for name in ("url", "id") if isinstance(value := row.get(name), str)}
+    past = Past(document_hash(data), record=json.dumps(record).encode() if record else b"")
+    if sample and sample.passes_over(np.array([past.identity], np.uint64))[0]:
+        return Reason.NOT_SAMPLED, past
+    extracted = extract_apart(data, extractor_name)
+    if isinstance(extracted, BadRow):
+        return extracted, past
+    if not extracted.text.strip():
+        return Reason.BLANK, past
+    return content_of(row | {reading.text_field: extracted.text}), past._replace(code=extracted.code)
 
 
 def with_fields(batches: Iterable[Documents], piece: Piece, reading: Reading) -> Iterator[Documents]:
@@ -281,7 +359,7 @@ def with_fields(batches: Iterable[Documents], piece: Piece, reading: Reading) ->
 
 def _rows_for_fields(piece: Piece, reading: Reading) -> Iterator[tuple[tuple[int, int], Row]]:
     """Each with its origin and number. Of Parquet, only the columns that hold the fields are read."""
-    narrow = replace(reading, transform=None, text_field=reading.optional_fields[-1])
+    narrow = replace(reading, transform=None, template=None, text_field=reading.optional_fields[-1])
     for origin, slice_ in enumerate(piece.wanted):
         file = piece.files[slice_.file]
         with reading_errors(file):

@@ -12,11 +12,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokenloom.errors import RecipeError, SourceError, TokenloomError
-from tokenloom.recipe.formats import ARCHIVES, FORMATS
+from tokenloom.recipe.files import BUILT_IN
+from tokenloom.recipe.formats import ARCHIVES, FORMATS, PAGES
 from tokenloom.recipe.model import Source
 from tokenloom.recipe.source import HUB_PATH
 from tokenloom.redaction import redact
-from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, passed_over
+from tokenloom.sources.formats import format_by_name, is_clutter, is_data, is_unnamed_tar, page_format, passed_over
 from tokenloom.sources.formats.split_names import splits_named
 from tokenloom.sources.inputs import FsspecFile, InputFile, WebFile, asking, file_system, fsspec_stamp, local_file
 from tokenloom.sources.patterns import Excluded, alternatives
@@ -102,6 +103,8 @@ def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listin
     """A name is tried as it is before its braces are expanded."""
     ignored: list[str] = []
     found, root = _at(path, source, folder, ignored)
+    if not found and not source.extract and any(map(page_format, ignored)):
+        return _files_at(path, source.model_copy(update={"extract": "main"}), folder, excluded, listing)
     if not found and len(paths := alternatives(path)) > 1:
         places = {each: _at(each, source, folder, ignored) for each in paths}
         found = [file for files, _ in places.values() for file in files]
@@ -136,6 +139,8 @@ def _at(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[lis
         return [_web_file(path)], path.partition("?")[0].rpartition("/")[0]
     if scheme == "python":
         return _local(rest, source, sysconfig.get_path("stdlib"), ignored)
+    if scheme == "built-in":
+        return _local(rest, source, str(BUILT_IN), ignored)
     if scheme in ("file", "local") or not rest:
         return _local(os.path.expanduser(rest or path), source, folder, ignored)
     return asking(f"cannot list {_quoted(path)}", lambda: _fsspec(path, source, ignored))
@@ -262,7 +267,8 @@ def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> boo
 
 
 def _is_data(path: str, source: Source, ignored: list[str]) -> bool:
-    if not is_data(path, source.format) and not _is_unnamed_tar(path):
+    is_wanted_page = source.extract and page_format(path)
+    if not (is_data(path, source.format) or is_wanted_page or _is_unnamed_tar(path)):
         ignored.append(path)
         return False
     return True
@@ -324,6 +330,11 @@ def idle_option(source: Source, formats: Collection[str]) -> str | None:
     return None
 
 
+def may_be_pages(source: Source, names: Iterable[str]) -> bool:
+    """Whether a source whose files have these names may have pages to extract."""
+    return bool(source.extract or source.format in PAGES or (source.format == "auto" and any(map(page_format, names))))
+
+
 def all_text(source: Source, files: Iterable[InputFile]) -> bool:
     """Text files find their own document starts as they are cut; other formats need their rows joined."""
     return _named_formats(source, files) == {"text"}
@@ -331,5 +342,9 @@ def all_text(source: Source, files: Iterable[InputFile]) -> bool:
 
 def _named_formats(source: Source, files: Iterable[InputFile]) -> set[str] | None:
     """None where only reading tells: in an archive, or for a name that shows no format."""
-    formats = {source.format} if source.format != "auto" else {format_by_name(file.name) or "" for file in files}
+    formats = (
+        {source.format}
+        if source.format != "auto"
+        else {format_by_name(file.name) or page_format(file.name) or "" for file in files}
+    )
     return None if formats & {"", *ARCHIVES} else formats

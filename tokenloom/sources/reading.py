@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenloom.errors import RecipeError
 from tokenloom.messages import Optional
+from tokenloom.recipe.formats import PAGES
 from tokenloom.sources.user_code import load_function
 
 if TYPE_CHECKING:  # workers and queries do without pydantic
@@ -54,6 +55,7 @@ class Reading:
     as_chat: bool = False
     leave_out: tuple[Optional, ...] = ()
     labels_field: str | None = None
+    extract: str | None = None
     where: str | None = None
     where_fields: tuple[str, ...] = ()
     keep_fields: tuple[str, ...] = ()
@@ -123,6 +125,10 @@ class Reading:
     def uses_path(self) -> bool:
         """Whether a row's path can decide anything. A transform may look at any field."""
         return bool(self.transform) or PATH in (*self._text_fields(), *self.optional_fields)
+
+    def extractor_for(self, file_format: str) -> str | None:
+        """How the HTML in a file of this format becomes text, or None if it holds none."""
+        return self.extract or ("main" if file_format in PAGES else None)
 
     @property
     def is_chat(self) -> bool:

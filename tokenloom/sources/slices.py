@@ -28,6 +28,7 @@ class BadRow(NamedTuple):
     line: int | None = None  # from 1, where it does not follow from the row's number
     fatal: bool = False  # the rows after it are lost too, so it cannot be skipped
     passing: bool = False  # it may be no fact about the bytes, so it is never served from the cache
+    of_a_page: bool = False  # any crawl has some such pages, so it is counted and fails no build
 
 
 Row = dict[str, Any] | bytes | BadRow | Reason  # bytes are token ids, as little-endian uint32

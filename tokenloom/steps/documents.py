@@ -1,12 +1,15 @@
-"""Stores a piece's documents if they were costly to make, by a download or a transform. All later steps read the table.
+"""Stores a piece's documents if they were costly to make, by a download, an extraction or a transform.
 
-A plain local file is its own table, and needs no job here.
+All later steps read the table. A plain local file is its own table, and needs no job here.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, NotRequired, cast
 
 from tokenloom.curation.bars import Bars
+from tokenloom.curation.extraction import extractor_version
+from tokenloom.errors import TokenloomError
 from tokenloom.sources.documents import with_fields
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
@@ -24,6 +27,7 @@ class Result(RowCounts):
 class _Given(NamedTuple):
     rows: Reader
     bars: Bars
+    extractors: Sequence[str] = ()
     fields_from: tuple[Piece, Reading] | None = None
 
 
@@ -33,7 +37,7 @@ def job(text: Text, bars: Bars, known: Stored | None = None) -> Job[TextParams, 
     `known` is the same table with barred texts in it, which saves making them again.
     """
     rows = text.stored_in(known) if known else text
-    return STEP.job(text.params, [], lambda: _Given(rows.reader(), bars), cast(Result, ESTIMATE))
+    return STEP.job(text.params, [], lambda: _Given(rows.reader(), bars, text.extractors), cast(Result, ESTIMATE))
 
 
 def fields_job(text: Text, bars: Bars) -> Job[TextParams, Result]:
@@ -47,6 +51,9 @@ def fields_job(text: Text, bars: Bars) -> Job[TextParams, Result]:
 
 
 def _work(draft: Draft, params: TextParams, given: _Given) -> Result:
+    for extractor, wanted in zip(given.extractors, params.get("extractors", []), strict=False):
+        if (own := extractor_version(extractor)) != wanted:
+            raise TokenloomError(f"this worker has {own} and the flow has {wanted}: install the same on both")
     batches = given.rows.batches(draft.store.files, keep_surrogates=True)
     if given.fields_from:
         piece, reading = given.fields_from
@@ -59,4 +66,4 @@ def _work(draft: Draft, params: TextParams, given: _Given) -> Result:
     return result
 
 
-STEP = Step("documents", 1, _work, size="piece")
+STEP = Step("documents", 2, _work, size="piece")

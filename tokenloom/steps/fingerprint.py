@@ -8,6 +8,7 @@ import orjson
 
 from tokenloom.hashing import json_digest
 from tokenloom.redaction import redact_all
+from tokenloom.steps import edit, take
 from tokenloom.steps.benchmark import Benchmarked
 from tokenloom.steps.fields import Kept
 from tokenloom.steps.mask import EDGES, Masked
@@ -91,6 +92,8 @@ def job(
         origins=json_digest(origins),
         sources=[_summary(*source, splits) for source in sources],
     )
+    if any("identified" in piece.tokens.params for extent in extents for piece in extent.pieces):
+        params["identified"] = True
     if pins.benchmarks:
         params["benchmarks"] = [
             BenchmarkSummary(
@@ -161,7 +164,34 @@ def _summary(selection: Selection, selected: Selected, splits: Sequence[SplitNam
     )
     if left_out := selection.left_out:
         summary["left_out"] = left_out
+    if selection.source.edit:
+        summary["edits"] = _edits(selection)
+    if selection.models:
+        summary["scores"] = [_score(name, model) for name, model in selection.models.items()]
+    if selection.taken and selection.source.take == "best":
+        summary["cut_off"] = take.value_of(selection.taken.meta["last_standing"])
     return summary | {"test": selected.meta["test"]} if layout.TEST in splits else summary
+
+
+def _edits(selection: Selection) -> list[layout.EditSummary]:
+    results = [kept.text.meta for kept in selection.pieces if kept.text]
+    return [
+        layout.EditSummary(
+            edit=edit.name_of(each),
+            documents=sum(result["touched"][number] for result in results),
+            characters=sum(result["removed"][number] for result in results),
+        )
+        for number, each in enumerate(selection.source.edit)
+    ]
+
+
+def _score(name: str, model: Artifact) -> layout.ScoreSummary:
+    file = model.files.get(layout.MODEL)  # a plan's estimate has none
+    summary = layout.ScoreSummary(name=name, sha256=file.sha256 if file else "")
+    if "accuracy" in model.meta:
+        summary["accuracy"] = model.meta["accuracy"]
+        summary["examples"] = model.meta["examples"]
+    return summary
 
 
 def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:

@@ -64,7 +64,9 @@ class _Given(NamedTuple):
     trained: Trained
 
 
-def resolve_fresh(store: Store, recipe: Recipe, make: Callable[[Job[Foreign, Record]], Artifact]) -> Freshness:
+def resolve_fresh(
+    store: Store, recipe: Recipe, make: Callable[[Job[Foreign, Record]], Artifact], *, identified: bool
+) -> Freshness:
     own = history_of(store, recipe.name)
     versions: dict[str, Version] = {}
     brought: dict[str, Artifact] = {}
@@ -98,7 +100,7 @@ def resolve_fresh(store: Store, recipe: Recipe, make: Callable[[Job[Foreign, Rec
         every = _every_version(store, own)
         older += [trained_in(store, version) for version in every.versions if version.ref not in versions]
         older += [copied(each) for each in every.brought if each.id not in brought]
-    held_out = {(side, file) for _, side, file in sides_to_keep(trained, grouped=bool(recipe.holdout.by))}
+    held_out = {(side, file) for _, side, file in sides_to_keep(trained, grouped=identified or bool(recipe.holdout.by))}
     return Freshness(
         refs=list(versions),
         indexes=sorted({file for each in trained for file in each.indexes}),

@@ -21,7 +21,7 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.steps.tokenize import Tokenized
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
 from tokenloom.storage.files import Files
-from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, STORED_SIDES, SideCounts
+from tokenloom.storage.layout import DROPPED, IDS, INDEX, ROWS, SPLITS, STANDINGS, STORED_SIDES, SideCounts
 from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, RowRange, read_rows, write_rows
 from tokenloom.storage.tables import Columns, read_columns, write_table
@@ -115,8 +115,11 @@ def work(draft: Draft, params: Params, given: _Given) -> Result:
         reasons[over] = Reason.OVER_CAP
     if len(dropped := np.flatnonzero(reasons)):
         with draft.open(DROPPED) as writer:
-            names = ("origin", "row", "hash", "fate", "match", "offset", "length")
-            write_table(writer, {"position": dropped} | {name: index[name][dropped] for name in names})
+            names = ("origin", "row", "hash", "fate", "match", "offset", "length", "standing")
+            write_table(writer, {"position": dropped} | {name: index[name][dropped] for name in names if name in index})
+    if "standing" in index and len(kept):
+        with draft.open(STANDINGS) as writer:
+            write_table(writer, {"standing": index["standing"][kept]})
     write_rows(draft, ROWS, DOCUMENT, {name: column[kept] for name, column in index.items() if name in DOCUMENT.fields})
     tokens, unknown = int(index["length"].sum(dtype=np.int64)), 0
     if (token := params["unknown"]) and tokens:
@@ -147,9 +150,9 @@ def _verdicts(files: Files, index: Columns, params: Params, given: _Given) -> Co
     copied = read_rows(files, [given.verdicts], VERDICT)
     reasons[copied["position"]], matches[copied["position"]] = copied["reason"], copied["match"]
     if "limit" in params:
-        passed_over = ~take.within(params["limit"], index["hash"], index["offset"])
+        passed_over = ~take.within(params["limit"], index | found)
         reasons[passed_over & (reasons == Reason.KEPT)] = Reason.NOT_TAKEN
-    return {"fate": reasons, "match": matches}
+    return found | {"fate": reasons, "match": matches}
 
 
 def _left_out(index: Columns, rows: "np.ndarray") -> dict[str, int]:

@@ -13,7 +13,7 @@ from typing import Any, NotRequired, TypedDict, cast
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.curation import minhash, overlap, signals
+from tokenloom.curation import language_signals, minhash, overlap, signals
 from tokenloom.curation.characters import UNICODE
 from tokenloom.curation.words import Words
 from tokenloom.errors import RecipeError
@@ -66,6 +66,29 @@ def _sketches(files: Files, texts: list[str]) -> Columns:
 
 SIGNALS = Measure("signals", [UNICODE], _signals)
 SKETCHES = Measure("sketches", [UNICODE], _sketches, Conversation.compared)
+
+
+def language() -> Measure:
+    return Measure("language", [language_signals.identifier_version()], _language)
+
+
+def _language(files: Files, texts: list[str]) -> Columns:
+    codes, scores = zip(*map(language_signals.identify, texts), strict=True)
+    known = np.array([code is not None for code in codes])
+    names = tables.bytes_to_arrow([(code or "").encode() for code in codes], text=True).cast(pa.string())
+    nulls = pa.py_buffer(np.packbits(known, bitorder="little"))
+    column = pa.Array.from_buffers(pa.string(), len(codes), [nulls, *names.buffers()[1:]])
+    return {"language": column, "language_score": np.array(scores, np.float64)}
+
+
+def stop_words(languages: list[str]) -> Measure:
+    """It takes the place of the built-in signal, which is English."""
+    by = [language_signals.stop_words_version(), UNICODE, languages]
+    return Measure("stop words", by, partial(_stop_words, languages))
+
+
+def _stop_words(languages: list[str], files: Files, texts: list[str]) -> Columns:
+    return {"stop_words": language_signals.count_stop_words(texts, languages)}
 
 
 def own_signals(function: str, version: str, folder: str) -> Measure:

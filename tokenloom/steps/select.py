@@ -103,6 +103,8 @@ class Selection:
     extents: list[Extent] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # that the recipe allows for
     doubts: list[str] = field(default_factory=list)  # what a plan's estimates foresee
+    models: dict[str, Artifact] = field(default_factory=dict)  # behind its scores, by name
+    taken: Artifact[take.Params, take.Result] | None = None
     repeated: bool = False
     cut: tuple[int, int] | None = None  # under take: random, the training document that is cut, and its length
 
@@ -111,7 +113,8 @@ class Selection:
         return [kept for extent in self.extents for kept in extent.pieces]
 
     def cut_at(self, taken: Artifact[take.Params, take.Result]) -> None:
-        """Cut the document at which `take: random` meets the budget."""
+        """Cut the document at which `take: random` or `best` meets the budget."""
+        self.taken = taken
         last = taken.meta["last_piece"]
         extent_of_piece = [extent for extent in self.extents for _ in extent.pieces]
         extent_of_piece[last].over = taken.meta["over"]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 import numpy as np
 import orjson
 
+from tokenloom.curation.extraction import extractor_version
 from tokenloom.hashing import Named, without_surrogates
-from tokenloom.sources.documents import Documents, Emptied, Problem, read_piece
+from tokenloom.sources.documents import Documents, Emptied, Past, Problem, Sample, read_piece
 from tokenloom.sources.labels import Labelled
 from tokenloom.sources.pieces import Piece
 from tokenloom.sources.reading import Reading
@@ -20,13 +21,7 @@ from tokenloom.storage.layout import DOCUMENTS, FIELDS
 from tokenloom.storage.store import from_record
 
 _PROBLEMS = "problems.json"
-
-
-class Sample(NamedTuple):
-    """A source's `sample`: the share of its documents to keep, chosen by their hashes."""
-
-    share: float
-    seed: int
+_NO_PAST = Past(identity=0)
 
 
 class TextParams(TypedDict, total=False):
@@ -35,6 +30,7 @@ class TextParams(TypedDict, total=False):
     slices: list[Any]  # these three, if they are read from the file
     reading: dict[str, Any]
     paths: list[str]  # of the slices, if the rows use them
+    extractors: list[str]  # their versions, if the slices hold HTML
     table: str  # the SHA-256 of their stored table, if that is all that the job depends on
     sample: tuple[float, int]
 
@@ -49,7 +45,7 @@ class RowCounts(TypedDict):
     emptied: NotRequired[list[list[Any]]]  # each an `Emptied`
 
 
-Stored = Artifact[Any, Any]  # of the documents step or of a join. Its result has the `RowCounts`
+Stored = Artifact[Any, Any]  # of the documents step, a join or an edit. Its result has the `RowCounts`
 
 ESTIMATE = RowCounts(rows=1, problems=0)
 
@@ -78,6 +74,11 @@ class Text:
         return any(file.remote for file in self.piece.files)
 
     @property
+    def extractors(self) -> list[str]:
+        """Those that its slices need. There are none unless it has pages."""
+        return sorted(set(filter(None, (self.reading.extractor_for(each.format) for each in self.piece.wanted))))
+
+    @property
     def inputs(self) -> list[Stored]:
         return [self.stored] if self.stored else []
 
@@ -88,6 +89,8 @@ class Text:
         if self.piece.files and not self.stored:
             params["slices"] = self.piece.key()
             params["reading"] = self.reading.key()
+            if self.extractors:
+                params["extractors"] = list(map(extractor_version, self.extractors))
             if self.reading.uses_path:
                 params["paths"] = [self.piece.path(each) for each in self.piece.wanted]
         if self.sample:
@@ -122,10 +125,10 @@ class Reader(NamedTuple):
             batches = _read_stored(files, self.place, keep_surrogates)
         elif self.place:
             piece, reading = self.place
-            batches = read_piece(piece.with_data(), reading, keep_surrogates=keep_surrogates)
+            batches = read_piece(piece.with_data(), reading, keep_surrogates=keep_surrogates, sample=self.sample)
         for batch in batches:
             if self.sample:
-                batch.sample(*self.sample)
+                batch.sample(self.sample)
             yield batch
 
 
@@ -175,7 +178,7 @@ def write_documents(draft: Draft, batches: Iterable[Documents]) -> RowCounts:
         for batch in batches:
             tally.add(batch)
             if batch.rows:
-                table = tables.to_table(batch.columns() | _content_columns(batch))
+                table = tables.to_table(batch.columns() | _content_columns(batch) | _past_columns(batch))
                 parquet = parquet or stack.enter_context(tables.table_writer(writer, table.schema))
                 parquet.write_table(table)
     return tally.write(draft)
@@ -194,6 +197,15 @@ def _content_columns(batch: Documents) -> dict[str, Any]:
             raw[position] = content.encode("utf-8", "surrogatepass")
     columns = {"text": texts, "ids": ids, "raw": raw, "form": list(map(_form, batch.contents))}
     return {name: tables.bytes_to_arrow(values, text=name == "text") for name, values in columns.items()}
+
+
+def _past_columns(batch: Documents) -> dict[str, Any]:
+    pasts = [batch.pasts.get(position, _NO_PAST) for position in range(len(batch.rows))]
+    return {
+        "identity": np.array([past.identity for past in pasts], np.uint64),
+        "code": tables.bytes_to_arrow([past.code for past in pasts], text=False),
+        "record": tables.bytes_to_arrow([past.record for past in pasts], text=False),
+    }
 
 
 def _form(content: str | bytes) -> bytes:
@@ -216,6 +228,7 @@ def _read_stored(files: Files, artifact: Stored, keep_surrogates: bool) -> Itera
     parquet = tables.open_table(files, artifact.files[DOCUMENTS]) if DOCUMENTS in artifact.files else None
     for table in map(parquet.read_group, parquet.groups) if parquet else ():
         stored = zip(*(table[name].to_pylist() for name in ("text", "ids", "raw", "form")), strict=True)
+        pasts = map(Past, *(table[name].to_pylist() for name in Past._fields))
         yield Documents(
             origins=tables.to_numpy(table["origin"]).tolist(),
             rows=tables.to_numpy(table["row"]).tolist(),
@@ -224,6 +237,7 @@ def _read_stored(files: Files, artifact: Stored, keep_surrogates: bool) -> Itera
             contents=[_content(text, ids, raw, form, keep_surrogates) for text, ids, raw, form in stored],
             sizes=tables.to_numpy(table["bytes"]).tolist(),
             fields={at: fields[first + at] for at in range(table.num_rows) if first + at in fields},
+            pasts={at: past for at, past in enumerate(pasts) if past.identity},
         )
         first += table.num_rows
     seen = set(artifact.meta.get("seen", []))

@@ -40,6 +40,7 @@ TOKENS_PER_BYTE = 0.25  # of English web text; for estimates that have no sample
 class Params(TextParams):
     library: str
     grouped: bool  # under holdout.by
+    identified: NotRequired[bool]  # its source is extracted or edited, so sides go by the texts as they were before
     train_on: str | None
 
 
@@ -79,13 +80,13 @@ _encoders: dict[str, Encoder] = {}
 _chat_encoders: dict[str, "ChatEncoder"] = {}
 
 
-def job(text: Text, tokenizer: Pinned, chat: Chat | None) -> Job[Params, Result]:
-    params = Params(
-        **text.params,
-        library=library_line(tokenizer.meta["engine"]),
-        grouped=bool(text.reading.holdout_by),
-        train_on=chat.train_on if chat else None,
-    )
+def job(text: Text, tokenizer: Pinned, chat: Chat | None, *, identified: bool) -> Job[Params, Result]:
+    params = cast(Params, text.params)
+    params["library"] = library_line(tokenizer.meta["engine"])
+    params["grouped"] = bool(text.reading.holdout_by)
+    params["train_on"] = chat.train_on if chat else None
+    if identified:
+        params["identified"] = True
     inputs: list[Artifact] = [tokenizer, *text.inputs, *([chat.template] if chat else [])]
     return STEP.job(params, inputs, lambda: (text.reader(), tokenizer, chat), Unencoded(text, tokenizer, chat))
 
@@ -127,8 +128,8 @@ def _work(draft: Draft, params: Params, given: tuple[Reader, Pinned, Chat | None
             writer.write(encoded.ids.data)
             masks.append(len(encoded.ids) if encoded.mask is None else encoded.mask)
             indexes.append(_index(batch, encoded))
-            if params["grouped"]:
-                indexes[-1]["group"] = _take_groups(batch)
+            if params["grouped"] or "identified" in params:
+                indexes[-1]["group"] = _groups(batch, params)
             tally.add(batch)
         first_mask_row = _append_mask(writer, masks)
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
@@ -140,6 +141,12 @@ def _work(draft: Draft, params: Params, given: tuple[Reader, Pinned, Chat | None
     if first_mask_row:
         result["first_mask_row"] = first_mask_row
     return result
+
+
+def _groups(batch: Documents, params: Params) -> NDArray[np.uint64]:
+    """What decides each row's side, where that is not its own hash: its value of `holdout.by`, or else its identity."""
+    groups = _take_groups(batch) if params["grouped"] else np.zeros(len(batch.rows), np.uint64)
+    return np.where(groups, groups, batch.identities()) if "identified" in params else groups
 
 
 def _take_groups(batch: Documents) -> NDArray[np.uint64]:

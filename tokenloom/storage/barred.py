@@ -79,7 +79,7 @@ def bars_behind(store: Store, artifacts: list[Artifact]) -> dict[int, Record]:
 
 
 def _findings(artifact: Artifact) -> dict[str, str]:
-    return artifact.meta.get("barred", {}) if artifact.step in ("bars", "documents", "join") else {}
+    return artifact.meta.get("barred", {}) if artifact.step in ("bars", "documents", "join", "edit") else {}
 
 
 def _has_kept(store: Store, table: File, documents: Hashes) -> bool:
@@ -121,12 +121,12 @@ def holders_of_barred(store: Store, manifests: Manifests) -> dict[str, list[File
 
 def holders_among(store: Store, stored: dict[str, Artifact], documents: list[int]) -> dict[str, list[File]]:
     """The artifacts of pieces that hold any of the documents, or what was learnt of one, with the files that do."""
-    wanted, before_joins = np.array(documents, np.uint64), _BeforeJoins(stored)
+    wanted, earlier_stages = np.array(documents, np.uint64), _EarlierStages(stored)
 
     def held(artifact: Artifact) -> list[_Part]:
         found = [(artifact, name) for name in _files_holding(store, artifact, wanted)]
         with suppress(DamagedError):
-            found += before_joins.holding(store, artifact, wanted)
+            found += earlier_stages.holding(store, artifact, wanted)
         return found
 
     files: dict[str, list[File]] = {}
@@ -149,8 +149,8 @@ def _files_holding(store: Store, artifact: Artifact, documents: Hashes) -> list[
     return names
 
 
-class _BeforeJoins:
-    """Finds the rows of a joined document where they lay before the join, even if the join left the document out."""
+class _EarlierStages:
+    """Finds a document where it lay before a join or an edit, even if that stage left it out."""
 
     def __init__(self, stored: dict[str, Artifact]) -> None:
         self._stored = stored
@@ -160,12 +160,25 @@ class _BeforeJoins:
                 self._by_open_rows[file.sha256].append(artifact)
 
     def holding(self, store: Store, join: Artifact, documents: Hashes) -> list[_Part]:
+        if join.step == "edit" and DOCUMENTS in join.files:
+            return self._before_edit(store, join, documents)
         if join.step != "join" or DOCUMENTS not in join.files:
             return []
         rows = read_columns(store.files, join.files[DOCUMENTS], ["hash", "origin", "row"])
         barred = np.isin(rows["hash"], documents)
         starts = zip(rows["origin"][barred].tolist(), rows["row"][barred].tolist(), strict=True)
         return [part for start in starts for part in self._rows_from(join, start)]
+
+    def _before_edit(self, store: Store, edit: Artifact, documents: Hashes) -> list[_Part]:
+        """An edit keeps its rows in their places, so its input has the same ones under their earlier hashes."""
+        barred = np.isin(read_columns(store.files, edit.files[DOCUMENTS], ["hash"])["hash"], documents)
+        found: list[_Part] = []
+        for earlier in filter(None, map(self._stored.get, edit.inputs)) if barred.any() else ():
+            rows = read_columns(store.files, earlier.files[DOCUMENTS], ["hash", "fate"])
+            if len(hashes := rows["hash"][barred & (rows["fate"] == Reason.KEPT)]):
+                found += [(earlier, DOCUMENTS), (earlier, FIELDS), *self.holding(store, earlier, hashes)]
+                found += self._tables_before(earlier) if earlier.step != "join" else []
+        return found
 
     def _rows_from(self, join: Artifact, start: tuple[int, int]) -> Iterator[_Part]:
         """They are in the join's input, and in earlier pieces if the document began there."""

@@ -25,12 +25,14 @@ JOINED = "joined.parquet"  # where a join's rows lie in its documents
 INDEX = "index.parquet"  # of a tokenized piece
 IDS = "tokens.ids"  # of a tokenized piece
 ROWS = "kept.rows"  # of a holdout
+STANDINGS = "standings.parquet"  # of a holdout under take: best, for the same documents
 DROPPED = "dropped.parquet"  # of a holdout
 PIECES = "pieces.json"  # of a selection
 FIELDS = "fields.parquet"  # what keep_fields keeps, of a tokenized piece or of its kept documents
 MEASURES = "measures.parquet"  # of a measured piece
 SKETCHES = "sketches.parquet"  # of the documents that a group of pieces keeps
 BANDS = "bands.rows"  # of a piece that an earlier release screened
+MODEL = "model.bin"  # behind a score
 ITEMS = "items.parquet"  # of a benchmark
 
 
@@ -80,6 +82,21 @@ class ExtentSummary(TypedDict):
     read: dict[str, SideCounts]
 
 
+class EditSummary(TypedDict):
+    """What one edit did, in all the pieces that were read."""
+
+    edit: str
+    documents: int  # that it changed
+    characters: int  # that it removed, less those that it added
+
+
+class ScoreSummary(TypedDict):
+    name: str
+    sha256: str  # of its model
+    accuracy: NotRequired[float]  # under `like`, on examples and documents that it did not see
+    examples: NotRequired[int]
+
+
 class SourceSummary(Counts):
     name: str
     budget: int | None
@@ -92,6 +109,9 @@ class SourceSummary(Counts):
     parts: list[ExtentSummary]
     trained_tokens: NotRequired[int]  # of its training tokens, where the dataset has masks
     left_out: NotRequired[dict[str, int]]  # how many of its conversations lost their reasoning, system or tools
+    edits: NotRequired[list[EditSummary]]
+    scores: NotRequired[list[ScoreSummary]]
+    cut_off: NotRequired[float | None]  # under take: best, the last document's rank_by, on every side
     selection: NotRequired[str]  # its artifact's id. The first release made none
 
 
@@ -118,6 +138,7 @@ class DatasetParams(TypedDict):
     origins: str  # their digest
     sources: list[SourceSummary]
     benchmarks: NotRequired[list[BenchmarkSummary]]
+    identified: NotRequired[bool]  # some sides went by texts as they were before extraction or edits
 
 
 class DatasetResult(TypedDict):

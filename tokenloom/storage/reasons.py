@@ -19,11 +19,23 @@ class Reason(IntEnum):
     WHERE = 11
     NOT_SAMPLED = 12
     NEAR_DUPLICATE = 13
-    NOT_TAKEN = 14  # by take: random
+    NOT_TAKEN = 14  # by take: random or best
     OTHER_SIDE = 15  # under holdout.by, its text or its group is on another side already
     OVER_CAP = 16  # of holdout.max_tokens
+    NOT_A_PAGE = 17  # a response in a WARC file that is no HTML, or no success
 
 
+# A row that is dropped for one of these never becomes a document, alone or joined to others.
+NO_DOCUMENT = (
+    Reason.BLANK,
+    Reason.NULL,
+    Reason.MISSING,
+    Reason.BAD_ROW,
+    Reason.FILTERED,
+    Reason.REPEATED_HEADER,
+    Reason.WHERE,
+    Reason.NOT_A_PAGE,
+)
 FIRST_LABEL = 64  # from here on, a number stands for one of an artifact's `labels`: a quality rule or a benchmark
 
 

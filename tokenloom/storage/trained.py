@@ -31,7 +31,7 @@ class Trained(NamedTuple):
     origins: File
     indexes: list[File]  # of its training split
     held_out: dict[SplitName, list[File]]  # the indexes of its other splits
-    grouped: bool  # whether `holdout.by` gave its documents their sides
+    grouped: bool  # whether `holdout.by`, or texts before their edits, gave its documents their sides
     sketches: list[File]  # of all its splits. It has none unless it was built with `near_dedupe`
 
     def files(self) -> dict[str, File]:
@@ -60,10 +60,15 @@ def holdout_field(dataset: DatasetArtifact) -> str | None:
     return field
 
 
+def is_grouped(dataset: DatasetArtifact) -> bool:
+    """Whether something other than their own hashes gave its documents their sides."""
+    return bool(holdout_field(dataset) or dataset.params.get("identified"))
+
+
 def trained_of(ref: str, dataset: DatasetArtifact) -> Trained:
     indexes = {side: split_files(dataset, side, ".parquet") for side in splits_of(dataset)}
     training = indexes.pop("train")
-    return Trained(ref, dataset.files[ORIGINS], training, indexes, bool(holdout_field(dataset)), sketch_files(dataset))
+    return Trained(ref, dataset.files[ORIGINS], training, indexes, is_grouped(dataset), sketch_files(dataset))
 
 
 def trained_in(store: Store, version: Version) -> Trained:

@@ -25,7 +25,7 @@ from tokenloom.storage.rows import DOCUMENT
 from tokenloom.storage.spilling import Hashes, in_both
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import digests_of_indexes, read_columns, read_groups
-from tokenloom.storage.trained import holdout_field, sides_to_keep, trained_before
+from tokenloom.storage.trained import holdout_field, is_grouped, sides_to_keep, trained_before
 from tokenloom.storage.versions import Version, dataset_of, refuse_removed
 
 
@@ -106,7 +106,7 @@ def _overlaps(store: Store, dataset: DatasetArtifact) -> list[str]:
         problems += shared(own, each.indexes, f"are not fresh: {each.ref} trained on them")
 
     held_out: dict[str, list[File]] = {}
-    for each, _, file in sides_to_keep(earlier, grouped=bool(holdout_field(dataset))):
+    for each, _, file in sides_to_keep(earlier, grouped=is_grouped(dataset)):
         held_out.setdefault(each.ref, []).append(file)
     for ref, files in held_out.items():
         problems += shared(files, indexes["train"], f"are trained on, though {ref} held them out")

@@ -26,7 +26,8 @@ from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 
 _NEED_A_BUILD = ("tokens", "weight", "join_rows", "fallback", "validation_only", "on_short", "on_error",
-                 "max_bad_share", "sample", "quality", "signals", "take", "keep_fields",
+                 "max_bad_share", "sample", "quality", "signals", "take", "edit", "language", "scores",
+                 "keep_fields",
                  "messages_field", "prompt_field", "labels_field")  # fmt: skip
 Ids = NDArray[np.int64]
 Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]  # a text, a list of ids, or a row with either

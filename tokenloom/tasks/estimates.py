@@ -10,6 +10,7 @@ from tokenloom.storage.layout import DOCUMENTS
 from tokenloom.storage.reasons import Reason
 
 _SAMPLE_BYTES = 1 << 19
+_TEXT_IN_PAGES = 0.03  # of their bytes
 _ALL_SAMPLED = 16  # of a source's pieces; and then one in as many
 
 
@@ -31,19 +32,21 @@ class TokenEstimates:
     def estimate(self, piece: tokenize.Unencoded) -> tokenize.Result:
         text = piece.text
         share = text.sample.share if text.sample else 1
+        is_sampled = _has_table(text) and (text.extractors or (text.stored and text.stored.step == "edit"))
         if text.piece.size and (_has_table(text) or not text.is_remote):
             if self._at_hand < _ALL_SAMPLED or self._at_hand % _ALL_SAMPLED == 0:
-                self.learn(piece, share * self._sampled_tokens(piece))
+                self.learn(piece, (1 if is_sampled else share) * self._sampled_tokens(piece))
             self._at_hand += 1
         if self._per_byte is None:
             self._per_byte = share * (1 if piece.tokenizer.meta["engine"] == "bytes" else tokenize.TOKENS_PER_BYTE)
+            self._per_byte *= _TEXT_IN_PAGES if text.extractors else 1
         return tokenize.Result(rows=1, documents=1, tokens=round(text.piece.size * self._per_byte), problems=0)
 
     def _sampled_tokens(self, piece: tokenize.Unencoded) -> float:
         """The tokens of all a piece's documents, at the tokens a byte of a sample of them."""
         text = piece.text
         stride = max(1, text.piece.size // _SAMPLE_BYTES)
-        every = stride if text.reading.transform and not _has_table(text) else 1  # a transform may be slow
+        every = stride if (text.reading.transform or text.extractors) and not _has_table(text) else 1  # they are slow
         step = stride // every
         sample, rows, size = Documents(), 0, 0
         for batch in self._batches(text, every):

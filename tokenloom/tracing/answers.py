@@ -24,6 +24,9 @@ class Place(TypedDict):
 class Document(Place):
     text: str  # all of it, even where the split holds a cut of it
     text_from: TextFrom
+    url: NotRequired[str]  # of a page
+    record: NotRequired[str]  # its id in the WARC file
+    before_edits: NotRequired[str | None]  # if it is asked for. None where no place has it any more
 
 
 class Row(TypedDict):

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.answers import Document, Place, TextFrom
+from tokenloom.tracing.pasts import is_joined, pages_of, unedited
 from tokenloom.tracing.places import places_in
 
 Wanted = dict[int, int]  # each row's hash
@@ -84,13 +86,33 @@ def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
     texts = source_texts(dataset, [(origin, place["row"], place["hash"]) for place, origin in places])
     encoder = cache(lambda: stored_encoder(dataset))
 
+    pages = pages_of(dataset, [(origin, place["row"], int(place["hash"], 16)) for place, origin in places])
+
     def document(place: Place, origin: int) -> Document:
         if found := texts.get((origin, place["row"])):
-            return Document(**place, text=found[0], text_from=found[1])
-        ids = _ids(split, place["start"], place["start"] + place["length"])
-        return Document(**place, text=encoder().decode(ids), text_from="decoded ids")
+            text, text_from = found
+        else:
+            text = encoder().decode(_ids(split, place["start"], place["start"] + place["length"]))
+            text_from = "decoded ids"
+        return cast(Document, {**place, **pages.get((origin, place["row"]), {}), "text": text, "text_from": text_from})
 
     return [document(place, origin) for place, origin in places]
+
+
+def text_before_edits(dataset: Contents, place: Place) -> str | None:
+    """A document's text as its source's edits got it, or None if neither the store nor its file has that any more."""
+    recipe = dataset.artifact.params["recipe"]
+    source = next(each for each in [*recipe["sources"], *recipe.get("reserves", [])] if each["name"] == place["source"])
+    names = [(origin["source"], origin["file"]) for origin in dataset.origins]
+    number, row = names.index((place["source"], place["file"])), place["row"]
+    if not source.get("edit"):
+        found = source_texts(dataset, [(number, row, place["hash"])])
+        return found[number, row][0] if found else None
+    if not (earlier := unedited(dataset, (number, row, int(place["hash"], 16)))):
+        return None
+    from_file = [] if earlier.text else _from_file(dataset.origins[number], recipe, {row: earlier.identity})
+    text = earlier.text or next((text for _, text in from_file), None)
+    return text and _shown(text, earlier.identity)
 
 
 def _ids(split: Span, start: int, end: int) -> list[int]:
@@ -121,7 +143,7 @@ def _from_store(
     for first, rows in by_slice.items():
         # A joined document is kept with the piece in which it ends.
         for artifact_id in dict.fromkeys(found for piece in slices[first:] for found in piece["documents"]):
-            joined = artifact_id.startswith("join/")
+            joined = is_joined(store, artifact_id)
             with suppress(TokenloomError):
                 for value, text in _stored_texts(store, artifact_id, list(rows.values())):
                     for row in [row for row in rows if rows[row] == value]:
@@ -154,6 +176,8 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
 def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
     source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
     reading = Reading.of_keys({**source, "where": None})  # an earlier release may have let through what is refused now
+    if reading.extract or any(each["kind"] == "pages" for each in origin["slices"]):  # a query extracts nothing
+        return []
     if "://" in origin["path"] or reading.transform or reading.ids_field or reading.split_at_id is not None:
         return []
     found: dict[int, str] = {}

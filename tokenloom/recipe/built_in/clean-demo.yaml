@@ -1,4 +1,4 @@
-# Choosing documents, on text that is on every machine. Then try: tokenloom dropped clean-demo
+# Cleaning pages and choosing documents, on text that is on every machine. Then try: tokenloom dropped clean-demo
 name: clean-demo
 tokenizer: gpt2
 holdout: {fraction: 0.03}
@@ -7,6 +7,11 @@ near_dedupe: true
 decontaminate:  # a stand-in for a benchmark: each paragraph of this module is an item
   - {name: licence, path: python://unittest/__init__.py, format: text, split_on: blank_line}
 sources:
+  - name: pages
+    path: built-in://pages  # a few HTML files that come with Tokenloom
+    edit: [web_lines, repeated_lines, emails, ips]
+    language: en
+    quality: [gopher, repetition]
   - name: help
     path: python://pydoc_data/topics.py
     format: pydoc

@@ -8,7 +8,7 @@ from io import BufferedReader
 from pathlib import PurePosixPath
 
 from tokenloom.errors import SourceError
-from tokenloom.recipe.formats import ARCHIVES, FORMATS
+from tokenloom.recipe.formats import ARCHIVES, FORMATS, PAGES
 from tokenloom.sources.entries import DECOMPRESSION_FAULTS, Entry, decompressed, is_compressed
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.reading import Reading
@@ -19,6 +19,7 @@ _READERS = {
     "rows": "slices:read_rows",
     "jsonl": "formats.json_files:read",
     "lines": "formats.text:read",
+    "pages": "formats.pages:read",
     "arrow": "formats.arrow:read_arrow",
     "parquet": "formats.arrow:read_parquet",
 }
@@ -39,13 +40,22 @@ _NOTES = re.compile(
 
 
 def format_by_name(name: str) -> str | None:
+    return _BY_SUFFIX.get(_suffix(name))
+
+
+def page_format(name: str) -> str | None:
+    """The format of a file that is named as web pages."""
+    return next((each for each, suffixes in PAGES.items() if _suffix(name) in suffixes.split()), None)
+
+
+def _suffix(name: str) -> str:
     path = PurePosixPath(name.lower())
-    return _BY_SUFFIX.get((path.with_suffix("") if is_compressed(name) else path).suffix)
+    return (path.with_suffix("") if is_compressed(name) else path).suffix
 
 
 def cut(entry: Entry, cutting: Cutting, name: str = "auto") -> Iterator[Slice]:
     """The slices of a file or an archive's member, in the named format or else the one that it seems to have."""
-    by_name = format_by_name(entry.name)
+    by_name = format_by_name(entry.name) or page_format(entry.name)
     if entry.member or (entry.file.size or 0) < _POINTER_BYTES:
         refuse_pointer(entry.label, entry.raw_stream.peek(64))
     chosen = (by_name if name == "auto" else name) or _format_by_content(entry)

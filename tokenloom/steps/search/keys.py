@@ -130,10 +130,14 @@ def entry_type(near: Likeness | None) -> Any:
 
 
 def sides_in(index: Columns, sides: Sides) -> NDArray[np.uint8]:
-    """Each row's side. Its `group` is the hash of its value of `holdout.by`, or 0 for a null."""
-    hashes = np.where(index["group"], index["group"], index["hash"]) if "group" in index else index["hash"]
-    numbers: NDArray[np.uint8] = sides.numbers(hashes).astype(np.uint8)
+    """Each row's side."""
+    numbers: NDArray[np.uint8] = sides.numbers(_deciding(index)).astype(np.uint8)
     return numbers
+
+
+def _deciding(index: Columns) -> Keys:
+    """The hash that decides each row's side: its `group` if it has one, and else its own."""
+    return np.where(index["group"], index["group"], index["hash"]) if "group" in index else index["hash"]
 
 
 def grouped(items: Iterable[T], entries: Callable[[T], int]) -> list[list[T]]:
@@ -241,15 +245,17 @@ def _settled(
         if ROWS in holdout.files:
             entries.add_texts(holder, *kept_documents(files, holdout))
         if dedupe and "other_side" in holdout.meta["dropped"]:
-            dropped = read_columns(files, holdout.files[DROPPED], ["hash", "fate"])
-            hashes = dropped["hash"][dropped["fate"] == Reason.OTHER_SIDE]
-            entries.add_texts(holder, hashes[take.within(limit, hashes)] if limit else hashes, NO_SIDE)
+            dropped = read_columns(files, holdout.files[DROPPED])
+            counted = dropped["fate"] == Reason.OTHER_SIDE
+            if limit:
+                counted &= take.within(limit, {**dropped, "offset": np.zeros(len(counted), np.int64)})
+            entries.add_texts(holder, dropped["hash"][counted], NO_SIDE)
         if piece.sketches and piece.judged:
-            index = read_columns(files, piece.judged, ["hash", "fate"])
+            index = read_columns(files, piece.judged)
             counted = index["fate"] == Reason.KEPT
             counted[holdout.meta["rows"] :] = False
             if limit:
-                counted &= take.within(limit, index["hash"])
+                counted &= take.within(limit, {**index, "offset": np.zeros(len(counted), np.int64)})
             for _, hashes, sketches in _sketches_of(files, piece.sketches, index["hash"], counted):
                 entries.add_bands(Holder.SETTLED, hashes, sketches, NO_SIDE)
     return runs.write(draft, entries.firsts_in_order())
@@ -264,7 +270,7 @@ def kept_documents(files: Files, holdout: Artifact) -> tuple[Keys, NDArray[np.ui
 
 
 def values_job(group: Sequence[Piece]) -> Job[Record, Record]:
-    """The values of `holdout.by` in a validation-only source's pieces."""
+    """What decides the sides in a validation-only source's pieces: values of `holdout.by`, and identities."""
     indexes = [piece.tokens.files[INDEX] for piece in group if INDEX in piece.tokens.files]
     return search.job("keys", {"holder": "values"}, [piece.tokens for piece in group], partial(_values, indexes))
 
@@ -272,9 +278,9 @@ def values_job(group: Sequence[Piece]) -> Job[Record, Record]:
 def _values(indexes: list[File], draft: Draft) -> Record:
     entries = _Entries(None)
     for file in indexes:
-        index = read_columns(draft.store.files, file, ["group", "hash", "fate"])
-        valued = (index["fate"] == Reason.KEPT) & (index["group"] != 0)
-        entries.add(Kind.VALUE, Holder.VALIDATION_ONLY, index["group"][valued], index["hash"][valued], NO_SIDE)
+        index = read_columns(draft.store.files, file)
+        kept = index["fate"] == Reason.KEPT
+        entries.add(Kind.VALUE, Holder.VALIDATION_ONLY, _deciding(index)[kept], index["hash"][kept], NO_SIDE)
     return runs.write(draft, entries.firsts_in_order())
 
 
