@@ -40,6 +40,11 @@ def test_a_language_is_kept_and_judged_by_its_own_rules(project):
     assert project.load().train.num_documents == 13 and not work(lenient, "measure")
 
 
+def test_a_language_that_drops_most_of_a_source_is_warned_of(project):
+    [warning] = project.build({"path": project.jsonl("a.jsonl", [*GERMAN, *ENGLISH]), "language": "en"})["warnings"]
+    assert "language drops most of it, 12 of 17 documents" in warning
+
+
 def test_english_rules_on_another_language_are_warned_of(project):
     mixed = [f"{text} The end of it." for text in GERMAN]  # which gopher keeps
     source = {"path": project.jsonl("a.jsonl", [*mixed, *ENGLISH]), "quality": "gopher"}
@@ -83,6 +88,11 @@ def test_init_drafts_the_language_of_texts(project, monkeypatch):
     project.jsonl("de.jsonl", ["\n".join(paragraphs(n, "de")) for n in range(25)])
     assert project.cli("init", "de.jsonl").code == 0
     assert "language: de " in (project.folder / "recipe.yaml").read_text()
+
+    monkeypatch.setattr("tokenloom.drafting.scaffold._FILES_OPENED", 1)  # so that the first file stands for all
+    project.jsonl("en.jsonl", ENGLISH)
+    assert project.cli("init", "*.jsonl", "--output", "both.yaml").code == 0
+    assert "language" not in (project.folder / "both.yaml").read_text()
 
 
 def test_a_recipe_with_no_such_key_imports_none_of_the_libraries(project):

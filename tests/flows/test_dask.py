@@ -13,6 +13,7 @@ import tokenloom
 from tests.corpus import prose
 from tests.curation.plain import article
 from tests.faults.trial import Command
+from tests.pages import crawl, page, paragraphs
 from tests.project import Project, compressed, jsonl_bytes, work
 from tests.reference import texts
 from tests.servers.dask import DaskCluster
@@ -236,3 +237,24 @@ def test_a_worker_that_joins_late_with_other_code_makes_nothing(project, gated, 
         with pytest.raises(TokenloomError, match=r"the Dask worker tcp://127.0.0.1:\d+ has other Tokenloom code"):
             build.result(90)
     assert project.refs() == []
+
+
+def test_a_cluster_cleans_and_scores_pages_as_one_process_does_and_a_copy_has_it_all(
+    project, s3, cluster, small_pieces
+):
+    source = {
+        "path": project.write("a.warc.gz", crawl([page(paragraphs(n, "en" if n % 4 else "de", 2)) for n in range(30)])),
+        "edit": ["web_lines", {"replace": "river", "with": "stream"}],
+        "language": "en",
+        "scores": {"mine": {"like": project.jsonl("good.jsonl", [paragraphs(n)[0] for n in range(50, 70)])}},
+        "take": "best",
+        "rank_by": "mine",
+        "tokens": 5000,
+    }
+    recipe = project.recipe(source, **FIELDS)
+    local = build_without_server(recipe, project.store, workers=1)
+    spread = build_without_server(recipe, f"{s3.url}/store", dask=cluster.address)
+    assert spread["fingerprint"] == local["fingerprint"] and spread["sources"][0]["dropped"]["not_taken"]
+
+    assert project.cli("copy", "corpus", project.folder / "copy", "--store", f"{s3.url}/store").code == 0
+    assert not work(build_without_server(recipe, project.folder / "copy", workers=1))

@@ -103,3 +103,13 @@ def test_a_port_in_use_is_one_message(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         outcome = project.cli("serve", "--port", taken.getsockname()[1])
     assert outcome.code == 1 and "cannot listen on port" in outcome.err
+
+
+def test_edits_languages_and_scores_mean_the_same_in_the_form():
+    from tokenloom.recipe.model import Recipe
+    from tokenloom.service.forms import as_typed
+
+    source = {"name": "web", "path": "crawl", "tokens": 5, "take": "best", "rank_by": "edu", "language": ["no", "de"]}
+    source |= {"edit": ["emails", {"replace": "1", "with": 2}], "scores": {"edu": {"model": "m.bin", "label": 1}}}
+    recipe = Recipe.model_validate({"name": "corpus", "tokenizer": "bytes", "sources": [source]})
+    assert Recipe.model_validate(as_typed(recipe.model_dump(mode="json"))) == recipe

@@ -313,6 +313,8 @@ def _groups(
         except SourceError as error:
             unusable.append(str(error))
             continue
+        if key is not file and len(files) > 1:  # one file's language says little of the others'
+            draft.options.pop("language", None)
         keys = str({name: value for name, (value, _) in draft.options.items()})
         members, shared = groups.setdefault(keys, ([], draft._replace(unused=[])))
         members.append(file)

@@ -7,7 +7,7 @@ from tokenloom.curation.rules import RULE_SETS, rules_of
 from tokenloom.steps.select import Selection
 
 # These pick a part of a source on purpose. Bad rows, and a `where` that meets only nulls, have warnings of their own.
-_EXPECTED = ("skipped", "where", "language", "not_sampled", "not_taken", "over_cap", "bad_row")
+_EXPECTED = ("skipped", "where", "not_sampled", "not_taken", "over_cap", "bad_row")
 # These drop a row before it is a document, so their share is of the rows.
 _OF_ROWS = ("blank", "null", "missing", "filtered", "barred", "repeated_header", "not_a_page")
 _HINTS = {f"quality: {name}": " (the rule sets are made for English prose)" for name in RULE_SETS}
