@@ -1,5 +1,7 @@
+import multiprocessing
 import resource
 import struct
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -32,18 +34,20 @@ def test_offsets_are_right_past_32_bits(tmp_path, sizes):
     assert 2**31 < Loader(split, 1, 64).batch_at(2**33).indices.max() < split.num_tokens
 
 
+def read_with_few_open_files(folder, shards):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    split = tokenloom.load_raw(folder / "*.bin", "uint32")
+    for shuffle in ("feistel", "blocks"):
+        loader = Loader(split, 8, 500, shuffle=shuffle, epochs=1)
+        rows = [row for batch in loader for row in batch.input_ids[batch.indices >= 0].tolist()]
+        assert [token for row in sorted(rows) for token in row] == list(range((3 * shards - 1) // 8 * 8))
+    assert loader.state_dict()["samples"] == len(rows)
+
+
 @pytest.mark.parametrize("shards", [2000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_many_shards_need_few_open_files(tmp_path, shards):
+    """In a new process, since the datasets of earlier tests may still hold files open in this one."""
     for number in range(shards):
         (tmp_path / f"{number:06}.bin").write_bytes(struct.pack("<3I", *range(3 * number, 3 * number + 3)))
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
-    try:
-        split = tokenloom.load_raw(tmp_path / "*.bin", "uint32")
-        for shuffle in ("feistel", "blocks"):
-            loader = Loader(split, 8, 500, shuffle=shuffle, epochs=1)
-            rows = [row for batch in loader for row in batch.input_ids[batch.indices >= 0].tolist()]
-            assert [token for row in sorted(rows) for token in row] == list(range((3 * shards - 1) // 8 * 8))
-        assert loader.state_dict()["samples"] == len(rows)
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(read_with_few_open_files, tmp_path, shards).result()

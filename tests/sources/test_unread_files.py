@@ -36,10 +36,10 @@ def archive(project, name, members):
 
 
 @pytest.mark.parametrize("options", [{}, {"on_bad_row": "skip"}], ids=str)
-def test_a_warc_of_pages_says_what_it_holds(project, options):
-    paths = [project.jsonl("a.jsonl", ["a"]), project.write("b.warc.gz", warc("response", "metadata", "response"))]
+def test_a_wet_file_of_pages_says_what_it_holds(project, options):
+    paths = [project.jsonl("a.jsonl", ["a"]), project.write("b.wet.gz", warc("response", "metadata", "response"))]
     message = project.refusal(SourceError, {"path": paths} | options)
-    assert "b.warc.gz holds WARC records (2 response, 1 metadata)" in message
+    assert "b.wet.gz holds WARC records (2 response, 1 metadata)" in message and "set format: warc" in message
 
 
 @pytest.mark.parametrize(("kinds", "expected"), [((), ["a"]), (("metadata", "conversion"), ["a", "page"])])
