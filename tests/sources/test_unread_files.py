@@ -42,6 +42,11 @@ def test_a_wet_file_of_pages_says_what_it_holds(project, options):
     assert "b.wet.gz holds WARC records (2 response, 1 metadata)" in message and "set format: warc" in message
 
 
+def test_a_warc_with_no_response_says_what_it_holds(project):
+    paths = [project.jsonl("a.jsonl", ["a"]), project.write("b.warc.gz", warc("metadata", "metadata"))]
+    assert "b.warc.gz holds WARC records (2 metadata), and no response" in project.refusal(SourceError, {"path": paths})
+
+
 @pytest.mark.parametrize(("kinds", "expected"), [((), ["a"]), (("metadata", "conversion"), ["a", "page"])])
 def test_a_wet_file_with_no_records_or_with_some_text_is_read(project, kinds, expected):
     paths = [project.jsonl("a.jsonl", ["a"]), project.write("b.warc.wet.gz", warc(*kinds))]

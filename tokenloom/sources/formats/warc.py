@@ -4,7 +4,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from warcio.archiveiterator import ArchiveIterator
@@ -59,7 +59,7 @@ class _Record(NamedTuple):
 
 def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
     """A file of responses, or a WET file by another name."""
-    records: Iterator[_Record] = filter(_is_row, _records(entry))
+    records = _wanted(entry, _is_row, "and no response, which has a page: exclude it")
     first = list(itertools.islice(records, 1))
     records = itertools.chain(first, records)
     if first and first[0].kind == "conversion":
@@ -72,21 +72,22 @@ def cut(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
 
 
 def cut_wet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
-    kinds = Counter[str]()
+    lack = "and no conversion record, which has a page's text: set format: warc to extract its pages, or exclude it"
+    return _slice_texts(_wanted(entry, lambda record: record.kind == "conversion", lack), cutting)
 
-    def counted() -> Iterator[_Record]:
-        for record in _records(entry):
-            kinds[record.kind] += 1
+
+def _wanted(entry: Entry, is_wanted: Callable[[_Record], bool], lack: str) -> Iterator[_Record]:
+    """A file that has records and none of these is an error, which ends with the words of `lack`."""
+    others, found = Counter[str](), False
+    for record in _records(entry):
+        if is_wanted(record):
+            found = True
             yield record
-
-    yield from _slice_texts(counted(), cutting)
-    del kinds["warcinfo"]  # which only describes the file
-    if kinds and "conversion" not in kinds:
-        held = ", ".join(f"{count:,} {kind[:40]}" for kind, count in kinds.most_common(5))
-        raise SourceError(
-            f"{entry.label} holds WARC records ({held}), and no conversion record, which has a page's text: "
-            "set format: warc to extract its pages, or exclude it"
-        )
+        elif record.kind != "warcinfo":  # which only describes the file
+            others[record.kind] += 1
+    if others and not found:
+        held = ", ".join(f"{count:,} {kind[:40]}" for kind, count in others.most_common(5))
+        raise SourceError(f"{entry.label} holds WARC records ({held}), {lack}")
 
 
 def _records(entry: Entry) -> Iterator[_Record]:
