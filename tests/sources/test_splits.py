@@ -89,13 +89,14 @@ def test_a_hub_folder_of_splits_is_refused(project, hub, fields):
     assert texts(project.dataset(source | {"data_files": "en/{train,test}.jsonl"}).train) == ["test", "train"]
 
 
-def test_init_makes_the_other_splits_validation_only(project):
-    for split in ("train", "test"):
+@pytest.mark.parametrize("trained", ["train", "web"])  # the second is named for no split
+def test_init_makes_the_other_splits_validation_only(project, trained):
+    for split in (trained, "test"):
         project.jsonl(f"data/{split}.jsonl", prose(3, split))
     recipe = project.folder / "drafted.yaml"
     assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
     data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
-    assert (texts(data.train), texts(data.validation)) == (prose(3, "train"), prose(3, "test"))
+    assert (texts(data.train), texts(data.validation)) == (prose(3, trained), prose(3, "test"))
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.zip"])
@@ -165,15 +166,6 @@ def test_titles_chapters_and_a_repositorys_tests_are_no_split(project, names):
         project.write(f"data/{name}", name)
     assert project.build({"path": "data", "format": "text"})["warnings"] == []
     assert texts(project.load().train) == names
-
-
-def test_init_holds_out_a_test_file_beside_one_that_is_named_for_no_split(project):
-    for name in ("web", "test"):
-        project.jsonl(f"data/{name}.jsonl", prose(3, name))
-    recipe = project.folder / "drafted.yaml"
-    assert project.cli("init", project.folder / "data", "--output", recipe).code == 0
-    data = project.dataset(*yaml.safe_load(recipe.read_text())["sources"])
-    assert (texts(data.train), texts(data.validation)) == (prose(3, "web"), prose(3, "test"))
 
 
 def test_json_files_are_a_split_only_by_a_name_that_can_mean_nothing_else(project):

@@ -53,6 +53,7 @@ RULE_SETS = {
 }
 
 
+_NAMED = [*RULE_SETS, *(f"{name}.{rule}" for name, named in RULE_SETS.items() for rule in named)]
 # The rules that count what lies between spaces.
 _NEED_SPACES = re.compile(
     r"gopher\.(words|mean_word_length|hashes|ellipses|alphabetic_words|stop_words)"
@@ -83,8 +84,7 @@ def _named(entry: str) -> dict[str, str]:
 
 
 def _refuse_unknown(entry: str) -> NoReturn:
-    known = [*RULE_SETS, *(f"{name}.{rule}" for name, named in RULE_SETS.items() for rule in named)]
-    raise RecipeError(f'quality: there is no rule "{entry}" to take out{suggestion(entry, known)}')
+    raise RecipeError(f'quality: there is no rule "{entry}" to take out{suggestion(entry, _NAMED)}')
 
 
 def for_languages(rules: Mapping[str, str], languages: Sequence[str], listed: Collection[str]) -> dict[str, str]:
@@ -124,7 +124,7 @@ def limits_of(rules: Mapping[str, str]) -> dict[str, list[float]]:
 
 def check_signals(rules: Mapping[str, str], is_text: Mapping[str, bool | None], rank_by: str | None = None) -> None:
     """`is_text` has every signal, with None where it is not known."""
-    known = [*RULE_SETS, *(f"{name}.{rule}" for name, named in RULE_SETS.items() for rule in named), *is_text]
+    known = [*_NAMED, *is_text]
     conditions = {label: parse(sql) for label, sql in rules.items()}
     if rank_by:
         conditions["rank_by"] = parse(rank_by, "number")

@@ -13,7 +13,7 @@ from tokenloom.sources.cutting import UNFETCHED, text_per_byte
 from tokenloom.sources.pieces import Piece
 from tokenloom.steps.select import Selection
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import read_origins
+from tokenloom.storage.layout import read_origins, sources_in
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.versions import dataset_of, resolve_ref
 from tokenloom.tasks.planning import PlanRunner, UnforeseenError
@@ -141,7 +141,7 @@ class _Changes:
             return ["there is no earlier version"]
         if not self._same_tokenizer:
             return ["the tokenizer changed"]
-        old, new = (_sources(recipe).get(source, {}) for recipe in (self._old, self._new))
+        old, new = (sources_in(recipe).get(source, {}) for recipe in (self._old, self._new))
         if options := sorted(key for key in (old.keys() | new.keys()) - _NOT_READING if old.get(key) != new.get(key)):
             return [f"{', '.join(options)} changed" if old else "the source is new"]
         if new.get("sample", 1) < 1 and self._old.get("sample_seed") != self._new.get("sample_seed"):
@@ -162,10 +162,6 @@ class _Changes:
             else:
                 reasons.append(f"{file.label} is new")
         return reasons or ["its tokens are not in the store, or came from another transform or tokenizer library"]
-
-
-def _sources(recipe: Record) -> dict[str, Record]:
-    return {source["name"]: source for source in [*recipe["sources"], *recipe.get("reserves", [])]}
 
 
 def _flat(recipe: Record) -> Record:

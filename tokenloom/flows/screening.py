@@ -1,7 +1,5 @@
 """From a recipe's rules, languages, scores and `near_dedupe` to what is measured of each piece, and judged by that."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -57,18 +55,17 @@ def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benc
 
 def check_rules(recipe: Recipe, source: Source) -> None:
     """Raise what is wrong with a source's rules and edits, before any source is read."""
-    with _blaming(source):
+    try:
         rules = _rules(source)
-        limits_of(rules)
-        if source.rank_by:
-            _signals_in_rank(source)
-        known = dict.fromkeys([*signals.NAMES, *source.scores], False)
+        _signal_measures(recipe, source, rules, {})  # which parses the rules and rank_by, and loads `signals`
         if not source.signals:  # whose names show only once it has run
+            known = dict.fromkeys([*signals.NAMES, *source.scores], False)
             check_signals(rules, known | language_signals.NAMES, source.rank_by)
-        _signal_measures(recipe, source, rules, {})
         edit.Rule.of(source.edit, source.edit_version, recipe.folder or "")
         if source.extract:
             extractor_version(source.extract)
+    except RecipeError as error:
+        raise RecipeError(f'source "{source.name}": {error}') from None
 
 
 def screening_of(
@@ -81,7 +78,7 @@ def screening_of(
     if benchmarks:
         measures.append(measure.overlaps(list(benchmarks.values())))
     rule = None
-    if measures or source.rank_by:
+    if measures:
         params = screen.Params(
             rules=list(rules.items()),
             limits={name: [] for name in _signals_in_rank(source)} | limits_of(rules),
@@ -93,14 +90,6 @@ def screening_of(
     if recipe.near_dedupe:
         measures.append(measure.SKETCHES)
     return Screening(measures, rule)
-
-
-@contextmanager
-def _blaming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except RecipeError as error:
-        raise RecipeError(f'source "{source.name}": {error}') from None
 
 
 def _rules(source: Source) -> dict[str, str]:

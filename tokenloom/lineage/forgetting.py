@@ -153,9 +153,11 @@ def _later_row(
     store: Store, manifests: Manifests, file: str | os.PathLike[str], row: int, document: _Document
 ) -> JoinedRow | None:
     """The named row, if `join_rows` put it within the document. It is a text of its own, and the others are not it."""
-    datasets = _versions(store) if document.rows else []
+    if not document.rows:
+        return None
+    datasets = _versions(store)
+    _, files = named_hashes(datasets, None, None, file, row)
     for dataset in datasets:
-        _, files = named_hashes(datasets, None, None, file, row)
         origins = [number for number, origin in enumerate(dataset.origins) if origin["file"] in files]
         for each in joined_rows(dataset, Drops(dataset, manifests), partial(is_at, origins, row)):
             if each.start and each.document == document.rows[0].document:

@@ -13,7 +13,7 @@ from tokenloom.lineage.drops import Drops
 from tokenloom.lineage.histograms import Bin, number_bins, text_bins
 from tokenloom.storage.artifacts import Manifests
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import MEASURES, SourceSummary
+from tokenloom.storage.layout import MEASURES, SourceSummary, sources_in
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import open_table
 
@@ -27,7 +27,7 @@ _PIECES = 32
 
 def funnel(sources: list[SourceSummary], recipe: Record) -> Funnel:
     """In the order in which the rules apply, since a row is counted under the first that drops it."""
-    entries = [entry for each in [*recipe["sources"], *recipe.get("reserves", [])] for entry in each.get("quality", [])]
+    entries = [entry for each in sources_in(recipe).values() for entry in each.get("quality", [])]
     labels = [
         *rules_of([each for each in entries if not each.startswith("-")]),
         *(f"contaminated:{each['name']}" for each in recipe.get("decontaminate", [])),
@@ -51,7 +51,7 @@ def _turn(reason: str) -> int:
 def signals(dataset: Contents) -> list[Signal]:
     """Those that a rule uses, and the recipe's own."""
     recipe = dataset.artifact.params["recipe"]
-    sources = [*recipe["sources"], *recipe.get("reserves", [])]
+    sources = sources_in(recipe).values()
     drops, found = Drops(dataset, Manifests(dataset.store)), []
     for source in (each["name"] for each in sources if _SCREENED & each.keys()):
         pieces, limits = [piece for piece in drops.pieces if piece.source == source], dict[str, list[float]]()

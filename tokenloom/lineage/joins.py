@@ -12,7 +12,7 @@ from tokenloom.lineage.answers import Match
 from tokenloom.lineage.drops import Drops, HeldOutPiece, place_of
 from tokenloom.storage.artifacts import Artifact, read_file
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import DOCUMENTS, DROPPED, JOINED, ROWS
+from tokenloom.storage.layout import DOCUMENTS, DROPPED, JOINED, ROWS, sources_in
 from tokenloom.storage.reasons import NO_DOCUMENT
 from tokenloom.storage.rows import DOCUMENT, placed
 from tokenloom.storage.store import Record
@@ -58,9 +58,7 @@ def _edited(dataset: Contents, edit: Artifact, hashes: NDArray[np.uint64]) -> ND
 
 
 def source_of(dataset: Contents, name: str) -> Record:
-    recipe = dataset.artifact.params["recipe"]
-    source: Record = next(each for each in [*recipe["sources"], *recipe.get("reserves", [])] if each["name"] == name)
-    return source
+    return sources_in(dataset.artifact.params["recipe"])[name]
 
 
 def _joins(source: Record) -> bool:

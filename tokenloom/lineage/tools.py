@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom.storage.artifacts import Artifact
+from tokenloom.storage.layout import sources_in
 from tokenloom.storage.store import Record
 
 # Those that are read if they lie beside a tokenizer.json.
@@ -30,7 +31,7 @@ def tools_of(dataset: Artifact) -> Iterator[Tool]:
     yield from _tokenizer(dataset.meta["tokenizer"], folder)
     if template := recipe["tokenizer"].get("chat_template"):
         yield Tool(_full(folder, template), "chat_template")
-    for source in [*recipe["sources"], *recipe.get("reserves", []), *recipe.get("decontaminate", [])]:
+    for source in [*sources_in(recipe).values(), *recipe.get("decontaminate", [])]:
         for score in source.get("scores", {}).values():
             for path in [*score.get("like", []), *filter(None, [score.get("model")])]:
                 yield Tool(path if "://" in path else _full(folder, path), "score")

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -55,6 +56,10 @@ class InputFile:
     def identity(self) -> list[Any]:
         """Equal only for equal content."""
         return [self.url, self.size, self.stamp]
+
+    def key(self) -> list[Any] | str:
+        """For a job that reads the file whole. With no stamp it is new each time, so every build reads the file."""
+        return self.identity if self.stamp is not None else uuid.uuid4().hex
 
     def pin(self) -> dict[str, Any]:
         """What a manifest records. A local stamp is left out: touching a file changes nothing."""

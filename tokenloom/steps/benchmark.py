@@ -1,6 +1,5 @@
 """A benchmark's n-grams, and where each of its items lies."""
 
-import uuid
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -45,7 +44,7 @@ class _Given(NamedTuple):
 
 def job(files: list[InputFile], reading: Reading, skip: int, split_on: str | None, ngram: int) -> Job[Params, Result]:
     """A file with no stamp is read by every build. Pieces are measured again only if its n-grams have changed."""
-    known = [[file.label, file.identity if file.stamp is not None else uuid.uuid4().hex] for file in files]
+    known = [[file.label, file.key()] for file in files]
     known += [[file.below for file in files]] * reading.uses_path
     params = Params(
         files=json_digest(known), reading=reading.key(), skip=skip, split_on=split_on, ngram=ngram, unicode=UNICODE

@@ -1,6 +1,5 @@
 """For `like`: trains a classifier of some examples against what was drawn from a source, and scores texts with it."""
 
-import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypedDict
@@ -47,7 +46,7 @@ class _Given(NamedTuple):
 
 
 def job(files: list[InputFile], reading: Reading, drawn: Sequence[Stored]) -> Job[Params, Result]:
-    stamp = json_digest([file.identity if file.stamp is not None else uuid.uuid4().hex for file in files])
+    stamp = json_digest([file.key() for file in files])
     params = Params(examples=[file.label for file in files], stamp=stamp, reading=reading.key(), unicode=UNICODE)
     return STEP.job(params, drawn, lambda: _Given(files, reading, drawn), Result(examples=0, others=0, accuracy=0))
 

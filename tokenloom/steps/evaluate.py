@@ -18,6 +18,7 @@ from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Draft
 from tokenloom.storage.dataset import Dataset, Split, contents_of
 from tokenloom.storage.eval_batches import fingerprint
+from tokenloom.storage.layout import sources_in
 from tokenloom.storage.store import Record
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tokenizing.engines import open_engine
@@ -104,7 +105,7 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
     if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
         raise UsageError(f"seq_len is {seq_len}, and a model takes at most {longest} tokens")
     recipe = contents_of(data).artifact.params["recipe"]
-    keys = {each["name"]: each.keys() for each in [*recipe["sources"], *recipe.get("reserves", [])]}
+    keys = {name: each.keys() for name, each in sources_in(recipe).items()}
     sources, scored = [], []
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:

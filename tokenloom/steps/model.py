@@ -1,6 +1,5 @@
 """Pins a fastText model by copying its bytes into the store, and gives the measure that scores texts with it."""
 
-import uuid
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -34,7 +33,7 @@ class Result(TypedDict):
 
 def job(file: InputFile) -> Job[Params, Result]:
     """A file with no stamp is copied by every build. Pieces are scored again only if its bytes have changed."""
-    stamp = json_digest(file.identity) if file.stamp is not None else uuid.uuid4().hex
+    stamp = json_digest(file.key())
     return STEP.job(Params(file=file.label, stamp=stamp), [], lambda: file, Result())
 
 

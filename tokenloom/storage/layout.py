@@ -183,6 +183,11 @@ class BadRowReport(TypedDict):
     reason: str
 
 
+def sources_in(recipe: Record) -> dict[str, Record]:
+    """A stored recipe's sources and then its reserves, by name."""
+    return {source["name"]: source for source in [*recipe["sources"], *recipe.get("reserves", [])]}
+
+
 def splits_of(dataset: DatasetArtifact) -> list[SplitName]:
     return [name for name in SPLITS if name in dataset.meta["splits"]]
 

@@ -26,7 +26,7 @@ from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
 from tokenloom.storage.contents import Contents, Span
-from tokenloom.storage.layout import DOCUMENTS, Origin
+from tokenloom.storage.layout import DOCUMENTS, Origin, sources_in
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
@@ -102,7 +102,7 @@ def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
 def text_before_edits(dataset: Contents, place: Place) -> str | None:
     """A document's text as its source's edits got it, or None if neither the store nor its file has that any more."""
     recipe = dataset.artifact.params["recipe"]
-    source = next(each for each in [*recipe["sources"], *recipe.get("reserves", [])] if each["name"] == place["source"])
+    source = sources_in(recipe)[place["source"]]
     names = [(origin["source"], origin["file"]) for origin in dataset.origins]
     number, row = names.index((place["source"], place["file"])), place["row"]
     if not source.get("edit"):
@@ -174,7 +174,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
 
 
 def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
-    source = next(s for s in [*recipe["sources"], *recipe.get("reserves", [])] if s["name"] == origin["source"])
+    source = sources_in(recipe)[origin["source"]]
     reading = Reading.of_keys({**source, "where": None})  # an earlier release may have let through what is refused now
     if reading.extract or any(each["kind"] == "pages" for each in origin["slices"]):  # a query extracts nothing
         return []
