@@ -56,6 +56,14 @@ def test_a_fasttext_model_is_a_signal_pinned_by_its_bytes(project, model, http, 
     assert "is not a fastText model" in project.refusal(RecipeError, wrong)
 
 
+def test_a_model_is_loaded_once_for_all_pieces(project, model, small_pieces, monkeypatch):
+    loads, load = [], fasttext.load_model
+    monkeypatch.setattr(fasttext, "load_model", lambda path: loads.append(path) or load(path))
+    monkeypatch.setattr("tokenloom.steps.model._models", {})
+    source = {"path": project.jsonl("a.jsonl", MIXED), "scores": {"edu": {"model": str(model), "label": "hq"}}}
+    assert len(work(project.build(source), "measure")) > 3 and len(loads) == 1
+
+
 def test_like_trains_the_same_model_whatever_the_order_and_takes_the_best(project, small_pieces):
     project.jsonl("good.jsonl", GOOD[60:])
     budget = sum(len(text.encode()) + 1 for text in GOOD[:60]) - 5

@@ -126,6 +126,17 @@ def test_where_and_sample_come_first_and_nothing_is_extracted_twice(project, sma
     assert texts(project.load().train) == [text.replace("the", "a") for text in kept]
 
 
+def test_plan_and_diff_know_of_a_changed_edit(project, http):
+    project.write("a.warc.gz", crawl(PAGES))
+    source = {"path": http.url("a.warc.gz"), "edit": ["emails"]}
+    project.build(source)
+    source["edit"] = ["web_lines"]
+    planned = project.cli("plan", project.recipe(source), "--json").json()
+    assert (planned["first_step_to_run"], planned["sources"][0]["download_bytes"]) == ("edit", 0)
+    project.build(source)
+    assert [change["key"] for change in lineage.diff("corpus@v1", "corpus@v2")["recipe"]] == ["sources.web.edit"]
+
+
 def test_the_extractors_version_is_in_the_key(project, monkeypatch):
     path = project.write("a.warc.gz", crawl(PAGES[:3]))
     project.build(path)
