@@ -12,6 +12,7 @@ __all__ = [
     "StoppedError",
     "StoreError",
     "StoreUnreachableError",
+    "TextError",
     "TokenizerError",
     "TokenloomError",
     "UnavailableError",
@@ -49,6 +50,10 @@ class BadRowError(SourceError):
 
 class TokenizerError(TokenloomError):
     """A tokenizer that cannot be found or used."""
+
+
+class TextError(TokenloomError):
+    """A document whose exact text is in no place any more."""
 
 
 class RefError(TokenloomError, LookupError):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, graphs, recipes, tracing, versions
+from tokenloom.cli import building, exporting, graphs, recipes, tracing, versions
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -46,7 +46,7 @@ for _command in (
     tracing.forget,
     versions.copy,
     versions.pull,
-    versions.export,
+    exporting.export,
     building.evaluate,
     building.serve,
 ):

@@ -7,7 +7,7 @@ import glob
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -97,6 +97,16 @@ class Split:
         if "fields" in (contents := self._span.contents()).artifact.meta:
             columns |= field_columns(contents, places_of(column["origin"], column["row"]), list(columns))
         return to_table(columns)
+
+    def texts(self, start: int = 0, end: int | None = None) -> Iterator[str]:
+        """The exact text of each of the same documents, after edits, and whole even where a budget cut it.
+
+        A conversation's is its messages as JSON. A barred document's is empty.
+        """
+        from tokenloom.tracing.exact import texts
+
+        at_least(0, start=start, end=end or 0)
+        return texts(self._span, start, end)
 
     def source(self, name: str) -> "Split":
         """One source's documents, end to end in the split's order."""
