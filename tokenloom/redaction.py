@@ -40,6 +40,8 @@ def _redact_record(record: logging.LogRecord) -> bool:
 
 def _redact_url(match: re.Match[str]) -> str:
     scheme, rest = match.groups()
+    if scheme == "tokenloom":  # in name@v3 the name is no user, but a store before it may be a URL that has one
+        return f"{scheme}://{redact(rest)}"
     rest = _USER.sub("", rest)
     if scheme.lower() in ("http", "https") and "?" in rest:
         place, query = rest.split("?", 1)
