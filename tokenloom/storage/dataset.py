@@ -71,12 +71,14 @@ class Split:
         at_least(min(start, self.num_tokens), end=end)
         return int(start), int(end)
 
-    def documents(self, start: int = 0, end: int | None = None) -> "pa.Table":
+    def documents(self, start: int = 0, end: int | None = None, *, signals: bool = False) -> "pa.Table":
         """The documents that overlap the tokens [start, end), in order.
 
         The columns are source, file, row, hash, start, length and cut, and then the recipe's `keep_fields`.
+        With `signals`, each signal that the build measured follows. It is null where a document's source has none.
         """
         from tokenloom.storage.fields import field_columns, places_of
+        from tokenloom.storage.signals import signal_columns
         from tokenloom.storage.tables import bytes_to_arrow, to_arrow, to_table
 
         at_least(0, start=start, end=end or 0)
@@ -94,9 +96,12 @@ class Split:
         }
         numbers = {name: column[name] for name in ("row", "hash", "start", "length")}
         columns = names | numbers | {"cut": to_arrow((column["length"] < column["whole"]).view("u1")).cast("bool")}
-        if "fields" in (contents := self._span.contents()).artifact.meta:
-            columns |= field_columns(contents, places_of(column["origin"], column["row"]), list(columns))
-        return to_table(columns)
+        contents = self._span.contents()
+        measured = signal_columns(contents, column["origin"], column["row"]) if signals else {}
+        measured = {f"signals.{name}" if name in columns else name: values for name, values in measured.items()}
+        if "fields" in contents.artifact.meta:
+            columns |= field_columns(contents, places_of(column["origin"], column["row"]), [*columns, *measured])
+        return to_table(columns | measured)
 
     def texts(self, start: int = 0, end: int | None = None) -> Iterator[str]:
         """The exact text of each of the same documents, after edits, and whole even where a budget cut it.

@@ -9,41 +9,44 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.storage.artifacts import File
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.node import Node
-from tokenloom.storage.tables import Parquet, to_numpy
+from tokenloom.storage.lookups import PLACE, Lookup, rows_at
+from tokenloom.storage.lookups import places_of as places_of
+from tokenloom.storage.tables import Parquet
 
 
 def file_name(number: int) -> str:
     return f"fields-{number:05}.parquet"
 
 
-def places_of(origins: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.int64]:
-    places: NDArray[np.int64] = origins.astype(np.int64) << 36 | rows.astype(np.int64)
-    return places
-
-
 def fields_at(dataset: Contents, places: NDArray[np.int64]) -> list[dict[str, Any]]:
     """Each document's fields, without those that were null or missing."""
-    found: list[dict[str, Any]] = [{} for _ in places]
+    return [json.loads(stored) for stored in stored_fields(dataset, places)]
+
+
+def stored_fields(dataset: Contents, places: NDArray[np.int64]) -> list[bytes]:
+    """Each document's fields as a JSON object. Calls for one version share their reading."""
+    found = [b"{}"] * len(places)
     firsts = dataset.artifact.meta["fields"]["firsts"]
     numbers = np.searchsorted(firsts, places, "right") - 1
     order = np.argsort(numbers, kind="stable")
     for wanted in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ():
         if (number := int(numbers[wanted[0]])) >= 0:
-            known, values = _read(dataset.node, dataset.artifact.files[file_name(number)])
-            at = np.minimum(known.searchsorted(places[wanted]), len(known) - 1)
-            held = known[at] == places[wanted]  # a source with no keep_fields has no file
-            for position, row in zip(wanted[held].tolist(), at[held].tolist(), strict=True):
-                found[position] = json.loads(values[row].as_py())
+            table = _lookup(dataset).table(number)
+            is_there, rows = rows_at(table, places[wanted])  # a source with no keep_fields has no file
+            values = rows["fields"].cast(pa.large_binary()).to_pylist()
+            for position, value in zip(wanted[is_there].tolist(), values, strict=True):
+                found[position] = value
     return found
 
 
-@lru_cache(maxsize=4)
-def _read(node: Node, file: File) -> tuple[NDArray[np.int64], pa.Array]:
-    table = Parquet(node.read(file)).read(["place", "fields"])
-    return to_numpy(table["place"]), table["fields"].combine_chunks()
+@lru_cache(maxsize=1)
+def _lookup(dataset: Contents) -> Lookup:
+    def read(number: int) -> pa.Table:
+        table = Parquet(dataset.node.read(dataset.artifact.files[file_name(number)])).read(["place", "fields"])
+        return table.rename_columns([PLACE, "fields"])
+
+    return Lookup(read)
 
 
 def field_columns(dataset: Contents, places: NDArray[np.int64], taken: Sequence[str]) -> dict[str, pa.Array]:

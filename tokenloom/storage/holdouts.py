@@ -1,0 +1,93 @@
+"""The pieces that a version's build read, each by its holdout, which leads to all that was learnt of the piece."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from tokenloom.errors import DamagedError
+from tokenloom.storage import tables
+from tokenloom.storage.artifacts import Artifact, Manifests, read_file
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.layout import DROPPED, INDEX, PIECES, ROWS, STORED_SIDES
+from tokenloom.storage.rows import DOCUMENT, Places, RowRange, Rows, placed, read_rows
+from tokenloom.storage.tables import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutPiece:
+    """Its rows have positions, from 0, by which all its tables go. Nothing is read until it is asked for."""
+
+    dataset: Contents
+    manifests: Manifests
+    source: str
+    holdout_id: str
+    places: Places
+    first_origin: int
+
+    @property
+    def holdout(self) -> Artifact:
+        return self.manifest(self.holdout_id)
+
+    @property
+    def tokenized(self) -> Artifact:
+        return self.manifest(self.holdout.inputs[0])
+
+    @property
+    def screened(self) -> Artifact | None:
+        names = [name for name in self.holdout.inputs if name.startswith("screen/")]
+        return self.manifest(names[0]) if names else None
+
+    def manifest(self, name: str) -> Artifact:
+        return manifest_of(self.dataset, self.manifests, name)
+
+    def placed(self, rows: Columns | Rows) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The dataset's numbers for the `origin` and `row` in one of the piece's tables."""
+        return placed(rows["origin"], rows["row"], self.places, self.first_origin)
+
+    def index(self, *names: str) -> Columns:
+        """These columns for each position, with its `origin` and `row` in the dataset."""
+        found = tables.read_columns(self.dataset.store.files, self.tokenized.files[INDEX], ["origin", "row", *names])
+        found["origin"], found["row"] = self.placed(found)
+        return found
+
+    def dropped(self, *names: str) -> Columns:
+        """These columns of the rows that it dropped."""
+        if file := self.holdout.files.get(DROPPED):
+            return tables.read_columns(self.dataset.store.files, file, names)
+        return {name: np.empty(0, np.uint64 if name == "hash" else np.int64) for name in names}
+
+    def count(self, side: str) -> int:
+        """How many documents it kept on one side."""
+        return int(self.holdout.meta.get(side, {}).get("documents", 0))
+
+    def kept(self, *sides: str) -> Rows:
+        """Its documents on these sides, as the holdout lists them."""
+        ranges, start = [], 0
+        for side in STORED_SIDES:
+            count = self.count(side)
+            if count and side in sides:
+                ranges.append(RowRange(self.holdout.files[ROWS].path, start, start + count))
+            start += count
+        return read_rows(self.dataset.store.files, ranges, DOCUMENT)
+
+
+def manifest_of(dataset: Contents, manifests: Manifests, name: str) -> Artifact:
+    if not (found := manifests.get([name])[name]):
+        raise DamagedError(f"{dataset.ref} has lost the manifest of {name}: build its recipe again")
+    return found
+
+
+def pieces_of(dataset: Contents, manifests: Manifests) -> list[HeldOutPiece]:
+    """In the order of their origins and rows. The first release listed none."""
+    pieces, before = [], 0
+    for source in dataset.artifact.meta["sources"]:
+        if "selection" in source:
+            selected = manifest_of(dataset, manifests, source["selection"])
+            listed = orjson.loads(read_file(dataset.store.files, selected.files[PIECES]))["places"]
+            holdouts = selected.inputs[: len(listed)]  # the searches follow them
+            for name, (places, first) in zip(holdouts, listed, strict=True):
+                pieces.append(HeldOutPiece(dataset, manifests, source["name"], name, places, before + first))
+            before += selected.params["origins"]
+    return pieces
