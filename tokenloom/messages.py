@@ -107,6 +107,7 @@ class Rest(TypedDict, total=False):
     prompt: int  # of a preference pair, how many messages come before either answer
     rejected: list[Record]
     left_out: list[Optional]
+    train_on: str  # of the source that first read it, if it came through a version
 
 
 class Conversation(NamedTuple):

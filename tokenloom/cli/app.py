@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, exporting, graphs, recipes, tracing, versions
+from tokenloom.cli import building, exporting, graphs, recipes, searching, tracing, versions, vocabulary
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -40,6 +40,7 @@ for _command in (
     tracing.peek,
     tracing.explain,
     tracing.find,
+    searching.search,
     tracing.dropped,
     tracing.overlap,
     tracing.diff,
@@ -47,6 +48,7 @@ for _command in (
     versions.copy,
     versions.pull,
     exporting.export,
+    vocabulary.train_tokenizer,
     building.evaluate,
     building.serve,
 ):

@@ -10,7 +10,7 @@ from tokenloom import lineage
 from tokenloom.cli.options import Json, Overrides, RecipeName, Ref, Scale, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 from tokenloom.errors import UsageError, suggestion
-from tokenloom.wording import short_bytes, short_count, visible
+from tokenloom.wording import one_line, short_bytes, short_count, visible
 
 _REASONS_SHOWN = 10
 
@@ -86,19 +86,31 @@ def plan(
     return say(f"A build would start at {planned['first_step_to_run'] or 'publish'}.")
 
 
-def recipe(ref: Ref, store: StoreOption = None, as_json: Json = False) -> None:
+def recipe(
+    ref: Ref,
+    out: Annotated[
+        str | None, typer.Option("--out", metavar="FOLDER", help="Write it to a new folder, with its own code.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
     """Print the recipe that made a version, with its hub revisions pinned."""
-    import yaml
-
+    from tokenloom.lineage.pinning import as_yaml, own_code
     from tokenloom.storage.store import Store
     from tokenloom.storage.versions import resolve_ref
 
-    version = resolve_ref(Store.open(store), ref)
+    opened = Store.open(store)
+    version = resolve_ref(opened, ref)
+    if out is not None:
+        files = lineage.write_recipe(version.ref, out, store=store)
+        return print_json({"ref": version.ref, "files": files}) if as_json else say("\n".join(files))
     pinned = lineage.recipe(version.ref, store=store)
     if as_json:
         return print_json(pinned)
-    say(f"# This made {version.ref}. To make it again: tokenloom build FILE --expect {version.fingerprint}")
-    return print(yaml.safe_dump(pinned, sort_keys=False, default_flow_style=None, width=120), end="")  # it escapes
+    print(as_yaml(pinned, version), end="")
+    if code := own_code(opened, version):
+        say(f"# The version keeps its own code, which --out FOLDER writes: {one_line(', '.join(sorted(code)))}")
+    return None
 
 
 def recipes(

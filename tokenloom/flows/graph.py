@@ -40,6 +40,7 @@ from tokenloom.steps import (
     measure,
     mix,
     pack,
+    parent,
     screen,
     select,
     sketches,
@@ -62,7 +63,7 @@ def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
     barring = Barring(run, make, chain.bars)
 
     text = make_text(run, make, barring, chain, cut)
-    tokens = make(tokenize.job(text, chain.tokenizer, chain.chat, identified=chain.located.is_identified))
+    tokens = make(tokenize.job(text, chain.tokenizer, chain.chat, chain.terms(cut)))
     measured = {}
     for each in chain.screening.measures:
         measured[each.name] = make(measure.job(text, each), title=f"{cut.title}: {each.name}")
@@ -88,7 +89,7 @@ def make_text(run: Runner, make: Make, barring: Barring, chain: Chain, cut: Cut)
 
 
 def _documents(barring: Barring, text: Text) -> Text:
-    """Store a piece's text if it is costly to make. A plain local file is read again by each step."""
+    """Store a piece's text if it is costly to make or to get back. A local file of plain text is read again by each step."""
     if (text.extractors or text.reading.transform) and text.piece.files:
         # The fields are added afterwards, so that asking for other ones does not make the text again.
         transformed = barring.stored(text.without_fields())
@@ -96,7 +97,7 @@ def _documents(barring: Barring, text: Text) -> Text:
         if not text.reading.carries_fields:
             return text
         return text.stored_in(barring.remade(partial(documents.fields_job, text)))
-    if text.is_remote:
+    if text.is_remote or text.reading.is_chat:  # ids do not give a conversation back
         return barring.stored(text)
     return barring.in_file(text)
 
@@ -120,6 +121,8 @@ def read_source(run: Runner, chain: Chain, budget: int | None, search: Search) -
     """
     located, source = chain.located, chain.source
     extent = Extent(located.config, located.listing.pin, budget, source.validation_only)
+    extent.fields = located.reading.keep_fields
+    extent.parent = run.make(parent.job(located.parent)) if located.parent else None
     origins = Origins(located, run.store.files, extent, joined=bool(chain.join))
     missing = budget or math.inf  # training tokens
 
@@ -222,5 +225,6 @@ def assemble(run: Runner, recipe: Recipe, resolved: Resolved, selections: Sequen
 
     # The fingerprint's artifact names all of these, and is the dataset.
     sources = list(zip(selections, selected, strict=True))
-    beside = resolved.fresh.foreign
+    parents = [extent.parent for selection in selections for extent in selection.extents if extent.parent]
+    beside = [*resolved.fresh.foreign, *parents, *resolved.code]
     return run.make(fingerprint.job(recipe, resolved.pins, sources, mixed, packed, masked, kept, sketched, beside))

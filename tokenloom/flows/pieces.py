@@ -9,6 +9,7 @@ from tokenloom.flows.resolve import Located, Resolved
 from tokenloom.flows.screening import Screening, screening_of
 from tokenloom.flows.window import Cut
 from tokenloom.hashing import Sides
+from tokenloom.randomness import derive_key
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.documents import Sample
 from tokenloom.sources.locations import all_text
@@ -32,12 +33,25 @@ class Chain:
     edit: edit.Rule | None
     tokenizer: Pinned
     chat: tokenize.Chat | None
+    foreign_ids: bool  # its rows of ids, if it has any, are another tokenizer's
     screening: Screening
     holdout: holdout.Rule
 
     @property
     def source(self) -> Source:
         return self.located.source
+
+    def terms(self, cut: Cut) -> tokenize.Terms:
+        """What tokenizing a piece depends on, beyond its text and the tokenizer."""
+        terms = tokenize.Terms()
+        if self.located.is_identified:
+            terms["identified"] = True
+        if self.foreign_ids:
+            terms["foreign_ids"] = True
+        side = cut.piece.files[0].side if cut.piece.files else None
+        if side is not None and not self.source.validation_only:
+            terms["side"] = side
+        return terms
 
 
 class ReadPiece(NamedTuple):
@@ -66,18 +80,32 @@ def chain_of(recipe: Recipe, resolved: Resolved, located: Located, models: dict[
     if located.is_identified and not resolved.identified:  # the sources before it were not searched with it in mind
         raise RecipeError(f'the reserve "{located.source.name}" has web pages: say so with extract: main')
     source, template = located.source, resolved.pins.template
-    may_chat = located.reading.is_chat or source.transform
+    may_chat = located.reading.is_chat or source.transform or located.parent
     return Chain(
         located=located,
         join=_join_rule(located),
         bars=resolved.bars,
-        sample=Sample(source.sample, recipe.sample_seed),
+        sample=Sample(source.sample, _sample_seed(recipe, located)),
         edit=edit.Rule.of(source.edit, source.edit_version, recipe.folder or "") if source.edit else None,
         tokenizer=resolved.pins.tokenizer,
         chat=tokenize.Chat(template, source.train_on) if template and may_chat else None,
+        foreign_ids=_has_foreign_ids(located, resolved),
         screening=screening_of(recipe, source, resolved.pins.benchmarks, models),
         holdout=_holdout_rule(recipe, resolved, source),
     )
+
+
+def _sample_seed(recipe: Recipe, located: Located) -> int:
+    """A parent may be a sample itself. Under the same seed, a larger share of it would be all of it."""
+    if not located.parent:
+        return recipe.sample_seed
+    return derive_key(f"sample of {located.parent.version.name}", recipe.sample_seed) >> 1
+
+
+def _has_foreign_ids(located: Located, resolved: Resolved) -> bool:
+    if not located.parent or located.source.transform:
+        return False
+    return located.parent.tokenizer["digest"] != resolved.pins.tokenizer.meta["digest"]
 
 
 def _join_rule(located: Located) -> join.Rule | None:

@@ -1,5 +1,6 @@
 """The first step: pins all that can move, so that a mistake in the last source shows before the first is read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,10 +10,13 @@ from tokenloom.flows.screening import check_rules, read_benchmark
 from tokenloom.recipe.model import Recipe, Source
 from tokenloom.sources.locations import Listing, check_options, list_files, may_be_pages
 from tokenloom.sources.reading import Reading
-from tokenloom.steps import template, tokenizer
+from tokenloom.steps import code, template, tokenizer
 from tokenloom.steps.fingerprint import Pins
 from tokenloom.steps.fresh import Freshness, resolve_fresh
+from tokenloom.storage.artifacts import Artifact
 from tokenloom.storage.barred import read_bars
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.layout import TEMPLATE
 from tokenloom.tasks.runner import Runner
 from tokenloom.tokenizing import resolve as tokenizers
 from tokenloom.tokenizing.engines import slow_engine_notice
@@ -28,6 +32,7 @@ class Located:
     reading: Reading
     listing: Listing = field(default_factory=lambda: Listing([]))
     error: SourceError | None = None
+    parent: Contents | None = None  # the version that it reads
 
     @property
     def title(self) -> str:
@@ -35,8 +40,8 @@ class Located:
 
     @property
     def is_identified(self) -> bool:
-        """Whether its documents' sides go by their texts before extraction and edits."""
-        return bool(self.source.edit) or may_be_pages(self.source, (file.name for file in self.listing.files))
+        """Whether its documents' sides go by their texts before extraction and edits, or by a parent."""
+        return _is_identified(self.source, (file.name for file in self.listing.files))
 
     @property
     def key(self) -> str:
@@ -54,6 +59,11 @@ class Resolved:
     pins: Pins
     unknown: Unknown | None
     identified: bool  # some source is extracted or edited, so equal texts may turn up on two sides
+    code: list[Artifact]  # the source of the recipe's own functions, if it has any
+
+
+def _is_identified(source: Source, names: Iterable[str]) -> bool:
+    return bool(source.edit) or source.reads_a_version or may_be_pages(source, names)
 
 
 def resolve(run: Runner, recipe: Recipe) -> Resolved:
@@ -64,7 +74,7 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
     for each in [*recipe.sources, *recipe.reserves]:
         check_rules(recipe, each)
     identified = any(each.is_identified for configs in located for each in configs)
-    identified |= any(each.edit or may_be_pages(each, each.path) for each in recipe.reserves)
+    identified |= any(_is_identified(each, each.path) for each in recipe.reserves)
     fresh = resolve_fresh(run.store, recipe, run.make, identified=identified)
     for ref in fresh.unmatched:  # allowed, but a misspelt name or the wrong store looks the same
         run.notice(f"fresh_from: {ref} matches no version in its store, so it leaves nothing out")
@@ -76,7 +86,8 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         )
     options = recipe.tokenizer.model_dump()
     definition = with_end(options, tokenizers.resolve(recipe.tokenizer.name, recipe.folder or ""))
-    chats = [bool(each.messages_field or each.prompt_field) for each in [*recipe.sources, *recipe.reserves]]
+    chats = [bool(each.messages_field or each.prompt_field) for each in recipe.reserves]
+    chats += [each.reading.is_chat or _has_conversations(each.parent) for configs in located for each in configs]
     notices = [
         slow_engine_notice(definition.engine, definition.read),
         None if all(chats) else chat_notice(options, definition),
@@ -92,13 +103,18 @@ def resolve(run: Runner, recipe: Recipe) -> Resolved:
         _pin_template(run, recipe, definition),
         {name: revision for name, (_, revision) in read.items()},
     )
-    return Resolved(sources, fresh, Bars(read_bars(run.store)), pins, unknown_token(definition), identified)
+    own_code = [run.make(job) for job in code.jobs(recipe)]
+    return Resolved(sources, fresh, Bars(read_bars(run.store)), pins, unknown_token(definition), identified, own_code)
+
+
+def _has_conversations(parent: Contents | None) -> bool:
+    return bool(parent and TEMPLATE in parent.artifact.files)
 
 
 def _pin_template(run: Runner, recipe: Recipe, definition: tokenizers.Definition) -> template.PinnedTemplate | None:
-    """Store the chat template, if a source may give conversations. One with a transform may."""
+    """Store the chat template, if a source may give conversations. A transform may, and so may a version."""
     sources = [*recipe.sources, *recipe.reserves]
-    has_chats = any(each.messages_field or each.prompt_field for each in sources)
+    has_chats = any(each.messages_field or each.prompt_field or each.reads_a_version for each in sources)
     if not has_chats and not any(each.transform for each in sources):
         return None
     from tokenloom.tokenizing.templates import NO_TEMPLATE, find_templates, with_options
@@ -117,17 +133,17 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
     reading = replace(Reading.of(source, folder), holdout_by=recipe.holdout.by)
     configs = [Located(source, config, reading) for config in source.config] or [Located(source, None, reading)]
 
-    def find(config: str | None) -> Listing:
+    def find(located: Located) -> Listing:
         try:
-            return list_files(source, config, folder, run.store)
+            if source.reads_a_version:
+                return _locate_parent(run, recipe, located)
+            return list_files(source, located.config, folder, run.store)
         except SourceError as error:
             raise blamed(source, error) from None
 
     for located in configs:
         try:
-            located.listing = run.call(
-                "resolve", f"resolve {located.title}", partial(find, located.config), located.key
-            )
+            located.listing = run.call("resolve", f"resolve {located.title}", partial(find, located), located.key)
         except SourceError as error:
             if not may_fail(source, error):
                 raise
@@ -137,6 +153,16 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
     if not any(located.error for located in configs):
         check_options(source, [file for located in configs for file in located.listing.files])
     return configs
+
+
+def _locate_parent(run: Runner, recipe: Recipe, located: Located) -> Listing:
+    """A source that names no `keep_fields` keeps those of its version."""
+    from tokenloom.tracing import handing_on  # other builds do without
+
+    located.parent = handing_on.open_parent(run.store, located.source, recipe.name)
+    if not located.reading.keep_fields:
+        located.reading = replace(located.reading, keep_fields=tuple(handing_on.kept_fields(located.parent)))
+    return handing_on.list_splits(located.parent, located.source)
 
 
 def may_fail(source: Source, error: SourceError) -> bool:

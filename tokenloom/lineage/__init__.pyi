@@ -10,6 +10,8 @@ from .graph import downstream as downstream
 from .graph import upstream as upstream
 from .peeking import peek as peek
 from .pinning import recipe as recipe
+from .pinning import write_recipe as write_recipe
+from .searching import search as search
 from .upkeep import copy as copy
 from .upkeep import gc as gc
 from .upkeep import remove as remove

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -14,6 +14,7 @@ from tokenloom.lineage.tools import tools_of
 from tokenloom.redaction import redact
 from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
 from tokenloom.storage.layout import DOCUMENTS, Origin, read_origins
+from tokenloom.storage.parents import Parent, ParentSplit, ancestors_of, parents_of
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.trained import STEP_NAME, foreign_inputs
 from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
@@ -36,6 +37,7 @@ _BULKY = (
     "limit",
     "wave",
     "verdicts",
+    "digests",
 )
 _POSITIONS = ("first_", "last_", "rules")  # the whole numbers in a result that it makes no sense to add up
 
@@ -68,7 +70,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     files_of = defaultdict(list)
     for origin in origins:
         for piece in origin["slices"]:
-            files_of[origin["source"], piece["digest"]].append(origin["file"])
+            files_of[origin["source"], piece["digest"]].append(_input_of(origin))
     stored_texts = defaultdict(list)  # a measure names its text by the table's SHA-256, and has no input
     for stored in filter(None, artifacts.values()):
         if table := stored.files.get(DOCUMENTS):
@@ -83,7 +85,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             files = [file for source in node["sources"] for digest in digests for file in files_of[source, digest]]
             files += benchmarks[artifact_id]["files"] if artifact_id in benchmarks else []
             files += _files_behind_score(artifact)
-            files += [artifact.params["ref"]] if artifact.step == STEP_NAME else []
+            files += [artifact.params["ref"]] if artifact.step in (STEP_NAME, "parent") else []
             texts = stored_texts.get(artifact.params.get("table"), [])
             node["inputs"] = list(dict.fromkeys([*artifact.inputs, *texts, *files]))
             node["params"] = _params(artifact, dataset)
@@ -107,7 +109,36 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             )
         )
     nodes += [_node(file, "file", [], {"used_as": "benchmark"}) for file in sorted(items)]
-    return Graph(ref=version.ref, nodes=[*nodes, *_file_nodes(origins), *_fresh_nodes(opened, fresh)])
+    parent_nodes, all_origins = _through_parents(opened, dataset, origins)
+    nodes += [*parent_nodes, *_file_nodes(all_origins), *_fresh_nodes(opened, fresh)]
+    return Graph(ref=version.ref, nodes=nodes)
+
+
+def _input_of(origin: Origin) -> str:
+    """The node of a file, or of the version that it is a split of."""
+    part = ParentSplit.of(origin["file"])
+    return part.ref if part else origin["file"]
+
+
+def _through_parents(store: Store, dataset: Artifact, origins: list[Origin]) -> tuple[list[Node], list[Origin]]:
+    """A node for each version that the sources read, however far back, and the real files behind them all."""
+    parents: dict[str, Parent] = {each.params["ref"]: each for each in ancestors_of(store, dataset)}
+    nodes: dict[str, Node] = {}
+    files, waiting = [], deque(origins)
+    while waiting:
+        origin = waiting.popleft()
+        if not (part := ParentSplit.of(origin["file"])):
+            files.append(origin)
+            continue
+        parent = parents[part.ref]
+        node = nodes.setdefault(part.ref, _node(part.ref, "version", [], {"fingerprint": parent.params["fingerprint"]}))
+        if origin["source"] not in node["sources"]:
+            earlier = read_origins(store.files, parent)
+            node["sources"].append(origin["source"])
+            node["source"] = node["sources"][0]
+            node["inputs"] = list(dict.fromkeys(map(_input_of, earlier)))
+            waiting += [each | {"source": origin["source"]} for each in earlier]
+    return list(nodes.values()), files
 
 
 def _put_searches_before_holdouts(nodes: list[Node]) -> None:
@@ -209,14 +240,20 @@ def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Depende
         start = {resolve_ref(opened, subject, removed_too=True).ref}
     while start:
         reached = {
-            ref: Dependent(ref=ref, through=f"fresh_from {earlier}")
+            ref: Dependent(ref=ref, through=way)
             for ref, dataset in datasets.items()
-            for earlier in dataset.params["fresh_from"]
+            for earlier, way in _versions_behind(opened, dataset)
             if earlier in start and ref not in through
         }
         through, start = through | reached, set(reached)
     kept = [v.ref for v in versions if v.number not in known[v.name].removed]
     return Dependents(of=redact(subject), versions=[through[ref] for ref in kept if ref in through])
+
+
+def _versions_behind(store: Store, dataset: Artifact) -> Iterator[tuple[str, str]]:
+    """Each with the way in which a dataset depends on it."""
+    yield from ((ref, f"fresh_from {ref}") for ref in dataset.params["fresh_from"])
+    yield from ((each.params["ref"], each.params["ref"]) for each in parents_of(store, dataset))
 
 
 def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
@@ -237,6 +274,9 @@ def _files_behind(store: Store, ref: str, dataset: Artifact) -> Iterator[tuple[s
     """Each file that shaped a dataset, with its hub revision and the way in which it did."""
     for origin in read_origins(store.files, dataset):
         yield origin["file"], str(origin.get("revision", "")), Dependent(ref=ref, through=origin["file"])
+    for ancestor in ancestors_of(store, dataset):  # which may be in no store any more
+        for origin in read_origins(store.files, ancestor):
+            yield origin["file"], str(origin.get("revision", "")), Dependent(ref=ref, through=ancestor.params["ref"])
     for benchmark in dataset.params.get("benchmarks", []):
         for file in benchmark["files"]:
             yield file, benchmark.get("revision", ""), Dependent(ref=ref, through=file, used_as="benchmark")

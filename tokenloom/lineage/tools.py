@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.layout import sources_in
-from tokenloom.storage.store import Record
+from tokenloom.storage.layout import TokenizerRecord, sources_in
 
 # Those that are read if they lie beside a tokenizer.json.
 _BESIDE_A_TOKENIZER = (
@@ -43,11 +42,17 @@ def tools_of(dataset: Artifact) -> Iterator[Tool]:
                 yield Tool(_full(folder, f"{module}/__init__.py"), key)
 
 
-def _tokenizer(record: Record, folder: str) -> list[Tool]:
+def is_a_file(tokenizer: TokenizerRecord) -> bool:
+    """Whether a version's tokenizer was named by a local path."""
+    is_built_in = tokenizer["engine"] != "tokenizers" or tokenizer["name"] in ("gpt2", "r50k_base")
+    return not (tokenizer["revision"] or is_built_in)
+
+
+def _tokenizer(record: TokenizerRecord, folder: str) -> list[Tool]:
     name = record["name"]
     if record["revision"]:
         return [Tool(name.partition("@")[0], "tokenizer", record["revision"])]
-    if record["engine"] != "tokenizers" or name in ("gpt2", "r50k_base"):
+    if not is_a_file(record):
         return [Tool(name, "tokenizer")]
     file = _full(folder, name)
     if not (name.lower().endswith(".json") or os.path.isfile(file)):

@@ -34,6 +34,10 @@ HUB_PATH = re.compile(r"hf://(?:[^/]*@)?datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(
 LINE_EDITS = ("web_lines", "repeated_lines")
 MASKS = ("emails", "ips")
 Edit = str | dict[str, str]
+# The keys that say how files become documents.
+_OF_FILES = ("format", "exclude", "skip_docs", "encoding", "delimiter", "header", "quoting", "escape", "records_field",
+             "split_on", "document_start", "join_rows", "messages_field", "prompt_field", "ids_field", "ids_dtype",
+             "split_at_id")  # fmt: skip
 
 
 def _checked_edit(edit: Edit) -> Edit:
@@ -100,7 +104,7 @@ class Source(Model):
     name: Name
     """What summaries and lineage call this source."""
     path: Texts = Field(min_length=1)
-    """Files, folders, globs or URLs (https://, s3://, any fsspec URL), or hf://datasets/org/name."""
+    """Files, folders, globs or URLs (https://, s3://, any fsspec URL), hf://datasets/org/name, or tokenloom://REF."""
     tokens: Tokens | None = None
     """The exact number of training tokens to take, such as 110M. Empty takes all."""
     weight: float | None = Field(default=None, gt=0)
@@ -160,7 +164,7 @@ class Source(Model):
     config: Texts = []
     """The hub data set's config. Several fill the budget in turn."""
     split: str = "train"
-    """The split of a hub data set or of a save_to_disk folder."""
+    """The split of a hub data set or of a save_to_disk folder. Of a version, train means all of them."""
     revision: str | None = None
     """The hub data set's branch, tag or commit. A full commit id lets a repeat work offline."""
     data_files: Texts = []
@@ -250,6 +254,20 @@ class Source(Model):
             raise ValueError(f"is not a regular expression: {error}") from None
         return value
 
+    @property
+    def reads_a_version(self) -> bool:
+        return any(path.startswith("tokenloom://") for path in self.path)
+
+    @model_validator(mode="after")
+    def _suits_a_version(self) -> Self:
+        if self.reads_a_version:
+            idle = [key for key in self.model_dump(exclude_defaults=True) if key in _OF_FILES]
+            refuse({
+                "takes one tokenloom:// path, and no other: give each version a source": len(self.path) > 1,
+                f"reads a version, whose documents are made already, so it takes no {' or '.join(idle)}": idle,
+            })  # fmt: skip
+        return self
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         budgeted = self.tokens or self.weight
@@ -263,6 +281,7 @@ class Source(Model):
             self.prompt_field,
         ]
         chat = self.messages_field or self.prompt_field
+        may_chat = chat or self.transform or self.reads_a_version
         joins = [self.document_start, self.join_rows]
         refuse({
             "has an empty path": not all(self.path),
@@ -271,9 +290,9 @@ class Source(Model):
                 sum(map(bool, texts)) > 1,
             "needs both prompt_field and completion_field": bool(self.prompt_field) != bool(self.completion_field),
             "train_on needs messages_field or prompt_field, or a transform":
-                self.train_on != "assistant" and not (chat or self.transform),
+                self.train_on != "assistant" and not may_chat,
             "leave_out needs messages_field or prompt_field, or a transform":
-                self.leave_out and not (chat or self.transform),
+                self.leave_out and not may_chat,
             "rejected_field needs messages_field or prompt_field": self.rejected_field and not chat,
             "as_chat needs prompt_field": self.as_chat and not self.prompt_field,
             "has an empty prompt_field": not all(self.prompt_field),

@@ -185,11 +185,29 @@ def _conversation(
     if rejected is not None:
         rest |= Rest(prompt=len(prompt), rejected=[turn.record for turn in rejected])
     _add_settings(row, rest)
+    _drop_tools_and_thoughts(records, rest, leave_out)
+    return stored(records, rest)
+
+
+def leaving_out(records: list[Record], rest: Rest, leave_out: Sequence[Optional]) -> list[Record]:
+    """The messages of a conversation that was read before, less some parts. `rest` is changed to match."""
+    kept = [number for number, record in enumerate(records) if not ("system" in leave_out and _is_system(record))]
+    if len(kept) < len(records):
+        rest.setdefault("left_out", []).append("system")
+        if "untrained" in rest:
+            rest["untrained"] = [new for new, old in enumerate(kept) if old in rest["untrained"]]
+        if "prompt" in rest:
+            rest["prompt"] = sum(old < rest["prompt"] for old in kept)
+    records = [records[number] for number in kept]
+    _drop_tools_and_thoughts(records, rest, leave_out)
+    return records
+
+
+def _drop_tools_and_thoughts(records: list[Record], rest: Rest, leave_out: Sequence[Optional]) -> None:
     if "tools" in leave_out and rest.pop("tools", []):
         rest.setdefault("left_out", []).append("tools")
     if "reasoning" in leave_out:
         _drop_thoughts(records, rest)
-    return stored(records, rest)
 
 
 def _add_settings(row: Record, rest: Rest) -> None:

@@ -13,15 +13,16 @@ import numpy as np
 from tokenloom import limits
 from tokenloom.bytelevel.codecs import from_base64, unpack_nine_bit
 from tokenloom.errors import RecipeError, UsageError
-from tokenloom.hashing import hash_bytes, without_surrogates
+from tokenloom.hashing import Named, hash_bytes, without_surrogates
 from tokenloom.sources.conversations import is_conversation, of_messages, of_pair
-from tokenloom.sources.labels import with_labels
+from tokenloom.sources.labels import Labelled, with_labels
 from tokenloom.sources.reading import BESIDE, MASK_FIELDS, PATH, Reading
 from tokenloom.sources.slices import BadRow
 from tokenloom.sources.user_code import UserFunction, load_function
 from tokenloom.storage.reasons import Reason
 
 GROUP_BYTES = 8
+READY = "__ready__"  # in a version's row that is no plain text: a tuple of its conversation, or of its ids and mask
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
 
@@ -43,9 +44,19 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
 
     def text(row: dict[str, Any]) -> Content:
         value = row.get(name)
-        return value if type(value) is str else _as_text(field_of(row, name), f'field "{name}"')
+        if type(value) is str:
+            return value
+        if name == "text" and type(ready := row.get(READY)) is tuple:
+            return _ready(*ready)
+        return _as_text(field_of(row, name), f'field "{name}"')
 
     return text
+
+
+def _ready(content: str | bytes, mask: bytes = b"") -> Content:
+    if isinstance(content, str):
+        return Named(content)
+    return Labelled.of(content, mask) if mask else content
 
 
 def _conversation(reading: Reading, row: dict[str, Any]) -> Content:
@@ -94,7 +105,7 @@ def field_names(row: dict[str, Any], depth: int = 3) -> list[str]:
     for key, value in row.items():
         inner = field_names(value, depth - 1) if isinstance(value, dict) and depth else []
         names += [f"{key}.{name}" for name in inner] or [str(key)]
-    return names
+    return [name for name in names if name != READY]
 
 
 def as_ids(value: Any) -> Content:
@@ -245,6 +256,7 @@ class _WithPath(dict[str, Any]):
 
     def __init__(self, row: dict[str, Any]) -> None:
         super().__init__(row)
+        self.pop(READY, None)
         self._unlisted = {PATH: self.pop(PATH)} if PATH in row else {}
 
     def __missing__(self, key: str) -> Any:

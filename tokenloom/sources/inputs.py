@@ -48,6 +48,11 @@ class InputFile:
         return PurePosixPath(self.url).name
 
     @property
+    def side(self) -> int | None:
+        """That of all its documents, if it is not for the holdout to decide."""
+        return None
+
+    @property
     def random_access(self) -> bool:
         """Whether a worker can open the file and read just its own part."""
         return self.stamp is not None

@@ -46,6 +46,10 @@ class Listing:
 
 def list_files(source: Source, config: str | None, folder: str, store: Store, *, pinned: bool = True) -> Listing:
     """The source's files, each once, sorted by the components of their paths. Unless `pinned`, only local names."""
+    if source.reads_a_version:
+        raise SourceError(
+            f"{_quoted(source.path[0])} can only be the path of a recipe's source: export its text to use it here"
+        )
     excluded = Excluded(source.exclude)
     if source.path[0].startswith("hf://"):
         from tokenloom.sources.hub import list_hub_files

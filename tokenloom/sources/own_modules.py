@@ -64,6 +64,10 @@ class OwnModules:
             return False
         return all(spec.name in self.pinned for spec in self._imported_by(list(self.pinned)))
 
+    def own_files(self) -> dict[str, Pinned]:
+        """By module, those that belong to no installed package."""
+        return {name: file for name, file in self.pinned.items() if not _is_installed(str(file.path.parent))}
+
     def __enter__(self) -> None:
         _TURNS.take(self)
 

@@ -9,8 +9,9 @@ bundle of them. Bundles end at files chosen by name, so that an edit, a new file
 
 import uuid
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -28,6 +29,13 @@ PIECE_BYTES = 16 << 20
 _BUNDLE_FROM_FILES = 200
 _BUNDLE_FILES = 64  # on average
 _SMALL_BYTES = 1 << 20
+
+
+class RowFile(InputFile, ABC):
+    """An input that has rows and no bytes, and so cuts itself."""
+
+    @abstractmethod
+    def slices(self, cutting: Cutting) -> Iterator[Slice]: ...
 
 
 @dataclass(eq=False)
@@ -146,11 +154,10 @@ def cut_files(
     size = 0
     try:
         for number, file in enumerate(files):
-            with reading_errors(file), ExitStack() as opened:
-                entry = Entry(file.label, file.name, file, opened)
-                for slice_ in formats.cut(entry, cutting, reading.format):
+            with reading_errors(file), closing(_slices_of(file, cutting)) as slices:
+                for slice_ in slices:
                     file.check_unchanged()
-                    gathered.append(replace(slice_, file=number, reach=slice_.reach or entry.packed_bytes()))
+                    gathered.append(replace(slice_, file=number))
                     size += slice_.size
                     if size >= cutting.target * 3 // 4:
                         yield gathered
@@ -162,6 +169,19 @@ def cut_files(
         raise
     if gathered:
         yield gathered
+
+
+def _slices_of(file: InputFile, cutting: Cutting) -> Generator[Slice, None, None]:
+    if isinstance(file, RowFile):
+        reach = 0
+        for slice_ in file.slices(cutting):
+            reach += slice_.size
+            yield replace(slice_, reach=min(reach, file.size or 0))
+        return
+    with ExitStack() as opened:
+        entry = Entry(file.label, file.name, file, opened)
+        for slice_ in formats.cut(entry, cutting, cutting.reading.format):
+            yield replace(slice_, reach=slice_.reach or entry.packed_bytes())
 
 
 @contextmanager

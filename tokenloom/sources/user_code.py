@@ -31,6 +31,8 @@ class UserFunction:
             raise RecipeError(f"{key} {function}: {module.__file__} has no such function")
         self._function = found
         contents = {name: file.content.replace(b"\r\n", b"\n") for name, file in self._modules.pinned.items()}
+        own = self._modules.own_files()
+        self.files = {_as_written(name, file.path): contents[name] for name, file in own.items()}
         self.digest = json_digest(sorted((name, sha256(each).hexdigest()) for name, each in contents.items()))[:32]
 
     def __call__(self, argument: Any) -> object:

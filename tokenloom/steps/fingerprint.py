@@ -82,7 +82,8 @@ def job(
 ) -> Job[DatasetParams, DatasetResult]:
     """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
     tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
-    splits = layout.SPLITS if recipe.holdout.test_fraction else layout.SPLITS[:2]
+    has_test = recipe.holdout.test_fraction or any(selected.meta["test"]["documents"] for _, selected in sources)
+    splits = layout.SPLITS if has_test else layout.SPLITS[:2]
     origins = [origin for extent in extents for origin in extent.origins]
     params = DatasetParams(
         tokenizer_revision=pins.tokenizer_revision,
@@ -111,6 +112,7 @@ def job(
                 summary["revision"] = revision
     kept = [each for each in kept if each.meta["first_place"] >= 0]
     names = dict.fromkeys(name for selection, _ in sources for name in selection.source.keep_fields)
+    names |= dict.fromkeys(name for extent in extents for name in extent.fields)
     fields = FieldsRecord(names=list(names), firsts=[each.meta["first_place"] for each in kept])
     files = tokenizer.files | {name: file for each in mixed for name, file in each.files.items()}
     files |= {f"{shard.params['shard']}.bin": shard.files[SHARD] for shard in packed}

@@ -65,6 +65,8 @@ class Extent:
     pin: dict[str, Any]
     budget: int | None
     validation_only: bool
+    fields: Sequence[str] = ()  # that its documents keep
+    parent: Artifact | None = None  # of the version that it reads
     pieces: list[KeptPiece] = field(default_factory=list)
     searches: dict[str, Artifact] = field(default_factory=dict)  # that gave its pieces their verdicts, by id
     skipped: int = 0  # by skip_docs

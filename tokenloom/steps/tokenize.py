@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 import orjson
@@ -35,12 +35,21 @@ if TYPE_CHECKING:  # plain text needs no Jinja
 Ids = bytes | memoryview  # a document's, as they are stored
 
 TOKENS_PER_BYTE = 0.25  # of English web text; for estimates that have no sample
+_FOREIGN_IDS = (
+    "a version that is read has rows that were given as ids, which only its own tokenizer can take: "
+    "leave their source out with where, or set text_field: decoded to tokenize their text, with no masks"
+)
 
 
-class Params(TextParams):
+class Terms(TypedDict, total=False):
+    identified: bool  # its source is extracted or edited, so sides go by the texts as they were before
+    side: int  # of all its documents, which are a parent's
+    foreign_ids: bool  # that parent has another tokenizer
+
+
+class Params(TextParams, Terms):
     library: str
     grouped: bool  # under holdout.by
-    identified: NotRequired[bool]  # its source is extracted or edited, so sides go by the texts as they were before
     train_on: str | None
 
 
@@ -80,13 +89,11 @@ _encoders: dict[str, Encoder] = {}
 _chat_encoders: dict[str, "ChatEncoder"] = {}
 
 
-def job(text: Text, tokenizer: Pinned, chat: Chat | None, *, identified: bool) -> Job[Params, Result]:
-    params = cast(Params, text.params)
+def job(text: Text, tokenizer: Pinned, chat: Chat | None, terms: Terms) -> Job[Params, Result]:
+    params = cast(Params, {**text.params, **terms})
     params["library"] = library_line(tokenizer.meta["engine"])
     params["grouped"] = bool(text.reading.holdout_by)
     params["train_on"] = chat.train_on if chat else None
-    if identified:
-        params["identified"] = True
     inputs: list[Artifact] = [tokenizer, *text.inputs, *([chat.template] if chat else [])]
     return STEP.job(params, inputs, lambda: (text.reader(), tokenizer, chat), Unencoded(text, tokenizer, chat))
 
@@ -124,12 +131,16 @@ def _work(draft: Draft, params: Params, given: tuple[Reader, Pinned, Chat | None
     tally = Tally()
     with draft.open(IDS) as writer:
         for batch in reader.batches(draft.store.files):
+            if "foreign_ids" in params and any(isinstance(each, bytes) for each in batch.contents):
+                raise RecipeError(_FOREIGN_IDS)
             encoded = encode(draft.store.files, batch, tokenizer, chat)
             writer.write(encoded.ids.data)
             masks.append(len(encoded.ids) if encoded.mask is None else encoded.mask)
             indexes.append(_index(batch, encoded))
             if params["grouped"] or "identified" in params:
                 indexes[-1]["group"] = _groups(batch, params)
+            if "side" in params:
+                indexes[-1]["side"] = np.full(len(batch.rows), params["side"], np.uint8)
             tally.add(batch)
         first_mask_row = _append_mask(writer, masks)
     index = {name: np.concatenate([part[name] for part in indexes]) for name in indexes[0]}
@@ -184,7 +195,10 @@ def encode(files: Files, batch: Documents, tokenizer: Pinned, chat: Chat | None)
     ids, lengths = encoder.encode(contents)
     if Labelled not in kinds:
         return Encoded(ids, lengths)
-    masks = [encoder.framed_mask(each, each.mask) for each in cast(list[Labelled], contents)]
+    masks = [
+        encoder.framed_mask(each, each.mask) if isinstance(each, Labelled) else b"\1" * length
+        for each, length in zip(contents, lengths.tolist(), strict=True)
+    ]
     return Encoded(ids, lengths, np.frombuffer(b"".join(masks), bool))
 
 
@@ -205,7 +219,7 @@ def _encode_conversations(files: Files, batch: Documents, tokenizer: Pinned, cha
         if batch.reasons[position] != Reason.KEPT:
             continue
         if isinstance(content, bytes):
-            raise RecipeError("the transform gave ids for some rows and messages for others")
+            raise RecipeError("a transform or a version gave ids for some rows and messages for others")
         try:
             rendered.append(encoder.render(content, chat.train_on))
         except RefusedError as error:

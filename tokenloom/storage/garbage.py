@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tokenloom.errors import StoreError, at_least
+from tokenloom.storage import parents, trained
 from tokenloom.storage.answers import Collected
 from tokenloom.storage.artifacts import Manifests, all_artifact_ids, manifest_path
 from tokenloom.storage.barred import holders_of_barred
@@ -18,13 +19,14 @@ from tokenloom.storage.files import Entry
 from tokenloom.storage.leases import LIFETIME, Lease, live_leases, noted_artifacts
 from tokenloom.storage.local import LocalFiles
 from tokenloom.storage.store import MARKER, Store
-from tokenloom.storage.trained import STEP_NAME, trained_of
+from tokenloom.storage.trained import trained_of
 from tokenloom.storage.versions import Version, histories, read_versions, remove_version, tags_of
 
 # Only files with the store's own kinds of name are ever deleted.
 _DATA = re.compile(r"data/[0-9a-f]/[0-9a-f]{64}\.\w+|scratch/[0-9a-f]{32}")
 _ARTIFACT = re.compile(r"[a-z]+/[0-9a-f]{32}")
 _LEASE = re.compile(r"leases/(?:builds|sweeps|notes|claims/[0-9a-f]{32})/([0-9a-f]{32})[-\d]*\.json")
+_OUTLIVING = (f"{trained.STEP_NAME}/", f"{parents.STEP_NAME}/")  # the inputs that a removed version keeps
 _RECORD_START = b'{"format":'
 _CLOCK_SLACK = 2  # seconds: an object store rounds its times, and takes them from several machines
 
@@ -115,13 +117,14 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
     noted = noted_artifacts(store, builds)
     in_use = manifests.upstream(noted)
     kept, removed, doomed = _versions(store, keep_last, noted)
+    kept, doomed = _sparing_parents(manifests, kept, doomed)
     datasets = manifests.get(version.dataset for version in [*kept, *removed, *doomed])
     if lost := next((version for version in kept if not datasets[version.dataset]), None):
         raise StoreError(f"{lost.ref} has lost its manifest, so gc cannot tell what it needs: rebuild it, or rm it")
     upstream = manifests.upstream(version.dataset for version in kept)
     upstream |= manifests.reports({version.dataset for version in kept})
     gone = [dataset for version in [*removed, *doomed] if (dataset := datasets[version.dataset])]
-    upstream |= manifests.get(name for each in gone for name in each.inputs if name.startswith(f"{STEP_NAME}/"))
+    upstream |= manifests.upstream(name for each in gone for name in each.inputs if name.startswith(_OUTLIVING))
     needed = {file.path for each in upstream.values() if each for file in each.files.values()} - barred
     for each in [*in_use.values(), *(datasets[version.dataset] for version in kept)]:
         needed |= {file.path for file in each.files.values()} if each else set()
@@ -170,6 +173,19 @@ def _versions(
             else:
                 doomed.append(version)
     return kept, removed, doomed
+
+
+def _sparing_parents(
+    manifests: Manifests, kept: list[Version], doomed: list[Version]
+) -> tuple[list[Version], list[Version]]:
+    """`keep_last` removes no version that a kept one was read from, so that its recipe still builds."""
+    datasets = filter(None, manifests.get(version.dataset for version in kept).values())
+    names = [name for dataset in datasets for name in dataset.inputs if name.startswith(f"{parents.STEP_NAME}/")]
+    read = {
+        (each.params["fingerprint"], each.params["provenance"]) for each in manifests.upstream(names).values() if each
+    }
+    spared = [version for version in doomed if (version.fingerprint, version.provenance) in read]
+    return [*kept, *spared], [version for version in doomed if version not in spared]
 
 
 def _sweep(store: Store, garbage: _Garbage, sweep: Lease) -> None:

@@ -14,6 +14,7 @@ SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")  # a dataset has the last only with the feature
 STORED_SIDES: tuple[SplitName, ...] = ("train", "test", "validation")  # their order in a holdout's rows
 TEST = "test"
+CODE_STEP = "code"  # whose artifact has the source of a recipe's own functions
 ORIGINS = "origins.json"  # the input files, which the indexes name by number
 SKIPPED_ROWS = "skipped.jsonl"
 TOKENIZER = "tokenizer.json"
@@ -217,7 +218,7 @@ def loaded_files(dataset: Artifact) -> list[File]:
     return [file for file in dict.fromkeys(dataset.files.values()) if file not in sketches]
 
 
-def read_origins(files: Files, dataset: DatasetArtifact) -> list[Origin]:
+def read_origins(files: Files, dataset: Artifact) -> list[Origin]:
     origins: list[Origin] = orjson.loads(read_file(files, dataset.files[ORIGINS]))
     return origins
 

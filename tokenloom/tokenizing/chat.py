@@ -60,6 +60,8 @@ class ChatEncoder:
             return Rendered(["", stored], templated=False)
         conversation = Conversation.of(stored)
         left_out = conversation.rest.get("left_out", [])
+        if train_on == "assistant":  # the default
+            train_on = conversation.rest.get("train_on", train_on)
         if "pair" in conversation.rest:
             prompt, completion = (message.text or "" for message in conversation.messages)
             parts = ["", prompt + completion] if train_on == "all" else [prompt, completion]

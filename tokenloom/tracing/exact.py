@@ -5,7 +5,7 @@ tokenizer was lossy, or the document is a conversation. Then the store's tables 
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,11 +36,15 @@ _REPLACEMENT = "\ufffd".encode()
 
 @dataclass(frozen=True)
 class TextBatch:
-    index: Columns  # hash, origin, row, start, length and whole
+    index: Columns  # hash, origin, row, start, length, whole, and number among those that were asked for
     texts: pa.LargeStringArray
     conversations: Flags  # such a text is in the form of `messages.stored`
     ids: dict[int, NDArray[Any]]  # by position, those of the rows that were given as ids, with no frame added
-    barred: int  # how many documents were left out for that
+    barred_numbers: NDArray[np.int64]  # of the documents that were left out for that
+
+    @property
+    def barred(self) -> int:
+        return len(self.barred_numbers)
 
 
 def texts(span: Span, start: int, end: int | None) -> Iterator[str]:
@@ -49,11 +53,11 @@ def texts(span: Span, start: int, end: int | None) -> Iterator[str]:
     with closing(_Texts(span)) as reader:
         for index in _batches(span, start, end):
             allowed = reader.allowed(index)
-            batch = reader.read(_rows(index, allowed), 0)
+            batch = reader.read(index, allowed)
             found = zip(batch.texts.to_pylist(), batch.conversations.tolist(), strict=True)
             given = (text.partition("\n")[0] if is_conversation else text for text, is_conversation in found)
             yield from (next(given) if is_allowed else "" for is_allowed in allowed.tolist())
-            barred += int(np.count_nonzero(~allowed))
+            barred += batch.barred
     if barred:
         warnings.warn(f"{span.contents().ref} has {counted(barred, 'barred document')}, given as empty", stacklevel=2)
 
@@ -65,7 +69,7 @@ def text_batches(
     *,
     choose: Callable[[Columns], Flags] | None = None,
     once: bool = False,
-) -> Iterator[TextBatch]:
+) -> Generator[TextBatch, None, None]:
     """The documents that overlap the tokens [start, end), but for the barred ones.
 
     `choose` picks among them before any text is made. With `once`, a repeated document comes only the first time.
@@ -79,11 +83,14 @@ def text_batches(
                 index = _rows(index, choose(index))
             allowed = reader.allowed(index)
             if len(allowed):
-                yield reader.read(_rows(index, allowed), int(np.count_nonzero(~allowed)))
+                yield reader.read(index, allowed)
 
 
 def _batches(span: Span, start: int, end: int | None) -> Iterator[Columns]:
+    first = 0
     for index in span.indexes(_COLUMNS, start, end):
+        index["number"] = first + np.arange(len(index["start"]))
+        first += len(index["start"])
         edges = np.flatnonzero(np.diff(index["start"] // _BATCH_TOKENS)) + 1
         for low, high in zip([0, *edges], [*edges, len(index["start"])], strict=True):
             yield _rows(index, slice(low, high))
@@ -143,7 +150,9 @@ class _Texts:
     def allowed(self, index: Columns) -> Flags:
         return ~np.isin(index["hash"], self._barred)
 
-    def read(self, index: Columns, barred: int) -> TextBatch:
+    def read(self, index: Columns, allowed: Flags) -> TextBatch:
+        barred = index["number"][~allowed]
+        index = _rows(index, allowed)
         found = self._decoded(index)
         conversations = np.zeros(len(found), bool)
         given_ids = {}
@@ -216,6 +225,8 @@ class _Texts:
         origin = self._dataset.origins[document["origin"]]
         if self._is_chat[document["origin"]]:
             cause = "ids do not give a conversation back"
+        elif document["length"] < document["whole"] and self._whole_ids(document) is None:
+            cause = "a budget cut it and its other ids are gone"
         else:
             cause = f"the tokenizer {self._dataset.tokenizer['name']} does not give it back from its ids"
         return (

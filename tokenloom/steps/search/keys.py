@@ -130,7 +130,9 @@ def entry_type(near: Likeness | None) -> Any:
 
 
 def sides_in(index: Columns, sides: Sides) -> NDArray[np.uint8]:
-    """Each row's side."""
+    """Each row's side. A parent's documents have theirs already."""
+    if "side" in index:
+        return index["side"]
     numbers: NDArray[np.uint8] = sides.numbers(_deciding(index)).astype(np.uint8)
     return numbers
 

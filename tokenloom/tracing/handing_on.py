@@ -1,0 +1,166 @@
+"""A version as a source. Each of its splits is read as one file, whose rows are its documents."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.errors import RecipeError, RefError, SourceError, TextError
+from tokenloom.hashing import json_digest
+from tokenloom.messages import records_of, stored
+from tokenloom.sources.conversations import leaving_out
+from tokenloom.sources.fields import READY
+from tokenloom.sources.locations import Listing
+from tokenloom.sources.pieces import RowFile
+from tokenloom.sources.reading import Reading
+from tokenloom.sources.slices import Cutting, Row, Slice, slice_rows
+from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.contents import Contents, Span, open_ref
+from tokenloom.storage.fields import fields_at, places_of
+from tokenloom.storage.layout import SPLITS, sources_in
+from tokenloom.storage.parents import SCHEME, ParentSplit
+from tokenloom.storage.reasons import Reason
+from tokenloom.storage.signals import Signals
+from tokenloom.storage.store import Store
+from tokenloom.tracing.exact import TextBatch, text_batches
+
+if TYPE_CHECKING:  # workers do without pydantic
+    from tokenloom.recipe.model import Source
+
+_ORDER = ("validation", "test", "train")  # so that a budget, which ends in the last, leaves the others whole
+_OWN_FIELDS = ("text", "messages", "tools", "decoded", "source", "file", "row", "hash")
+
+
+@dataclass(frozen=True)
+class SplitFile(RowFile):
+    store: Store = field(compare=False)
+    part: ParentSplit
+
+    remote = True  # its text is costly to make, so the store keeps it
+
+    @property
+    def side(self) -> int:
+        return SPLITS.index(self.part.split)
+
+    def pin(self) -> dict[str, Any]:
+        return {"path": self.label, "size": self.size}
+
+    def check_unchanged(self) -> None:
+        """A version never changes."""
+
+    def slices(self, cutting: Cutting) -> Iterator[Slice]:
+        try:
+            span = open_ref(self.store, self.part.ref).splits[self.part.split]
+            for slice_ in slice_rows(_Rows(span, cutting.reading).all(), cutting):
+                slice_.format = "jsonl"  # whose rows these are like
+                yield slice_
+        except (RefError, TextError) as error:
+            raise SourceError(str(error)) from None
+
+
+def open_parent(store: Store, source: "Source", child: str) -> Contents:
+    """The version that a source's path names. `child` is the name of the recipe."""
+    ref = source.path[0].removeprefix(SCHEME)
+    if ref == child:
+        raise RecipeError(f'source "{source.name}" would read its own result at each build: name a version, {ref}@v1')
+    if "/" in ref:
+        raise RecipeError(
+            f'source "{source.name}": {SCHEME} takes a ref in the store of the build, such as web@v3. '
+            "Choose a split with split, and bring a version from another store with tokenloom copy"
+        )
+    try:
+        return open_ref(store, ref)
+    except RefError as error:
+        raise SourceError(str(error)) from None
+
+
+def list_splits(parent: Contents, source: "Source") -> Listing:
+    """`split: train` is the default, and gives all of them."""
+    if source.split not in parent.splits:
+        raise SourceError(f'{parent.ref} has no split "{source.split}"; it has {", ".join(parent.splits)}')
+    stamp = json_digest([parent.version.fingerprint, parent.version.provenance, barred_hashes(parent.store)])
+    listing = Listing([], {"version": parent.ref})
+    for split in _ORDER if source.split == "train" else [source.split]:
+        if split in parent.splits and parent.splits[split].num_documents:
+            extents = [extent for each in parent.artifact.meta["sources"] for extent in each["parts"]]
+            size = sum(extent["read"][split]["bytes"] for extent in extents)
+            part = ParentSplit(parent.ref, split)
+            listing.files.append(SplitFile(part.url, size, stamp, parent.store, part, below=split))
+    if not listing.files:
+        raise SourceError(f"the {source.split} split of {parent.ref} is empty")
+    return listing
+
+
+def kept_fields(parent: Contents) -> dict[str, str]:
+    """The parent's kept fields, by their names in the rows. One whose name is taken has `fields.` before it."""
+    names = parent.artifact.meta["fields"]["names"] if "fields" in parent.artifact.meta else []
+    return {f"fields.{name}" if name in _OWN_FIELDS else name: name for name in names}
+
+
+class _Rows:
+    """A split's documents as rows, each once."""
+
+    def __init__(self, span: Span, reading: Reading) -> None:
+        self._span, self._reading = span, reading
+        self._parent = parent = span.contents()
+        self._sources = sources_in(parent.artifact.params["recipe"])
+        self._kept = kept_fields(parent)
+        named = {*reading.optional_fields, *(reading.needed_fields() or ())} - {*_OWN_FIELDS, *self._kept}
+        self._signals = Signals(parent, None if reading.transform else named) if named or reading.transform else None
+
+    def all(self) -> Iterator[tuple[int, Row, int]]:
+        """Each with its number and its size."""
+        for batch in text_batches(self._span, once=True):
+            barred = [(number, Reason.BARRED, 0) for number in batch.barred_numbers.tolist()]
+            yield from sorted([*self._of(batch), *barred], key=lambda each: each[0])
+
+    def _of(self, batch: TextBatch) -> Iterator[tuple[int, Row, int]]:
+        index = {name: column.tolist() for name, column in batch.index.items()}
+        learnt = self._learnt(places_of(batch.index["origin"], batch.index["row"]))
+        for position, text in enumerate(batch.texts.to_pylist()):
+            origin = self._parent.origins[index["origin"][position]]
+            row = learnt[position] | {
+                "source": origin["source"],
+                "file": origin["file"],
+                "row": index["row"][position],
+                "hash": f"{index['hash'][position]:016x}",
+            }
+            if batch.conversations[position]:
+                row |= self._conversation(text, self._sources[origin["source"]].get("train_on"))
+            elif position in batch.ids:
+                ready = self._ids(batch.ids[position], index["start"][position], index["length"][position])
+                row |= {"decoded": text, READY: ready}
+            else:
+                row["text"] = text
+            yield index["number"][position], row, len(text)
+
+    def _learnt(self, places: NDArray[np.int64]) -> list[dict[str, Any]]:
+        """Each document's kept fields, and those of its signals that the source names."""
+        rows: list[dict[str, Any]] = [{} for _ in places]
+        for name, column in self._signals.columns(places).items() if self._signals else ():
+            for row, value in zip(rows, column.to_pylist(), strict=True):
+                row[name] = value
+        if self._signals and self._signals.freed:
+            raise SourceError(min(self._signals.freed))
+        for row, fields in zip(rows, fields_at(self._parent, places), strict=True) if self._kept else ():
+            row |= {name: fields.get(own_name) for name, own_name in self._kept.items()}
+        return rows
+
+    def _conversation(self, text: str, train_on: str | None) -> dict[str, Any]:
+        """It carries its source's `train_on` along, so that the same turns are trained on under any template."""
+        records, rest = records_of(text)
+        if train_on:
+            rest["train_on"] = train_on
+        records = leaving_out(records, rest, self._reading.leave_out)
+        return {"messages": records, "tools": rest.get("tools"), READY: (str(stored(records, rest)),)}
+
+    def _ids(self, ids: NDArray[Any], start: int, length: int) -> tuple[bytes, bytes]:
+        """With their mask, if the version has masks. Of a cut row, only the part in the split has one."""
+        if not self._span.shards.have_masks:
+            return ids.tobytes(), b""
+        begin = self._parent.tokenizer["begin"]
+        added = 0 if ids[: len(begin)].tolist() == begin else len(begin)
+        mask = self._span.mask(start, start + length)[added : added + len(ids)]
+        return ids[: len(mask)].tobytes(), mask.tobytes()
