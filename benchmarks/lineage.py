@@ -1,11 +1,13 @@
-"""Times `explain`, `find` and `diff` on 10M documents, and `ls` on 1,000 versions, as whole commands.
+"""Times `explain`, `find`, `peek` and `diff` on 10M documents, and `ls` on 1,000 versions, as whole commands.
 
 The data is made on the first run, and kept in the folder. Each answer is checked, and a missed target exits with 1.
 """
 
 import argparse
+import heapq
 import json
 import os
+import random
 import resource
 import sys
 from collections.abc import Callable
@@ -13,7 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import measure
+import orjson
+
+import tokenloom
+from benchmarks.measure import Measurement, measure
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import add_version, kept_versions
 
@@ -22,14 +27,32 @@ FILES = 10
 ROWS = 1_000_000  # in each file
 VERSIONS = 1000
 TARGET_BYTES = 1_000_000_000
+PEEK_RATIO = 2  # to `find --text` in the same store, which has only that version
+WORDS = [
+    "the",
+    "of",
+    "and",
+    "a",
+    "loom",
+    "thread",
+    "weaves",
+    "pattern",
+    "#7",
+    "1984",
+    "it.",
+    "shuttle",
+    "...",
+    "to",
+    "warp",
+]
 
 
 def text_of(number: int) -> str:
     return f"Document {number} has a few words."
 
 
-def build(folder: Path, store: Path, name: str, files: list[str], fraction: float) -> None:
-    sources = [{"name": "web", "path": files}]
+def build(folder: Path, store: Path, name: str, files: list[str], fraction: float, **keys: Any) -> None:
+    sources = [{"name": "web", "path": files, **keys}]
     recipe = {"name": name, "tokenizer": "bytes", "holdout": {"fraction": fraction}, "sources": sources}
     (folder / "recipe.json").write_text(json.dumps(recipe))
     measure([*TOKENLOOM, "build", folder / "recipe.json", "--no-server", "--store", store])
@@ -44,6 +67,20 @@ def two_large_versions(folder: Path) -> Path:
                 file.writelines(f'{{"text":"{text_of(part * ROWS + row)}"}}\n' for row in range(ROWS))
     for first in range(built, 2):
         build(folder, store, "big", [f"{part:02}.jsonl" for part in range(first, first + FILES)], 0.01 * (first + 1))
+    return store
+
+
+def judged_version(folder: Path) -> Path:
+    """Texts that differ in their signals, and have a kept field. Its rule drops one in 13, and so leaves 10M."""
+    store, files = folder / "judged", [f"judged-{part:02}.jsonl" for part in range(FILES + 1)]
+    if not kept_versions(Store.create(store)):
+        draw = random.Random(0)
+        for part, name in enumerate(files):
+            with (folder / name).open("w") as file:
+                for number in range(part * ROWS, (part + 1) * ROWS):
+                    words = " ".join(draw.choices(WORDS, k=draw.randrange(1, 14)))
+                    file.write(f'{{"text":"{number} {words}","votes":{draw.randrange(10**6)}}}\n')
+        build(folder, store, "judged", files, 0.01, quality=["words >= 3"], keep_fields=["votes"])
     return store
 
 
@@ -79,6 +116,63 @@ def cpu_seconds() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
+def peek_against_find(folder: Path, runs: int) -> bool:
+    """Whether the target is missed. The commands take turns, so that a busy machine slows them alike."""
+    store = judged_version(folder)
+    with (folder / "judged-07.jsonl").open() as file:
+        text = next(text for line in file if len((text := json.loads(line)["text"]).split()) >= 3)
+    commands: dict[str, list[str]] = {
+        "find --text": ["find", "--text", text],
+        "peek, by signals": [
+            *("peek", "judged", "--where", "mean_word_length BETWEEN 3 AND 5"),
+            *("--order-by", "abs(characters - 79.4), words DESC"),
+        ],
+        "peek, by a kept field": ["peek", "judged", "--where", "words > 9", "--order-by", "votes DESC"],
+    }
+    results: dict[str, list[Measurement]] = {name: [] for name in commands}
+    for _ in range(runs):
+        for name, words in commands.items():
+            results[name].append(measure([*TOKENLOOM, *words, "--store", store, "--json"]))
+    found, by_signals, by_field = (json.loads(each[0].output) for each in results.values())
+    if len(found["matches"]) != 1 or [_lines_of(by_signals), _lines_of(by_field)] != expected_peeks(folder, store):
+        sys.exit("find or peek gave a wrong answer")
+
+    seconds = {name: sorted(each.seconds for each in own)[runs // 2] for name, own in results.items()}
+    missed = False
+    for name, own in results.items():
+        ratio, peak = seconds[name] / seconds["find --text"], max(each.rss for each in own)
+        over = ratio > PEEK_RATIO or peak >= TARGET_BYTES
+        missed |= over
+        cpu = sorted(each.cpu for each in own)[runs // 2]
+        print(
+            f"judged, {name}: {seconds[name]:.2f} s ({cpu:.2f} s of CPU), {ratio:.2f} of find, target {PEEK_RATIO}, "
+            f"peak RSS {peak / 1e6:,.0f} MB" + " MISSED" * over
+        )
+    return missed
+
+
+def _lines_of(peeked: dict[str, Any]) -> list[int]:
+    return [int(each["stretches"][0]["text"].split()[0]) for each in peeked["documents"]]
+
+
+def expected_peeks(folder: Path, store: Path) -> list[list[int]]:
+    """The numbers of the documents that the two peeks must give, from the files and in plain Python."""
+    held_out = {int(text.split()[0]) for text in tokenloom.load("judged", store).validation.texts()}
+    by_signals: list[tuple[float, ...]] = []
+    by_field: list[tuple[float, ...]] = []
+    for path in sorted(folder.glob("judged-*.jsonl")):
+        for row in map(orjson.loads, path.read_bytes().splitlines()):
+            words = row["text"].split()
+            if len(words) < 3 or (number := int(words[0])) in held_out:
+                continue
+            if 3 <= sum(map(len, words)) / len(words) <= 5:
+                by_signals.append((abs(len(row["text"]) - 79.4), -len(words), number))
+            if len(words) > 9:
+                by_field.append((-row["votes"], number))
+        by_signals, by_field = heapq.nsmallest(3, by_signals), heapq.nsmallest(3, by_field)
+    return [[int(each[-1]) for each in first] for first in (by_signals, by_field)]
+
+
 def main(folder: Path, runs: int) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     large, many = two_large_versions(folder), many_versions(folder)
@@ -106,6 +200,7 @@ def main(folder: Path, runs: int) -> int:
         missed |= over
         goal = f", target {target} s" if target else ""
         print(f"{name}: {seconds:.2f} s ({cpu:.2f} s of CPU){goal}, peak RSS {peak / 1e6:,.0f} MB" + " MISSED" * over)
+    missed |= peek_against_find(folder, runs)
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     return int(missed)
 

@@ -11,6 +11,7 @@ import typer
 from tokenloom import lineage
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
+from tokenloom.cli.signals import failure_line, print_signals
 from tokenloom.cli.terminal import typed_text
 from tokenloom.decoding import decode_file
 from tokenloom.errors import SourceError, UsageError
@@ -21,8 +22,20 @@ if TYPE_CHECKING:
 
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
+_NO_SUCH_TEXT = (
+    "No document is exactly this text, to its last newline. To look for it within documents, run:\n"
+    '  tokenloom search REF "..."'
+)
 _Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.", callback=typed_text)]
 _BeforeEdits = Annotated[bool, typer.Option("--before-edits", help="Show each text as it was before its edits too.")]
+_Where = Annotated[
+    str | None,
+    typer.Option(metavar="SQL", help="A condition over signals and kept fields: edu > 0.2.", callback=typed_text),
+]
+_OrderBy = Annotated[
+    str | None,
+    typer.Option(metavar="SQL", help="An order over the same: edu DESC, or abs(edu - 0.2).", callback=typed_text),
+]
 _Hash = Annotated[str | None, typer.Option("--hash", help="The document's hash: 16 hex digits.")]
 _File = Annotated[str | None, typer.Option(help="An input file, with --row.")]
 _Row = Annotated[int | None, typer.Option(min=0, help="A row of --file, from 0.")]
@@ -69,6 +82,9 @@ def explain(
         page = {name: value for name in ("url", "record") if (value := document.get(name))}
         for name, value in (page | document.get("fields", {})).items():
             say(one_line(f"{name:<10} {value}"))
+        if document.get("barred"):
+            return say("\nThis document was barred by forget, so its text is not shown.")
+        print_signals(document, "signals    ")
         if before_edits:
             say(f"\n{_before_and_after(document.get('before_edits'))}")
         say(f"text from  {document['text_from']}\n\n{text[:_TEXT_SHOWN]}")
@@ -92,7 +108,7 @@ def explain(
             f"{row['part']}: {d['source']}" if "part" in row else d["source"],
             _where(d),
             d["hash"],
-            _readable(d["text"])[:60],
+            "(barred)" if d.get("barred") else _readable(d["text"])[:60],
         ]
         for row in explained["rows"]
         for d, tokens in zip(row["documents"], row["tokens"], strict=True)
@@ -104,15 +120,30 @@ def peek(
     ref: Ref,
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
     source: Annotated[str | None, typer.Option(help="Only this source's documents.")] = None,
+    where: _Where = None,
+    order_by: _OrderBy = None,
     limit: Annotated[int, typer.Option(min=0, help="How many documents.")] = 3,
     before_edits: _BeforeEdits = False,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """Print documents as a model gets them, with the trained tokens coloured."""
-    found = lineage.peek(ref, split=split, source=source, limit=limit, before_edits=before_edits, store=store)
+    found = lineage.peek(
+        ref,
+        split=split,
+        source=source,
+        where=where,
+        order_by=order_by,
+        limit=limit,
+        before_edits=before_edits,
+        store=store,
+    )
     if as_json:
         return print_json(found)
+    for warning in found["warnings"]:
+        say(f"warning: {warning}")
+    if where and limit and not found["documents"]:
+        return say(f"No document of {split} in {found['ref']} meets the condition.")
     coloured = (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
     opening, closing = ("\x1b[1;32m", "\x1b[0m") if coloured else ("\u27e6", "\u27e7")
     print(f"Trained tokens are {opening}like this{closing}.")
@@ -123,6 +154,9 @@ def peek(
                 f"--- {document['source']}: {_where(document)}: {trained:,} of {document['length']:,} tokens trained"
             )
         )
+        if document.get("fields"):
+            say(one_line(f"fields: {_fields(document)}"))
+        print_signals(document, "signals: ", f"{where} {order_by}")
         if before_edits:
             say(_before_and_after(document.get("before_edits")))
         texts = [(visible(each["text"]), each["trained"]) for each in document["stretches"]]
@@ -149,8 +183,7 @@ def find(
             header, rows = [*header, "fields"], [[*row, _fields(m)] for row, m in zip(rows, matches, strict=True)]
         print_table(header, rows)
     elif "joined" not in found:
-        whole = bool(text) and not found["dropped"]
-        say("No version holds it." + " The text must be the whole document, to its last newline." * whole)
+        say(_NO_SUCH_TEXT if text and not found["dropped"] else "No version holds it.")
     for first in found.get("joined", []):
         say(f"{first['ref']} joined rows, so this one may be in the document that starts at {one_line(_where(first))}.")
     for each in found["dropped"]:
@@ -165,29 +198,39 @@ def dropped(
     reason: Annotated[
         str | None, typer.Option(help="Only this reason, or those under it, such as quality:gopher.")
     ] = None,
+    where: _Where = None,
+    order_by: _OrderBy = None,
     limit: Annotated[int, typer.Option(min=0, help="How many to list, shared among the reasons.")] = 20,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
     """List rows that a version's build read and left out, and why."""
-    found = lineage.dropped(ref, source=source, reason=reason, limit=limit, store=store)
+    found = lineage.dropped(ref, source=source, reason=reason, where=where, order_by=order_by, limit=limit, store=store)
     if as_json:
         return print_json(found)
+    for warning in found["warnings"]:
+        say(f"warning: {warning}")
     if not found["counts"]:
-        return say(f"{found['ref']} dropped no {'such ' * bool(source or reason)}row.")
+        return say(f"{found['ref']} dropped no {'such ' * bool(source or reason or where)}row.")
     print_table(["reason", "rows"], found["counts"].items())
-    for each in sorted(found["documents"], key=lambda each: list(found["counts"]).index(each["reason"])):
+    by_reason = sorted(found["documents"], key=lambda each: list(found["counts"]).index(each["reason"]))
+    for each in found["documents"] if order_by else by_reason:
         say()
-        _print_drop(each)
+        _print_drop(each, f"{where} {order_by}")
     return None
 
 
-def _print_drop(row: "DroppedRow") -> None:
+def _print_drop(row: "DroppedRow", sql: str = "") -> None:
     say(one_line(f"{row['reason']}  {row['source']}: {_where(row)}"))
+    if failed := row.get("failed"):
+        say(one_line(f"  {failure_line(failed)}"))
     if match := row.get("matches"):
         say(one_line(f"  matches {match.get('ref', match['source'])}: {_where(match)}"))
     if row.get("fields"):
         say(one_line(f"  {_fields(row)}"))
+    print_signals(row, "  signals: ", sql)
+    if row.get("barred"):
+        say("  it was barred by forget, so its text is not shown")
     if "fault" in row:
         say(one_line(f"  it {row['fault']}"))
     if text := _readable(row.get("text") or ""):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tokenloom.lineage.answers import Card
     from tokenloom.storage.layout import Counts
 
+_QUOTE_SHOWN = 200  # characters, since a card may have many thresholds
+
 
 class _Listed(TypedDict):
     ref: str
@@ -73,7 +75,10 @@ def show(
     ref: Ref,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the card as one HTML page.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the card as Markdown.")] = False,
-    samples: Annotated[int, typer.Option(min=0, help="How many documents to quote.")] = 6,
+    samples: Annotated[int, typer.Option(min=0, help="How many documents to quote. 0 quotes none at all.")] = 6,
+    quote_dropped: Annotated[
+        bool, typer.Option(help="Quote dropped documents at the thresholds. Turn it off for a card that you publish.")
+    ] = True,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
@@ -82,7 +87,7 @@ def show(
 
     if as_json and markdown:
         raise UsageError("give --json or --markdown, not both")
-    card = lineage.card(ref, samples=samples, store=store)
+    card = lineage.card(ref, samples=samples, quote_dropped=quote_dropped, store=store)
     if html:
         page = card_page(card, lineage.upstream(card["ref"], store=store))
         try:
@@ -111,6 +116,13 @@ def _print_card(card: "Card") -> None:
     if card["signals"]:
         say()
         print_table(*card_forms.signals_table(card))
+    if (deciles := card_forms.deciles_table(card))[1]:
+        say("\nDeciles")
+        print_table(*deciles)
+    for title, quotes in card_forms.threshold_quotes(card):
+        say(f"\n{one_line(title)}")
+        for caption, text in quotes:
+            say(f"  {one_line(caption)}\n  │ {one_line(text[:_QUOTE_SHOWN])}" + "…" * (len(text) > _QUOTE_SHOWN))
     if card["dropped"]:
         say("\nDropped rows")
         print_table(*card_forms.dropped_table(card))

@@ -5,11 +5,11 @@ It also finds what each use of a field needs it to be, so that no result depends
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["number", "text", "truth", "time", "any"]
 _Node = dict[str, Any]
+T = TypeVar("T")
 
 LONGEST = 100_000  # characters
 _TIME_PARTS = "year quarter month day hour minute dayofweek"
@@ -79,6 +80,7 @@ class Condition:
     uses: list[Use]
     limits: list[tuple[str, float]]  # the numbers that fields are compared with
     growth: Growth
+    gives: Kind  # as far as that shows without its fields
 
     @property
     def fields(self) -> list[str]:
@@ -107,6 +109,11 @@ class Condition:
 
 
 def _select(expression: str, columns: list["pa.Array"], count: int) -> Any:
+    return run(f"SELECT {expression} AS result FROM rows", columns, count, lambda found: found.fetchnumpy()["result"])
+
+
+def run(query: str, columns: list["pa.Array"], count: int, fetch: "Callable[[duckdb.DuckDBPyConnection], T]") -> T:
+    """Run a query that is made of parsed expressions. Its table `rows` has the columns as c0, c1 and so on."""
     import duckdb
     import pyarrow as pa
 
@@ -114,7 +121,7 @@ def _select(expression: str, columns: list["pa.Array"], count: int) -> Any:
     with _turn:
         try:
             _database().register("rows", _Stream(pa.Table.from_arrays(list(named.values()), list(named))))
-            return _database().execute(f"SELECT {expression} AS result FROM rows").fetchnumpy()["result"]
+            return fetch(_database().execute(query))
         except (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
             raise ValueError(str(error).splitlines()[0]) from None
 
@@ -142,9 +149,17 @@ def _call(function: str, argument: str) -> str:
         return str(_database().execute(f"SELECT {function}('{quoted}')").fetchall()[0][0])
 
 
-def _tree(text: str) -> _Node:
+def tree_of(text: str) -> _Node:
+    """DuckDB's parse tree of `SELECT text`. Nothing of it is run."""
     tree: _Node = orjson.loads(_call("json_serialize_sql", f"SELECT {text}"))
     return tree
+
+
+def sql_of(expression: _Node) -> str:
+    """An expression of a parse tree, as text again."""
+    tree = tree_of("true")
+    tree["statements"][0]["node"]["select_list"] = [expression]
+    return _call("json_deserialize_sql", orjson.dumps(tree).decode()).removeprefix("SELECT ")
 
 
 def _expression(tree: _Node) -> _Node:
@@ -153,12 +168,12 @@ def _expression(tree: _Node) -> _Node:
 
 
 @cache
-def parse(text: str, gives: Kind = "truth") -> Condition:
-    """A condition, or an expression that gives a number. A RecipeError has the end of a sentence about it."""
+def parse(text: str, gives: Kind = "truth", first_column: int = 0) -> Condition:
+    """A condition, or an expression that gives another kind. A RecipeError has the end of a sentence about it."""
     if len(text) > LONGEST or "\0" in text:
         raise RecipeError(f"is longer than {LONGEST:,} characters, or is not text")
     try:
-        tree, plain = _tree(text), _tree("true")
+        tree, plain = tree_of(text), tree_of("true")
         if tree["error"]:
             raise RecipeError(f"is not SQL: {tree['error_message']}")
         statement, *others = tree["statements"]
@@ -168,17 +183,17 @@ def parse(text: str, gives: Kind = "truth") -> Condition:
         ]
         if others or rest[0] != rest[1] or _expression(tree)["alias"]:
             raise RecipeError("must be one condition, such as language = 'en' AND score >= 3")
-        if (kind := _kind(_expression(tree))) not in (gives, "any"):
+        if (kind := _kind(_expression(tree))) not in (gives, "any") and gives != "any":
             wanted = "true or false: compare it with something" if gives == "truth" else "a number"
             raise RecipeError(f"gives a {kind}, and must be {wanted}")
         if (growth := _growth(_expression(tree))).total(1, 1) > limits.CONDITION_BYTES:
             raise RecipeError(_TOO_LARGE)
-        reader = _Reader()
+        reader = _Reader(first_column)
         reader.read(_expression(tree), gives)
-        sql = _call("json_deserialize_sql", orjson.dumps(tree).decode()).removeprefix("SELECT ")
+        sql = sql_of(_expression(tree))
     except (RecursionError, orjson.JSONDecodeError, orjson.JSONEncodeError):
         raise RecipeError("is nested too deeply") from None
-    return Condition(sql, list(reader.columns), reader.limits, growth)
+    return Condition(sql, list(reader.columns), reader.limits, growth, kind)
 
 
 def _children(node: Any) -> Iterator[_Node]:
@@ -254,7 +269,7 @@ def _wrap(node: _Node, around: str) -> None:
         for child in _children(within):
             yield from places(child)
 
-    outer = _expression(_tree(around))
+    outer = _expression(tree_of(around))
     (place := next(places(outer))).clear()
     place.update(node)
     node.clear()
@@ -277,7 +292,8 @@ def _refuse_guessed_date(node: _Node) -> None:
 class _Reader:
     """Walks a condition, and puts a column in the place of each field."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_column: int) -> None:
+        self._first_column = first_column
         self.limits: list[tuple[str, float]] = []
         self._comparisons = itertools.count()
         self.columns: dict[Use, int] = {}
@@ -347,9 +363,9 @@ class _Reader:
         if (field := _field(node)).lower() in _CLOCKS:
             raise RecipeError(f"uses {field}, so its result would change with time: write the date itself")
         number = self.columns.setdefault(Use(field, need, comparison), len(self.columns))
-        column = f"c{number}" + "::BOOLEAN" * (need == "truth")
+        column = f"c{self._first_column + number}" + "::BOOLEAN" * (need == "truth")
         node.clear()
-        node.update(_expression(_tree(column)))
+        node.update(_expression(tree_of(column)))
 
 
 def _field(node: _Node) -> str:

@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from tokenloom.storage.answers import Summary as Summary
 from tokenloom.tracing.answers import Document as Document
+from tokenloom.tracing.answers import Measured as Measured
 from tokenloom.tracing.answers import Place as Place
 from tokenloom.tracing.answers import Row as Row
 
@@ -27,7 +28,14 @@ class Match(TypedDict):
     ref: NotRequired[str]  # its version, under fresh_from or in `joined`
 
 
-class DroppedRow(TypedDict):
+class Failure(TypedDict):
+    """What a document's signals fell short of."""
+
+    rule: str  # in SQL
+    values: dict[str, float | str | None]  # of the signals in the rule, or under take: best of rank_by
+
+
+class DroppedRow(Measured):
     ref: str
     source: str
     file: str
@@ -41,12 +49,15 @@ class DroppedRow(TypedDict):
     url: NotRequired[str]  # these two, of a page that reached extraction
     record: NotRequired[str]
     fault: NotRequired[str]  # of a bad row
+    failed: NotRequired[Failure]  # under language, quality or take: best
+    barred: NotRequired[bool]  # then it has no text, fields or signals
 
 
 class Dropped(TypedDict):
     ref: str
     counts: dict[str, int]  # of all such rows, by reason
     documents: list[DroppedRow]
+    warnings: list[str]  # of values that `where` or `order_by` needed, and that gc has freed
 
 
 class ItemPlace(TypedDict):
@@ -81,7 +92,7 @@ class Stretch(TypedDict):
     trained: bool
 
 
-class PeekedDocument(Place):
+class PeekedDocument(Place, Measured):
     stretches: list[Stretch]
     before_edits: NotRequired[str | None]
 
@@ -89,6 +100,7 @@ class PeekedDocument(Place):
 class Peek(TypedDict):
     ref: str
     documents: list[PeekedDocument]
+    warnings: list[str]  # of values that `where` or `order_by` needed, and that gc has freed
 
 
 class Forgotten(TypedDict):
@@ -228,13 +240,40 @@ class Funnel(TypedDict):
     documents: int  # that were kept, each once
 
 
-class Signal(TypedDict):
+class Spread(TypedDict):
+    """Of one signal in one source, over kept and dropped documents alike."""
+
     source: str
     name: str
+    documents: int  # that have a value: all that were measured, or some from all over the source
+    sampled: bool  # whether those are only some
+    deciles: list[float]  # nine values, at or below which lie 10% to 90% of them. Text has none
+
+
+class Signal(Spread):
     thresholds: list[float]
-    documents: int  # in the histogram: all that were measured, or those of 32 pieces from all over the source
-    sampled: bool  # whether those are only some of the source's pieces
     histogram: list[dict[str, Any]]  # from, to (for text, value) and documents; and tail, outside the even bins
+
+
+class Quote(TypedDict):
+    file: str
+    row: int
+    line: int | None
+    hash: str
+    value: float
+    text: str | None  # its beginning. None where neither the store nor a local file has it
+    characters: int  # of the whole text
+
+
+class Threshold(TypedDict):
+    """A number at which a rule parts documents, and the nearest on each side."""
+
+    source: str
+    signal: str  # or, under take: best, rank_by
+    threshold: float
+    reason: str  # of those that fall short
+    kept: Quote | None  # for training
+    dropped: Quote | None
 
 
 class Card(Summary):
@@ -243,7 +282,9 @@ class Card(Summary):
     mixture: list[Share]
     dropped: dict[str, int]
     funnel: Funnel
-    signals: list[Signal]
+    signals: list[Signal]  # those in use, and the recipe's own
+    other_signals: list[Spread]  # the built-in ones that were measured and that no rule uses
+    thresholds: list[Threshold]
     duplicates: Duplicates
     lengths: Lengths
     bytes_per_token: float | None  # None where the sources hold ids and no text

@@ -6,7 +6,7 @@ from importlib.resources import files
 from math import ceil, floor
 
 from tokenloom.lineage import drawings, histograms, markdown
-from tokenloom.lineage.answers import Card, Graph, Sample, Signal, Summary
+from tokenloom.lineage.answers import Card, Graph, Quote, Sample, Signal, Spread, Summary
 from tokenloom.lineage.flowchart import graph_chart
 from tokenloom.lineage.markdown import Table
 from tokenloom.lineage.notations import sources_mermaid
@@ -85,7 +85,7 @@ def signals_table(card: Card) -> Table:
     return ["signal", "from", "documents", "to", "thresholds", "further out"], rows
 
 
-def _signal_name(signal: Signal) -> str:
+def _signal_name(signal: Spread) -> str:
     return f"{signal['source']}: {signal['name']}" + " (a sample)" * signal["sampled"]
 
 
@@ -113,6 +113,35 @@ def _bars(signal: Signal) -> tuple[str, str, str]:
 
 def _thresholds(signal: Signal) -> str:
     return " and ".join(f"{value:,.12g}" for value in signal["thresholds"])
+
+
+def deciles_table(card: Card) -> Table:
+    """The signals in use come first. Any other whose deciles are all 0 is left out."""
+    spreads: list[Spread] = [each for each in card["signals"] if each["deciles"]]
+    spreads += [each for each in card["other_signals"] if any(each["deciles"])]
+    rows = [[_signal_name(each), *map(histograms.number, each["deciles"])] for each in spreads]
+    return ["signal", *(f"{percent}%" for percent in range(10, 100, 10))], rows
+
+
+def threshold_quotes(card: Card) -> list[tuple[str, list[tuple[str, str]]]]:
+    """For each threshold that has a quote: a title, and each quote's caption and text."""
+    found = []
+    for each in card["thresholds"]:
+        sides = [("kept", each["kept"]), ("dropped", each["dropped"])]
+        quotes = [
+            (f"{side} at {exact_number(quote['value'])}: {_place(quote)}", excerpt(quote))
+            for side, quote in sides
+            if quote
+        ]
+        if quotes:
+            title = f"{each['source']}: {each['signal']} against {exact_number(each['threshold'])} ({each['reason']})"
+            found.append((title, quotes))
+    return found
+
+
+def exact_number(value: float) -> str:
+    """With enough digits to tell a value from a threshold beside it."""
+    return f"{value:,.10g}"
 
 
 def lengths_table(card: Card) -> Table:
@@ -177,11 +206,16 @@ def build_facts(summary: Summary) -> list[tuple[str, str]]:
 
 
 def caption(sample: Sample) -> str:
-    place = f"line {sample['line']:,}" if sample["line"] else f"row {sample['row']:,}"
-    return f"{sample['source']}: {sample['file']} {place}, {counted(sample['length'], 'token')}"
+    return f"{sample['source']}: {_place(sample)}, {counted(sample['length'], 'token')}"
 
 
-def excerpt(sample: Sample) -> str:
+def _place(quoted: Sample | Quote) -> str:
+    return f"{quoted['file']} " + (f"line {quoted['line']:,}" if quoted["line"] else f"row {quoted['row']:,}")
+
+
+def excerpt(sample: Sample | Quote) -> str:
+    if sample["text"] is None:
+        return "(neither the store nor its file has the text any more)"
     return visible(sample["text"]) + ("…" if sample["characters"] > len(sample["text"]) else "")
 
 
@@ -198,6 +232,12 @@ def card_markdown(card: Card) -> str:
         *(map(markdown.table, _narrow_dropped_tables(card)) if card["dropped"] else ["None."]),
     ]
     blocks += ["## Signals", markdown.table(_narrow_signals_table(card))] if card["signals"] else []
+    deciles, thresholds = deciles_table(card), threshold_quotes(card)
+    blocks += ["## Deciles", markdown.table(deciles)] if deciles[1] else []
+    blocks += ["## At the thresholds"] if thresholds else []
+    for title, quotes in thresholds:
+        blocks.append(markdown.heading(3, title))
+        blocks += [block for place, text in quotes for block in (markdown.code(place), markdown.fence(text))]
     bins = [[f"{b['from']:,} to {b['to']:,}", f"{b['documents']:,}"] for b in card["lengths"]["histogram"]]
     blocks += ["## Document lengths", *map(markdown.table, [lengths_table(card), (["tokens", "documents"], bins)])]
     blocks += ["## Samples"] if card["samples"] else []
@@ -256,6 +296,7 @@ def card_page(card: Card, graph: Graph) -> str:
         tables={
             "mixture": mixture_table(card),
             "dropped": _narrow_dropped_tables(card),
+            "deciles": deciles_table(card),
             "lengths": lengths_table(card),
         },
         charts={
@@ -268,6 +309,7 @@ def card_page(card: Card, graph: Graph) -> str:
             (each, _thresholds(each), histograms.tails(each["histogram"]), drawings.signal_chart(each))
             for each in card["signals"]
         ],
+        thresholds=threshold_quotes(card),
         samples=[(caption(sample), excerpt(sample)) for sample in card["samples"]],
         recipe=json.dumps(card["recipe"], indent=2, ensure_ascii=False),
     )

@@ -6,7 +6,9 @@ import numpy as np
 
 from tokenloom.errors import at_least
 from tokenloom.lineage.answers import Card, Duplicates, Lengths, Share
-from tokenloom.lineage.funnel import funnel, signals
+from tokenloom.lineage.borders import QUOTED_CHARACTERS
+from tokenloom.lineage.funnel import funnel
+from tokenloom.lineage.spreads import spreads
 from tokenloom.randomness import ranks
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
@@ -14,16 +16,19 @@ from tokenloom.storage.layout import SourceSummary
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.versions import summary
 from tokenloom.tracing.places import source_numbers
-from tokenloom.tracing.texts import documents_in
+from tokenloom.tracing.texts import shown_in
 
 _PERCENTILES = {"min": 0, "p10": 10, "p25": 25, "p50": 50, "p75": 75, "p90": 90, "p99": 99, "max": 100}
-_SAMPLE_CHARACTERS = 400
 
 _Drawn = dict[int, int]  # the token at which a document starts, by its rank in the draw
 
 
-def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
-    """What a version holds. The samples are drawn by hash from all of each source, so they are the same every time."""
+def card(ref: str, *, samples: int = 6, quote_dropped: bool = True, store: StoreUrl = None) -> Card:
+    """What a version holds. The samples are drawn by hash from all of each source, so they are the same every time.
+
+    With no `samples`, no document is quoted at all. Turn `quote_dropped` off for a card that you publish: a dropped
+    document may be just what a rule was there to keep out.
+    """
     at_least(0, samples=samples)
     dataset = open_ref(Store.open(store), ref)
     described = summary(dataset.store.files, dataset.version, dataset.artifact)
@@ -31,13 +36,16 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
     dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
     by_source, distinct, starts = _scan(dataset, samples)
     lengths = sum(by_source, Counter[int]())
-    found = [documents[0] for documents in documents_in(dataset.train, [(start, start + 1) for start in starts])]
+    found = [documents[0] for documents in shown_in(dataset.train, [(start, start + 1) for start in starts])]
+    measured = spreads(dataset, quotes=samples > 0, quote_dropped=quote_dropped)
     return Card(
         **described,
         mixture=_mixture(sources, by_source),
         dropped=dict(dropped.most_common()),
         funnel=funnel(sources, described["recipe"]),
-        signals=signals(dataset),
+        signals=measured.signals,
+        other_signals=measured.other_signals,
+        thresholds=measured.thresholds,
         duplicates=Duplicates(
             dropped=dropped["duplicate"],
             near_dropped=dropped["near_duplicate"],
@@ -46,9 +54,7 @@ def card(ref: str, *, samples: int = 6, store: StoreUrl = None) -> Card:
         ),
         lengths=_lengths(lengths),
         bytes_per_token=_bytes_per_token(sources),
-        samples=[
-            {**each, "text": each["text"][:_SAMPLE_CHARACTERS], "characters": len(each["text"])} for each in found
-        ],
+        samples=[{**each, "text": each["text"][:QUOTED_CHARACTERS], "characters": len(each["text"])} for each in found],
     )
 
 

@@ -1,8 +1,8 @@
 """Why a row is in neither split: from each piece's holdout, which lists the rows that it dropped."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, takewhile
@@ -13,19 +13,27 @@ import orjson
 from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError, UsageError, at_least, suggestion
-from tokenloom.lineage.answers import Dropped, DroppedRow, Match
+from tokenloom.lineage.answers import Dropped, DroppedRow, Match, Measured
+from tokenloom.lineage.failures import failure
+from tokenloom.lineage.field_values import stored_fields
+from tokenloom.lineage.querying import Leaders, Query
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Manifests, read_file
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.layout import DROPPED, FIELDS, IDS, ITEMS, PIECES, ROWS, SKIPPED_ROWS, Origin
+from tokenloom.storage.holdouts import HeldOutPiece as HeldOutPiece
+from tokenloom.storage.holdouts import manifest_of, pieces_of
+from tokenloom.storage.layout import DROPPED, IDS, ITEMS, ROWS, SKIPPED_ROWS, Origin
+from tokenloom.storage.lookups import at_positions
 from tokenloom.storage.reasons import FIRST_LABEL, Reason, reason_name
-from tokenloom.storage.rows import DOCUMENT, Places, placed
+from tokenloom.storage.rows import DOCUMENT, placed
+from tokenloom.storage.signals import KEYS, plain_rows, read_signals
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
 from tokenloom.storage.trained import trained_before
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.pasts import pages_of
+from tokenloom.tracing.places import as_measured
 from tokenloom.tracing.texts import source_texts
 
 _COPIES = ("duplicate", "validation_copy", "near_duplicate", "other_side")
@@ -33,14 +41,7 @@ _BY_EARLIER_VERSIONS = ("not_fresh", "other_side")
 _PASSED = [Reason.DUPLICATE, Reason.VALIDATION_COPY, Reason.NEAR_DUPLICATE, Reason.NOT_FRESH, Reason.NOT_TAKEN]
 
 
-class HeldOutPiece(NamedTuple):
-    source: str
-    holdout: Artifact
-    places: Places
-    first_origin: int
-
-
-class _Drop(NamedTuple):
+class Drop(NamedTuple):
     piece: HeldOutPiece
     reason: str
     values: dict[str, int]  # its row of the holdout's table
@@ -55,59 +56,68 @@ class Drops:
     @cached_property
     def pieces(self) -> list[HeldOutPiece]:
         """In the order in which copies were looked for."""
-        artifact, pieces, before = self._dataset.artifact, [], 0
-        for source in artifact.meta["sources"]:
-            if "selection" in source:
-                selected = self.manifest(source["selection"])
-                listed = orjson.loads(read_file(self._files, selected.files[PIECES]))["places"]
-                holdouts = selected.inputs[: len(listed)]  # the searches follow them
-                self._manifests.get(holdouts)
-                for name, (places, first) in zip(holdouts, listed, strict=True):
-                    pieces.append(HeldOutPiece(source["name"], self.manifest(name), places, before + first))
-                before += selected.params["origins"]
-        first_read = {each["name"] for each in artifact.params["recipe"]["sources"] if each.get("validation_only")}
+        pieces = pieces_of(self._dataset, self._manifests)
+        self._manifests.get(piece.holdout_id for piece in pieces)  # at once, which a remote store needs
+        sources = self._dataset.artifact.params["recipe"]["sources"]
+        first_read = {each["name"] for each in sources if each.get("validation_only")}
         return sorted(pieces, key=lambda piece: piece.source not in first_read)
 
     def manifest(self, name: str) -> Artifact:
-        if not (found := self._manifests.get([name])[name]):
-            raise DamagedError(f"{self._dataset.ref} has lost the manifest of {name}: build its recipe again")
-        return found
+        return manifest_of(self._dataset, self._manifests, name)
 
     def rows(self, piece: HeldOutPiece) -> Columns:
         found = tables.read_columns(self._files, piece.holdout.files[DROPPED])
         found["origin"], found["row"] = placed(found["origin"], found["row"], piece.places, piece.first_origin)
         return found
 
-    def where(self, chosen: Callable[[Columns], NDArray[np.bool_]]) -> list[_Drop]:
+    def where(self, chosen: Callable[[Columns], NDArray[np.bool_]]) -> list[Drop]:
         tabled = ((piece, self.rows(piece)) for piece in self.pieces if DROPPED in piece.holdout.files)
         return [_drop(piece, rows, at) for piece, rows in tabled for at in np.flatnonzero(chosen(rows))]
 
-    def first(self, quotas: Counter[tuple[str, str]]) -> list[_Drop]:
-        """So many for each source and reason."""
-        found: list[_Drop] = []
+    def first(self, quotas: Counter[tuple[str, str]], query: Query | None = None) -> list[Drop]:
+        """So many for each source and reason, of those that the query lets through."""
+        found: list[Drop] = []
         for piece in self.pieces:
             if wanted := [name for name in piece.holdout.meta["dropped"] if quotas[piece.source, name]]:
                 rows = self.rows(piece)
+                matching = query.search(piece, rows["position"], rows["hash"]).matching if query else True
                 for number in np.unique(rows["fate"]).tolist():
                     if (name := reason_name(number, piece.holdout.meta["labels"])) in wanted:
-                        some = np.flatnonzero(rows["fate"] == number)[: quotas[piece.source, name]]
+                        some = np.flatnonzero((rows["fate"] == number) & matching)[: quotas[piece.source, name]]
                         found += [_drop(piece, rows, at) for at in some]
                         quotas[piece.source, name] -= len(some)
         return sorted(found, key=lambda drop: (drop.values["origin"], drop.values["row"]))
 
-    def described(self, drops: list[_Drop], *, texts: bool) -> list[DroppedRow]:
+    def searched(
+        self, query: Query, keys: Collection[tuple[str, str]], limit: int
+    ) -> tuple[Counter[tuple[str, str]], list[Drop]]:
+        """Of these sources and reasons: how many of each the query lets through, and the first in its order."""
+        counts, leaders = Counter[tuple[str, str]](), Leaders[Drop](query, limit)
+        for piece in self.pieces:
+            if not any((piece.source, name) in keys for name in piece.holdout.meta["dropped"]):
+                continue
+            rows, labels = self.rows(piece), piece.holdout.meta["labels"]
+            names = {number: reason_name(number, labels) for number in np.unique(rows["fate"]).tolist()}
+            is_wanted = np.isin(rows["fate"], [number for number in names if (piece.source, names[number]) in keys])
+            rows = {name: column[is_wanted] for name, column in rows.items()}
+            found = query.search(piece, rows["position"], rows["hash"], limit)
+            for number, count in zip(*np.unique(rows["fate"][found.matching], return_counts=True), strict=True):
+                counts[piece.source, names[int(number)]] += int(count)
+            leaders.add((values, _drop(piece, rows, at)) for values, at in found.first)
+        return counts, leaders.items()
+
+    def described(self, drops: list[Drop], *, texts: bool) -> list[DroppedRow]:
         barred = set(barred_hashes(self._dataset.store))
         originals = self._originals({drop.values["match"] for drop in drops if drop.reason in _COPIES})
         by_versions = [drop.values for drop in drops if drop.reason in _BY_EARLIER_VERSIONS]
         earlier = self._earlier({values[name] for values in by_versions for name in ("hash", "match")})
         barred |= {drop.values["hash"] for drop in drops if drop.reason == "barred"}
-        shown = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
-        found = self._texts(shown) if texts else {}
-        fields, items = self._fields([drop for drop in drops if drop.values["hash"] not in barred]), self._items(drops)
-        unbarred = [drop.values for drop in drops if drop.values["hash"] not in barred]
-        pages = pages_of(self._dataset, [(each["origin"], each["row"], each["hash"]) for each in unbarred])
+        unbarred = [drop for drop in drops if drop.values["hash"] not in barred]
+        found = self.texts([drop for drop in unbarred if drop.values["hash"]]) if texts else {}
+        fields, signals, items = self._fields(unbarred, barred), _signals(unbarred), self._items(drops)
+        pages = pages_of(self._dataset, [(value["origin"], value["row"], value["hash"]) for _, _, value in unbarred])
         rows = []
-        for _, reason, value in drops:
+        for piece, reason, value in drops:
             place = value["origin"], value["row"]
             digits = f"{value['hash']:016x}" if value["hash"] else None
             where = place_of(self._dataset.origins[value["origin"]], value["row"])
@@ -119,6 +129,11 @@ class Drops:
             row.update(pages.get(place, {}))  # type: ignore[typeddict-item]
             if place in fields:
                 row["fields"] = fields[place]
+            row.update(signals.get(place, Measured(signals={})))  # type: ignore[typeddict-item]
+            if value["hash"] in barred:
+                row["barred"] = True
+            if failed := failure(piece, reason, row["signals"]):
+                row["failed"] = failed
             match = originals.get(value["match"]) if reason in _COPIES else items.get(place)
             if reason in _BY_EARLIER_VERSIONS:
                 match = earlier.get(value["hash"]) or match or earlier.get(value["match"])  # the last, if it is near
@@ -133,7 +148,7 @@ class Drops:
         reports = map(orjson.loads, read_file(self._files, file).splitlines() if file else [])
         return {(each["source"], each["file"], each["row"]): each["reason"] for each in reports}
 
-    def _texts(self, drops: list[_Drop]) -> dict[tuple[int, int], str]:
+    def texts(self, drops: list[Drop]) -> dict[tuple[int, int], str]:
         """From the download or the file, or else from the ids, if it was tokenized."""
         wanted = [(value["origin"], value["row"], f"{value['hash']:016x}") for _, _, value in drops]
         found = {place: text for place, (text, _) in source_texts(self._dataset, wanted).items()}
@@ -149,19 +164,17 @@ class Drops:
                     found[value["origin"], value["row"]] = encoder.decode(np.frombuffer(data, kind).tolist())
         return found
 
-    def _fields(self, drops: list[_Drop]) -> dict[tuple[int, int], dict[str, Any]]:
-        found, positions = {}, dict[str, dict[int, Any]]()
-        for piece, _, value in drops if "fields" in self._dataset.artifact.meta else ():
-            if (name := piece.holdout.inputs[0]) not in positions:
-                positions[name] = {}
-                with suppress(DamagedError, KeyError):
-                    table = tables.open_table(self._files, self.manifest(name).files[FIELDS]).read()
-                    positions[name] = dict(zip(table["position"].to_pylist(), table["fields"].to_pylist(), strict=True))
-            if kept := positions[name].get(value["position"]):
-                found[value["origin"], value["row"]] = json.loads(kept)
+    def _fields(self, drops: list[Drop], barred: set[int]) -> dict[tuple[int, int], dict[str, Any]]:
+        """A row that gave no text is barred by the hash that its fields have."""
+        found = {}
+        for piece, positions, places in _by_piece(drops) if "fields" in self._dataset.artifact.meta else ():
+            with suppress(DamagedError):
+                for place, kept in zip(places, stored_fields(piece, positions, barred).to_pylist(), strict=True):
+                    if kept:
+                        found[place] = json.loads(kept)
         return found
 
-    def _items(self, drops: list[_Drop]) -> dict[tuple[int, int], Match]:
+    def _items(self, drops: list[Drop]) -> dict[tuple[int, int], Match]:
         found = {}
         for each in self._dataset.artifact.params.get("benchmarks", []):
             if own := [value for _, reason, value in drops if reason == f"contaminated:{each['name']}"]:
@@ -209,9 +222,34 @@ class Drops:
         return found
 
 
-def _drop(piece: HeldOutPiece, rows: Columns, at: int | np.intp) -> _Drop:
+def _drop(piece: HeldOutPiece, rows: Columns, at: int | np.intp) -> Drop:
     values = {name: int(column[at]) for name, column in rows.items()}
-    return _Drop(piece, reason_name(values["fate"], piece.holdout.meta["labels"]), values)
+    return Drop(piece, reason_name(values["fate"], piece.holdout.meta["labels"]), values)
+
+
+def _by_piece(drops: list[Drop]) -> Iterator[tuple[HeldOutPiece, NDArray[np.int64], list[tuple[int, int]]]]:
+    """Each piece, with the positions of its drops, and their origins and rows."""
+    grouped: dict[HeldOutPiece, list[dict[str, int]]] = defaultdict(list)
+    for piece, _, value in drops:
+        grouped[piece].append(value)
+    for piece, values in grouped.items():
+        positions = np.array([value["position"] for value in values], np.int64)
+        yield piece, positions, [(value["origin"], value["row"]) for value in values]
+
+
+def _signals(drops: list[Drop]) -> dict[tuple[int, int], Measured]:
+    """Of those that were measured. A row that went before that has none."""
+    found: dict[tuple[int, int], Measured] = {}
+    for piece, positions, places in _by_piece(drops):
+        try:
+            table = read_signals(piece)
+        except DamagedError as error:
+            found |= {place: as_measured(error) for place in places}
+            continue
+        for place, row in zip(places, plain_rows(at_positions(table, positions)) if table else (), strict=False):
+            if row["position"] is not None:
+                found[place] = Measured(signals={name: value for name, value in row.items() if name not in KEYS})
+    return found
 
 
 def _among(wanted: NDArray[np.uint64], *columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:
@@ -224,11 +262,19 @@ def place_of(origin: Origin, row: int) -> Match:
 
 
 def dropped(
-    ref: str, *, source: str | None = None, reason: str | None = None, limit: int = 20, store: StoreUrl = None
+    ref: str,
+    *,
+    source: str | None = None,
+    reason: str | None = None,
+    where: str | None = None,
+    order_by: str | None = None,
+    limit: int = 20,
+    store: StoreUrl = None,
 ) -> Dropped:
     """Up to `limit` rows that a version's build read and left out: the first of each source and reason, in turn.
 
-    `reason` may be the start of several, such as quality or quality:gopher.
+    `reason` may be the start of several, such as quality or quality:gopher. `where` and `order_by` are SQL over
+    signals and kept fields. With `order_by`, the rows are the first in that order, whatever their reasons.
     """
     at_least(0, limit=limit)
     dataset = open_ref(Store.open(store), ref)
@@ -236,7 +282,8 @@ def dropped(
         names = dataset.sources
         raise UsageError(f'there is no source "{source}"{suggestion(source or "", names)}; they are {", ".join(names)}')
     sources = [each for each in dataset.artifact.meta["sources"] if source in (None, each["name"])]
-    if limit and not all("selection" in each for each in sources):
+    query = Query.of(dataset, where, order_by)
+    if (limit or query) and not all("selection" in each for each in sources):
         raise UsageError(
             f"{dataset.ref} was built by the first release, which kept only counts of dropped rows: "
             "build its recipe under another name, which tokenizes nothing again"
@@ -253,14 +300,30 @@ def dropped(
         for name, count in each["dropped"].items()
         if count and _is_under(name, reason or name)
     }
-    totals, quotas = Counter[str](), Counter[tuple[str, str]]()
-    listed = sorted((count, key) for key, count in counts.items() if key[1] != "skipped")  # those are never parsed
-    for number, (count, key) in enumerate(listed):  # what a rare reason leaves goes to the commoner ones
-        quotas[key] = min(count, (limit - quotas.total()) // (len(listed) - number))
+    first: list[Drop] = []
+    if query:
+        matching, first = drops.searched(query, counts, limit)
+        counts = matching if where is not None else counts
+    if order_by is None:
+        first = drops.first(_quotas(counts, limit), query)
+    totals = Counter[str]()
     for (_, name), count in counts.items():
         totals[name] += count
-    found = drops.described(drops.first(quotas), texts=True)
-    return Dropped(ref=dataset.ref, counts=dict(totals.most_common()), documents=found)
+    return Dropped(
+        ref=dataset.ref,
+        counts=dict(totals.most_common()),
+        documents=drops.described(first, texts=True),
+        warnings=query.warnings() if query else [],
+    )
+
+
+def _quotas(counts: dict[tuple[str, str], int], limit: int) -> Counter[tuple[str, str]]:
+    """How many to list of each source and reason. What a rare reason leaves goes to the commoner ones."""
+    quotas = Counter[tuple[str, str]]()
+    listed = sorted((count, key) for key, count in counts.items() if key[1] != "skipped")  # those are never parsed
+    for number, (count, key) in enumerate(listed):
+        quotas[key] = min(count, (limit - quotas.total()) // (len(listed) - number))
+    return quotas
 
 
 def _is_under(name: str, reason: str) -> bool:

@@ -15,7 +15,7 @@ from tokenloom.loader.steps import NEVER, Steps
 from tokenloom.loader.unseen import unseen
 from tokenloom.storage.contents import Span, open_ref
 from tokenloom.storage.store import Store, StoreUrl
-from tokenloom.tracing.texts import documents_in, text_before_edits
+from tokenloom.tracing.texts import shown_in, text_before_edits
 
 
 def explain(
@@ -26,7 +26,7 @@ def explain(
     at_least(0, token=token)
     if token >= chosen.num_tokens:
         raise UsageError(f"there is no token {token:,}: {split} has {chosen.num_tokens:,} tokens, counted from 0")
-    [[document]] = documents_in(chosen, [(token, token + 1)])
+    [[document]] = shown_in(chosen, [(token, token + 1)])
     if before_edits:
         document["before_edits"] = text_before_edits(chosen.contents(), document)
     return document

@@ -1,17 +1,37 @@
-"""A split's first documents as a model gets them, with the trained tokens told apart."""
+"""Some of a split's documents as a model gets them, with the trained tokens told apart."""
 
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from tokenloom.errors import at_least
-from tokenloom.lineage.answers import Peek, PeekedDocument, Stretch
-from tokenloom.storage.contents import open_ref
+from tokenloom.curation.ordering import Values
+from tokenloom.errors import DamagedError, at_least
+from tokenloom.lineage.answers import Peek, PeekedDocument, Place, Stretch
+from tokenloom.lineage.querying import Leaders, Query
+from tokenloom.storage.artifacts import Manifests
+from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.contents import Span, open_ref
+from tokenloom.storage.holdouts import HeldOutPiece, pieces_of
+from tokenloom.storage.lookups import places_of
 from tokenloom.storage.store import Store, StoreUrl
+from tokenloom.storage.tables import to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
-from tokenloom.tracing.places import places_in
+from tokenloom.tracing.places import Index, column, open_index, own_rows, signals_of
 from tokenloom.tracing.texts import text_before_edits
+
+_THREADS = min(4, os.cpu_count() or 1)  # each holds one piece's columns
+_JUDGED_AT_ONCE = 1 << 20
+
+
+class _Candidate(NamedTuple):
+    piece: HeldOutPiece
+    position: int
+    hash: int
 
 
 def peek(
@@ -19,33 +39,131 @@ def peek(
     *,
     split: str = "train",
     source: str | None = None,
+    where: str | None = None,
+    order_by: str | None = None,
     limit: int = 3,
     before_edits: bool = False,
     store: StoreUrl = None,
 ) -> Peek:
-    """The text is decoded from the ids, with their control tokens. `before_edits` adds each document's earlier text."""
+    """A split's first documents. The text is decoded from the ids, with their control tokens.
+
+    `where` and `order_by` are SQL over signals and kept fields. With either, a repeated document is given once.
+    Barred documents are passed over. `before_edits` adds each document's earlier text.
+    """
     at_least(0, limit=limit)
     dataset = open_ref(Store.open(store), ref)
-    whole, decode = dataset.part(split), stored_encoder(dataset).engine.decode
-    wanted = whole.source(source).name.partition("/")[2] if source else None
-    allowed = np.array([wanted in (None, origin["source"]) for origin in dataset.origins])
-    starts: list[int] = []
-    for index in whole.indexes(("origin",)):
-        starts += index["start"][allowed[index["origin"]]][: limit - len(starts)].tolist()
-        if len(starts) == limit:
-            break
-    documents = []
-    for start in starts:
-        at = int(whole.runs(np.array([start]), np.array([1])).starts[0])
-        ((place, _),) = places_in(whole, whole.shards.overlapping(at, at + 1)[0], [(at, at + 1)])[0]
-        ids, mask = whole.read(start, start + place["length"]).tolist(), whole.mask(start, start + place["length"])
-        text, edges = decode(ids), [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]
-        ends = [len(decode(ids[:edge])) for edge in edges]  # alone, a stretch could lose the space before it
-        stretches = [
-            Stretch(text=text[low:high], tokens=last - first, trained=bool(mask[first]))
-            for (first, low), (last, high) in pairwise(zip(edges, ends, strict=True))
-        ]
-        documents.append(cast(PeekedDocument, {**place, "stretches": stretches}))
+    part = dataset.part(split)
+    wanted = (part.source(source) if source else part).name.partition("/")[2]
+    sources = [wanted] if wanted else dataset.sources
+    whole, query = dataset.splits[part.whole_name], Query.of(dataset, where, order_by)
+    if query and query.order:
+        places = _located(whole, _best(whole, sources, query, limit))
+    else:
+        places = _first(whole, sources, query, limit)
+
+    decode, documents = stored_encoder(dataset).engine.decode, []
+    for (place, _), signals in zip(places, signals_of(dataset, places), strict=True):
+        documents.append(cast(PeekedDocument, {**place, **signals, "stretches": _stretches(whole, place, decode)}))
         if before_edits:
             documents[-1]["before_edits"] = text_before_edits(dataset, place)
-    return Peek(ref=dataset.ref, documents=documents)
+    return Peek(ref=dataset.ref, documents=documents, warnings=query.warnings() if query else [])
+
+
+def _stretches(split: Span, place: Place, decode: Callable[[list[int]], str]) -> list[Stretch]:
+    start, end = place["start"], place["start"] + place["length"]
+    ids, mask = split.read(start, end).tolist(), split.mask(start, end)
+    text, edges = decode(ids), [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]
+    ends = [len(decode(ids[:edge])) for edge in edges]  # alone, a stretch could lose the space before it
+    return [
+        Stretch(text=text[low:high], tokens=last - first, trained=bool(mask[first]))
+        for (first, low), (last, high) in pairwise(zip(edges, ends, strict=True))
+    ]
+
+
+def _first(split: Span, sources: list[str], query: Query | None, limit: int) -> list[tuple[Place, int]]:
+    """The first documents that match, in the split's own order."""
+    found: list[tuple[Place, int]] = []
+    seen: set[int] = set()
+    for index, row, place in _matching(split, sources, query) if limit else ():
+        if not (query and place in seen):
+            seen.add(place)
+            found.append(index.place(row))
+        if len(found) == limit:
+            break
+    return found
+
+
+def _matching(split: Span, sources: list[str], query: Query | None) -> Iterator[tuple[Index, int, int]]:
+    """Each as its shard's index, its row in that, and its place."""
+    dataset = split.contents()
+    is_wanted = np.array([origin["source"] in sources for origin in dataset.origins])
+    barred = np.array(barred_hashes(dataset.store), np.uint64)
+    for shard in range(len(split.shards.all)):
+        index = Index(split, shard)
+        origins, hashes = index.columns["origin"], index.columns["hash"]
+        places = places_of(origins, index.columns["row"])
+        rows = np.flatnonzero(is_wanted[origins] & ~np.isin(hashes, barred))
+        for start in range(0, len(rows), _JUDGED_AT_ONCE):
+            some = rows[start : start + _JUDGED_AT_ONCE]
+            if query:
+                some = some[query.matching(places[some], hashes[some])]
+            yield from ((index, row, int(places[row])) for row in own_rows(split, shard, some))
+
+
+def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Candidate]:
+    """The first documents in the query's order. It goes through the pieces, where signals lie side by side."""
+
+    def best_of(piece: HeldOutPiece) -> list[tuple[Values, _Candidate]]:
+        if not piece.count(split.name):
+            return []
+        if measured := query.measured(piece):
+            positions, hashes = to_numpy(measured["position"]), to_numpy(measured["hash"])
+        else:
+            hashes = piece.hashes()
+            positions = np.arange(len(hashes))
+        is_in_split = piece.on_side(split.name, positions, hashes)
+        positions, hashes = positions[is_in_split], hashes[is_in_split]
+        found = query.search(piece, positions, hashes, limit, measured)
+        return [(values, _Candidate(piece, int(positions[at]), int(hashes[at]))) for values, at in found.first]
+
+    dataset, leaders = split.contents(), Leaders[_Candidate](query, limit)
+    pieces = [piece for piece in pieces_of(dataset, Manifests(dataset.store)) if piece.source in sources]
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        for entries in threads.map(best_of, pieces if limit else []):
+            leaders.add(entries)
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return leaders.items()
+
+
+def _located(split: Span, candidates: list[_Candidate]) -> list[tuple[Place, int]]:
+    """Where each first lies in the split."""
+    places = _places(candidates)
+    wanted, hashes = np.array(places, np.int64), np.array([each.hash for each in candidates], np.uint64)
+    found: dict[int, tuple[Place, int]] = {}
+    for shard in range(len(split.shards.all)):
+        if len(found) == len(places):
+            break
+        table = open_index(split, shard)
+        if len(hits := np.flatnonzero(np.isin(column(table, "hash"), hashes))):
+            index = Index(split, shard, table)
+            there = places_of(index.columns["origin"][hits], index.columns["row"][hits])
+            is_wanted = np.isin(there, wanted)  # and no copy of the same text
+            for row, place in zip(hits[is_wanted].tolist(), there[is_wanted].tolist(), strict=True):
+                if place not in found:
+                    found[place] = index.place(row)
+    if len(found) < len(places):
+        raise DamagedError(f"{split.name} of {split.contents().ref} lacks a document that its build kept: verify it")
+    return [found[place] for place in places]
+
+
+def _places(candidates: list[_Candidate]) -> list[int]:
+    numbers: dict[HeldOutPiece, list[int]] = defaultdict(list)
+    for number, candidate in enumerate(candidates):
+        numbers[candidate.piece].append(number)
+    places = np.zeros(len(candidates), np.int64)
+    for piece, own in numbers.items():
+        index, positions = piece.index(), [candidates[number].position for number in own]
+        places[own] = places_of(index["origin"][positions], index["row"][positions])
+    return list(places.tolist())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tokenloom.loader.mixed_order import AnyOrder, MixedOrder, by_part
 from tokenloom.storage.shards import Numbers
 from tokenloom.tracing.answers import Row
-from tokenloom.tracing.texts import documents_in
+from tokenloom.tracing.texts import shown_in
 
 
 def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence[int]) -> list[Row]:
@@ -23,7 +23,7 @@ def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence
                 rows[at]["part"] = order.names[number]
         owners, starts, sizes = part.runs(sequences[own])
         ranges = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
-        found = documents_in(split.contents().splits[split.whole_name], ranges)
+        found = shown_in(split.contents().splits[split.whole_name], ranges)
         for at, (start, end), documents in zip(own[owners].tolist(), ranges, found, strict=True):
             rows[at]["documents"] += documents
             rows[at]["tokens"] += [min(end, d["start"] + d["length"]) - max(start, d["start"]) for d in documents]

@@ -10,7 +10,7 @@ from tokenloom.errors import DamagedError
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Manifests, read_file
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import DROPPED, INDEX, PIECES, ROWS, STORED_SIDES
+from tokenloom.storage.layout import DROPPED, INDEX, PIECES, ROWS, SPLITS, STORED_SIDES
 from tokenloom.storage.rows import DOCUMENT, Places, RowRange, Rows, placed, read_rows
 from tokenloom.storage.tables import Columns
 
@@ -52,6 +52,10 @@ class HeldOutPiece:
         found["origin"], found["row"] = self.placed(found)
         return found
 
+    def hashes(self) -> NDArray[np.uint64]:
+        """For each position."""
+        return tables.read_columns(self.dataset.store.files, self.tokenized.files[INDEX], ["hash"])["hash"]
+
     def dropped(self, *names: str) -> Columns:
         """These columns of the rows that it dropped."""
         if file := self.holdout.files.get(DROPPED):
@@ -71,6 +75,22 @@ class HeldOutPiece:
                 ranges.append(RowRange(self.holdout.files[ROWS].path, start, start + count))
             start += count
         return read_rows(self.dataset.store.files, ranges, DOCUMENT)
+
+    def on_side(self, side: str, positions: NDArray[np.int64], hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Which of these rows it kept on that side.
+
+        No text lies on two sides, so the few hashes that are held out tell the training documents too.
+        """
+        from pyarrow.compute import is_in
+
+        rows = self.holdout.meta["rows"]  # later ones lie past the budget
+        is_kept = np.arange(rows + 1) < rows
+        is_kept[self.dropped("position")["position"]] = False
+        held_out = self.kept(*SPLITS[1:]) if side == "train" else self.kept(side)
+        listed = is_in(tables.to_arrow(hashes), tables.to_arrow(held_out["hash"]))
+        is_listed = tables.to_numpy(listed.cast("uint8")).view(np.bool_)
+        found: NDArray[np.bool_] = is_kept[np.minimum(positions, rows)] & (~is_listed if side == "train" else is_listed)
+        return found
 
 
 def manifest_of(dataset: Contents, manifests: Manifests, name: str) -> Artifact:

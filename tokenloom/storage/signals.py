@@ -8,7 +8,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,13 +30,6 @@ _OWN = "own signals"  # the measure of a recipe's own function
 _MEASURING = {"quality", "signals", "language", "scores", "rank_by"}  # the keys of a source that has signals
 
 
-class Shown(TypedDict):
-    """What an answer says of a document's signals."""
-
-    signals: dict[str, Value]
-    signals_lost: NotRequired[str]  # why the store no longer has them
-
-
 class FreedError(DamagedError):
     """A piece's table is gone for a good reason: gc frees what was learnt of a piece that holds a barred document."""
 
@@ -49,7 +42,7 @@ def open_learnt(piece: HeldOutPiece, file: File, what: str) -> Parquet:
     except DamagedError as error:
         lost = f'{piece.dataset.ref} has lost the {what} of some documents of "{piece.source}"'
         barred = np.array(barred_hashes(store), np.uint64)
-        if len(barred) and not store.files.entry(file.path) and np.isin(piece.index("hash")["hash"], barred).any():
+        if len(barred) and not store.files.entry(file.path) and np.isin(piece.hashes(), barred).any():
             reason = "gc freed them with those of a forgotten document"
             raise FreedError(f"{lost}: {reason}. Build its recipe again, and use the new version") from None
         raise DamagedError(f"{lost}: {error}. Build its recipe again", error.path) from None
@@ -133,22 +126,18 @@ class Signals:
         found = rows_or_nulls(pa.concat_tables(parts), numbers)
         return {name: found[name].combine_chunks() for name in self.types}
 
-    def shown(self, places: Numbers) -> list[Shown]:
-        """For each of a few kept documents, the signals of its own source, or why they are lost."""
-        found = [Shown(signals={}) for _ in places]
-        try:
-            pieces = list(self._by_piece(places))
-        except DamagedError as error:
-            return [Shown(signals={}, signals_lost=str(error)) for _ in places]
-        for piece, asked in pieces:
+    def each(self, places: Numbers) -> list[dict[str, Value] | DamagedError]:
+        """For each of a few kept documents, the signals of its own source, or the error that says why they are lost."""
+        found: list[dict[str, Value] | DamagedError] = [{} for _ in places]
+        for piece, asked in self._by_piece(places):
+            own: Sequence[dict[str, Value] | DamagedError]
             try:
                 table = self._read(piece)
-                rows = plain_rows(self._rows(table, places[asked])) if table else [{} for _ in asked]
-                own = [Shown(signals=row) for row in rows]
+                own = plain_rows(self._rows(table, places[asked])) if table else []
             except DamagedError as error:
-                own = [Shown(signals={}, signals_lost=str(error)) for _ in asked]
-            for number, each in zip(asked.tolist(), own, strict=True):
-                found[number] = each
+                own = [error] * len(asked)
+            for number, signals in zip(asked.tolist(), own, strict=False):
+                found[number] = signals
         return found
 
     @cached_property

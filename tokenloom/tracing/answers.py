@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-TextFrom = Literal["download", "joined rows", "stored text", "original file", "decoded ids"]
+TextFrom = Literal["download", "joined rows", "stored text", "original file", "decoded ids", "barred"]
 
 
 class Place(TypedDict):
@@ -19,9 +19,15 @@ class Place(TypedDict):
     row: int  # from 0
     line: int | None  # from 1, in formats whose rows are lines
     fields: NotRequired[dict[str, Any]]  # under keep_fields
+    barred: NotRequired[bool]  # then it has no text, fields or signals
 
 
-class Document(Place):
+class Measured(TypedDict):
+    signals: dict[str, float | str | None]  # all that its source measured
+    signals_lost: NotRequired[str]  # why the store no longer has them
+
+
+class Document(Place, Measured):
     text: str  # all of it, even where the split holds a cut of it
     text_from: TextFrom
     url: NotRequired[str]  # of a page

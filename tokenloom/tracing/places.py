@@ -1,17 +1,21 @@
 """Reads a version's document indexes for the queries."""
 
 import mmap
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.errors import DamagedError
+from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.fields import fields_at, places_of
 from tokenloom.storage.layout import shard_name
+from tokenloom.storage.signals import Signals, Value
 from tokenloom.storage.tables import Parquet, to_numpy
-from tokenloom.tracing.answers import Place
+from tokenloom.tracing.answers import Measured, Place
 
 
 def source_numbers(dataset: Contents) -> NDArray[np.int32]:
@@ -42,13 +46,17 @@ class Index:
         self._split = split
         names = ["hash", "origin", "row", "length", "whole"]
         read = (table or open_index(split, shard)).read(names)
-        self._columns = {name: to_numpy(read[name]) for name in names}
-        self.lengths = self._columns["length"]
+        self.columns = {name: to_numpy(read[name]) for name in names}
+        self.lengths = self.columns["length"]
         self.starts = split.shards.document_starts(shard, self.lengths)
+
+    @cached_property
+    def _barred(self) -> set[int]:
+        return set(barred_hashes(self._split.contents().store))
 
     def place(self, at: int) -> tuple[Place, int]:
         """A row of the index, and the number of its origin."""
-        dataset, value = self._split.contents(), {name: int(values[at]) for name, values in self._columns.items()}
+        dataset, value = self._split.contents(), {name: int(values[at]) for name, values in self.columns.items()}
         origin = dataset.origins[value["origin"]]
         place = Place(
             ref=dataset.ref,
@@ -62,7 +70,9 @@ class Index:
             row=value["row"],
             line=value["row"] + 1 if origin["lined"] else None,
         )
-        if "fields" in dataset.artifact.meta:
+        if value["hash"] in self._barred:
+            place["barred"] = True
+        elif "fields" in dataset.artifact.meta:
             (place["fields"],) = fields_at(dataset, places_of(np.array([value["origin"]]), np.array([value["row"]])))
         return place, value["origin"]
 
@@ -74,6 +84,22 @@ class Index:
 def places_in(split: Span, shard: int, ranges: list[tuple[int, int]]) -> list[list[tuple[Place, int]]]:
     index = Index(split, shard)
     return [[index.place(at) for at in index.overlapping(start, end)] for start, end in ranges]
+
+
+def signals_of(dataset: Contents, places: list[tuple[Place, int]]) -> list[Measured]:
+    """Each document's signals. A barred one has none, since they were learnt of its text."""
+    origins = np.array([origin for _, origin in places], np.int64)
+    rows = np.array([place["row"] for place, _ in places], np.int64)
+    try:
+        found = Signals(dataset).each(places_of(origins, rows))
+    except DamagedError as error:
+        found = [error] * len(places)
+    return [as_measured({} if "barred" in place else own) for (place, _), own in zip(places, found, strict=True)]
+
+
+def as_measured(found: dict[str, Value] | DamagedError) -> Measured:
+    """A query still gives a document whose signals are lost, and says why."""
+    return Measured(signals={}, signals_lost=str(found)) if isinstance(found, DamagedError) else Measured(signals=found)
 
 
 def own_rows(split: Span, shard: int, chosen: NDArray[np.intp]) -> list[int]:

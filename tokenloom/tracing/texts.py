@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import cast
 
 import numpy as np
@@ -33,13 +33,27 @@ from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.answers import Document, Place, TextFrom
 from tokenloom.tracing.pasts import is_joined, pages_of, unedited
-from tokenloom.tracing.places import places_in
+from tokenloom.tracing.places import places_in, signals_of
 
 Wanted = dict[int, int]  # each row's hash
 
 
+def shown_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
+    """The documents in each range of tokens, as they may be given out. A barred one has only its place."""
+    found = documents_in(split, ranges)
+    for document in chain.from_iterable(found):
+        if document.get("barred"):
+            document["text"], document["text_from"] = "", "barred"
+            document.pop("url", None)
+            document.pop("record", None)
+    return found
+
+
 def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Document]]:
-    """Each shard's index is read once, and each file or stored table once."""
+    """The documents in each range, with barred texts too, which only `forget` may see. Answers use `shown_in`.
+
+    Each shard's index is read once, and each file or stored table once.
+    """
     held: list[dict[int, tuple[Place, int]]] = [{} for _ in ranges]
     starts, ends = np.array(ranges, np.int64).reshape(-1, 2).T
     owners, starts, sizes = split.runs(starts, ends - starts)
@@ -88,19 +102,22 @@ def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
 
     pages = pages_of(dataset, [(origin, place["row"], int(place["hash"], 16)) for place, origin in places])
 
-    def document(place: Place, origin: int) -> Document:
+    def document(place: Place, origin: int) -> Record:
         if found := texts.get((origin, place["row"])):
             text, text_from = found
         else:
             text = encoder().decode(_ids(split, place["start"], place["start"] + place["length"]))
             text_from = "decoded ids"
-        return cast(Document, {**place, **pages.get((origin, place["row"]), {}), "text": text, "text_from": text_from})
+        return {**place, **pages.get((origin, place["row"]), {}), "text": text, "text_from": text_from}
 
-    return [document(place, origin) for place, origin in places]
+    signals = signals_of(dataset, places)
+    return [cast(Document, {**document(*entry), **own}) for entry, own in zip(places, signals, strict=True)]
 
 
 def text_before_edits(dataset: Contents, place: Place) -> str | None:
     """A document's text as its source's edits got it, or None if neither the store nor its file has that any more."""
+    if place.get("barred"):
+        return None
     recipe = dataset.artifact.params["recipe"]
     source = sources_in(recipe)[place["source"]]
     names = [(origin["source"], origin["file"]) for origin in dataset.origins]

@@ -1,0 +1,187 @@
+"""The `where` and `order_by` of `peek` and `dropped`: SQL over a version's signals and kept fields.
+
+No barred document ever matches, or a condition could spell out what it holds.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.curation.conditions import FAULTS, Use, Verdict, parse
+from tokenloom.curation.ordering import Values, parse_order
+from tokenloom.errors import RecipeError, UsageError, suggestion
+from tokenloom.lineage.field_values import field_values, stored_fields
+from tokenloom.storage import fields
+from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.holdouts import HeldOutPiece
+from tokenloom.storage.lookups import Numbers, at_positions
+from tokenloom.storage.signals import FreedError, Signals, read_signals
+from tokenloom.storage.tables import bytes_to_arrow, to_arrow
+
+T = TypeVar("T")
+Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+
+
+class Searched(NamedTuple):
+    matching: Flags  # for each of the rows that were given
+    first: list[tuple[Values, int]]  # of those that match, in the query's order: its values, and its number
+
+
+class _Name(NamedTuple):
+    name: str
+    is_signal: bool
+
+
+class _Rows(NamedTuple):
+    """What the SQL needs of some documents."""
+
+    hashes: Hashes
+    signals: dict[str, pa.Array]
+    fields: pa.Array  # as JSON
+
+
+class Query:
+    def __init__(self, dataset: Contents, where: str | None, order_by: str | None) -> None:
+        self._dataset = dataset
+        with _explained("where"):
+            self._where = None if where is None else parse(where)
+        with _explained("order by"):
+            self.order = None if order_by is None else parse_order(order_by)
+
+        every = Signals(dataset)
+        self._types, self._freed = every.types, every.freed
+        self._names: dict[str, _Name] = {}
+        for label, sql in (("where", self._where), ("order by", self.order)):
+            for use in sql.uses if sql else ():
+                self._names[use.field] = self._meaning(label, use)
+        self._signal_names = {each.name for each in self._names.values() if each.is_signal}
+        self._uses_fields = not all(each.is_signal for each in self._names.values())
+        self._signals = Signals(dataset, self._signal_names)
+        self._barred = barred_hashes(dataset.store)
+        if not self._signal_names:
+            self._freed = set()
+
+    @classmethod
+    def of(cls, dataset: Contents, where: str | None, order_by: str | None) -> "Query | None":
+        return None if where is None and order_by is None else cls(dataset, where, order_by)
+
+    def warnings(self) -> list[str]:
+        return [f"{message}. Here they count as null" for message in sorted(self._freed | self._signals.freed)]
+
+    def matching(self, places: Numbers, hashes: Hashes) -> Flags:
+        """Which of these kept documents the condition holds for."""
+        signals = self._signals.columns(places) if self._signal_names else {}
+        stored = fields.stored_fields(self._dataset, places) if self._uses_fields else []
+        return self._matching(_Rows(hashes, signals, bytes_to_arrow(stored, text=False)))
+
+    def measured(self, piece: HeldOutPiece) -> pa.Table | None:
+        """A piece's table of the signals that the SQL uses, if there are any."""
+        return self._unless_freed(lambda: read_signals(piece, self._signal_names)) if self._signal_names else None
+
+    def search(
+        self, piece: HeldOutPiece, positions: Numbers, hashes: Hashes, limit: int = 0, measured: pa.Table | None = None
+    ) -> Searched:
+        """Among a piece's rows at these positions, kept or not. `measured` saves reading that again."""
+        table = measured or self.measured(piece)
+        names = [name for name in table.schema.names if name in self._signal_names] if table else []
+        own = at_positions(table.select(["position", *names]), positions) if table else {}
+        signals = {name: own[name].combine_chunks().cast(self._types[name]) for name in names}
+        stored = None
+        if self._uses_fields:
+            stored = self._unless_freed(lambda: stored_fields(piece, positions, self._barred))
+        rows = _Rows(hashes, signals, pa.nulls(len(positions)) if stored is None else stored)
+
+        matching = self._matching(rows)
+        numbers = np.flatnonzero(matching)
+        if not (self.order and limit and len(numbers)):
+            return Searched(matching, [])
+        with _explained("order by"):
+            columns = [
+                self._column(rows, use, numbers, sorted_by=key.expression.gives == "any")
+                for key in self.order.keys
+                for use in key.expression.uses
+            ]
+            first = self.order.first(columns, len(numbers), limit)
+        return Searched(matching, [(values, int(numbers[at])) for values, at in first])
+
+    def _matching(self, rows: _Rows) -> Flags:
+        matching = ~np.isin(rows.hashes, np.array(self._barred, np.uint64))
+        numbers = np.flatnonzero(matching)
+        if self._where and len(numbers):
+            with _explained("where"):
+                verdicts = self._where.holds(
+                    [self._column(rows, use, numbers) for use in self._where.uses], len(numbers)
+                )
+                if (verdicts == Verdict.TOO_LARGE).any():
+                    raise ValueError(FAULTS[Verdict.TOO_LARGE])
+            matching[numbers] = verdicts == Verdict.TRUE
+        return matching
+
+    def _column(self, rows: _Rows, use: Use, numbers: NDArray[np.intp], *, sorted_by: bool = False) -> pa.Array:
+        name, is_signal = self._names[use.field]
+        if is_signal and name not in rows.signals:
+            return pa.nulls(len(numbers), self._types[name])
+        column = rows.signals[name] if is_signal else rows.fields
+        if len(numbers) < len(column):
+            column = column.take(to_arrow(numbers))
+        return column if is_signal else field_values(column, name, use.kind, sorted_by=sorted_by)
+
+    def _unless_freed(self, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except FreedError as error:
+            self._freed.add(str(error))
+            return None
+
+    def _meaning(self, label: str, use: Use) -> _Name:
+        """A name that is both is the signal's. Then `fields.name` is the field."""
+        kept = self._dataset.artifact.meta.get("fields", {"names": []})["names"]
+        known = {f"fields.{name}": _Name(name, False) for name in kept}
+        known |= {f"signals.{name}": _Name(name, True) for name in self._types}
+        known |= {name: _Name(name, False) for name in kept}
+        known |= {name: _Name(name, True) for name in self._types}
+        if use.field not in known:
+            raise UsageError(
+                f'{label}: "{use.field}" is no signal or kept field of {self._dataset.ref}'
+                f"{suggestion(use.field, [*self._types, *kept])}. "
+                f"Its signals are: {', '.join(self._types) or 'none, as no source has quality or scores'}. "
+                f"Its kept fields are: {', '.join(kept) or 'none, as no source has keep_fields'}."
+                + "".join(f" {message}." for message in sorted(self._freed))
+            )
+        name, is_signal = known[use.field]
+        is_text = is_signal and pa.types.is_string(self._types[name])
+        if is_signal and use.kind != "any" and is_text != (use.kind in ("text", "time")):
+            raise UsageError(f'{label}: "{name}" is {"text" if is_text else "a number"}, and is used otherwise')
+        return known[use.field]
+
+
+class Leaders(Generic[T]):
+    """The first so many of all that is added, in a query's order. Of a tie, the one that was added first leads."""
+
+    def __init__(self, query: Query, limit: int) -> None:
+        self._order, self._limit = query.order, limit
+        self._held: list[tuple[Values, T]] = []
+
+    def add(self, entries: Iterable[tuple[Values, T]]) -> None:
+        if self._order:
+            with _explained("order by"):
+                self._held = self._order.sorted([*self._held, *entries])[: self._limit]
+
+    def items(self) -> list[T]:
+        return [item for _, item in self._held]
+
+
+@contextmanager
+def _explained(label: str) -> Iterator[None]:
+    try:
+        yield
+    except RecipeError as error:
+        raise UsageError(f"{label} {error}") from None
+    except ValueError as error:
+        raise UsageError(f"{label} cannot be worked out: {error}") from None
