@@ -27,3 +27,52 @@ def awkward(project, *, wide=False, **fields):
 
 def ids_by_document(split):
     return [split.tokens(row["start"], row["start"] + row["length"]).tolist() for row in split.documents().to_pylist()]
+
+
+def loaded(out, config=None):
+    """The folder as the datasets library opens it."""
+    import datasets
+
+    return datasets.load_dataset(str(out), config, cache_dir=f"{out}-cache")
+
+
+def rows_of(out, config=None):
+    return {name: list(split) for name, split in loaded(out, config).items()}
+
+
+def tool(name, **properties):
+    parameters = {"type": "object", "properties": properties}
+    return {"type": "function", "function": {"name": name, "description": f"Does {name}", "parameters": parameters}}
+
+
+def calling(question, name, arguments, answer):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    return [
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "name": name, "content": "done"},
+        {"role": "assistant", "content": answer},
+    ]
+
+
+# One key is a text here and an object there, and one null is the row's own.
+TOOL_ROWS = [
+    {
+        "messages": calling("Weather?", "weather", {"place": "Oslo", "days": 3}, "Rain."),
+        "tools": [tool("weather", place={"type": "string"}, days={"type": "integer"})],
+    },
+    {
+        "messages": calling("Route?", "route", {"place": {"lat": 0.7, "lon": -0.3}, "via": ["7", 7, None]}, "North."),
+        "tools": [tool("route", place={"type": "object"}, via={"type": "array"}), tool("stop")],
+        "chat_template_kwargs": {"enable_thinking": False},
+    },
+    {"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi."}]},
+]
+# It writes all of a message but its marks, so a key that was invented or lost changes the ids.
+TOOL_TEMPLATE = (
+    "{% if tools %}<tools>{{ tools | tojson }}\n{% endif %}"
+    "{% if enable_thinking is defined %}<thinking {{ enable_thinking }}>\n{% endif %}"
+    "{% for m in messages %}<{{ m.role }}>\n{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}{% endfor %}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<assistant>\n{% endif %}"
+)

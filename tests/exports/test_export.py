@@ -18,7 +18,7 @@ from tests.chats import chat_source, chats, with_template
 from tests.exports.sample import awkward, ids_by_document
 from tests.project import Project
 from tokenloom.errors import DamagedError, StoreError, UsageError
-from tokenloom.exports import FORMATS, export
+from tokenloom.exports import FORMATS, ID_FORMATS, export
 from tokenloom.exports.destination import Destination
 from tokenloom.storage.dataset import contents_of, span_of
 from tokenloom.storage.local import LocalFiles
@@ -106,8 +106,10 @@ def read_parquet(out, split):
     return np.concatenate(table["input_ids"].to_pylist())
 
 
-READERS = {name: globals()[f"read_{name}"] for name in FORMATS}
-CASES = [(f, kind) for f in FORMATS for kind in ("narrow", "wide", "no_validation") if (f, kind) != ("nanogpt", "wide")]
+READERS = {name: globals()[f"read_{name}"] for name in ID_FORMATS}
+CASES = [
+    (f, kind) for f in ID_FORMATS for kind in ("narrow", "wide", "no_validation") if (f, kind) != ("nanogpt", "wide")
+]
 
 
 @pytest.mark.filterwarnings("ignore:.*only uint16")
@@ -159,7 +161,7 @@ def test_a_damaged_shard_leaves_nothing(project, tmp_path, format):
     assert list((tmp_path / "out").iterdir()) == []
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ID_FORMATS)
 def test_at_no_moment_does_a_part_look_whole(built, tmp_path, monkeypatch, format):
     """What a kill would leave is what lies in the folder between two changes to it."""
     monkeypatch.setattr("tokenloom.exports.formats.LLMC_FILE_TOKENS", 1000)
@@ -183,12 +185,12 @@ def test_at_no_moment_does_a_part_look_whole(built, tmp_path, monkeypatch, forma
             READERS[format](left.folder, data.train)
 
 
-@pytest.mark.parametrize("format", ["datatrove", "parquet"])
+@pytest.mark.parametrize("format", ["datatrove", "parquet", "text", "jsonl"])
 def test_a_failure_among_the_last_steps_takes_the_rest_back(built, tmp_path, monkeypatch, format):
     adopt, out, store = LocalFiles.adopt, tmp_path / "out", built["narrow"][1]
 
     def failing(files, scratch, name):
-        if name.endswith(("train.ds", "train.parquet")):
+        if name.endswith(("train.ds", "train.parquet", "README.md")):
             raise StoreError("no space left")
         adopt(files, scratch, name)
 
@@ -212,7 +214,7 @@ def test_a_place_in_use_is_refused_and_untouched(built, project, tmp_path):
 def test_a_url_gets_the_same_bytes_as_a_folder(built, tmp_path, request, scheme):
     root = request.getfixturevalue("s3").url if scheme == "s3" else f"memory://{uuid.uuid4().hex}"
     store = built["narrow"][1]
-    for format in FORMATS if scheme == "memory" else ("datatrove", "parquet"):
+    for format in FORMATS if scheme == "memory" else ("datatrove", "parquet", "text"):
         for out in (tmp_path / format, f"{root}/{format}"):
             export("corpus", out, format, store=store)
         here = f"{tmp_path / format}/".encode()  # a folder's .metadata names its tokenizer by the full path

@@ -8,6 +8,8 @@ from tokenloom import exports
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, print_table, say
 
+_LISTED_FILES = 4
+
 
 def export(
     ref: Ref,
@@ -17,16 +19,28 @@ def export(
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
-    """Write a version in the format that another trainer reads."""
+    """Write a version's ids in the format that another trainer reads, or its documents as text."""
     result = exports.export(ref, out, format, store=store, drop_masks=drop_masks)
     if as_json:
         print_json(result)
         return
     say(f"Exported {result['ref']} to {result['out']} as {format}")
+    splits = result["splits"]
+    if "configs" not in result:
+        rows = ([name, split["tokens"], split["documents"], _listed(split["files"])] for name, split in splits.items())
+        print_table(["split", "tokens", "documents", "files"], rows)
+        return
     print_table(
-        ["split", "tokens", "documents", "files"],
+        ["split", "documents", "repeats left out", "barred left out", "files"],
         (
-            [name, split["tokens"], split["documents"], ", ".join(split["files"]) or "none: the split is empty"]
-            for name, split in result["splits"].items()
+            [name, split["documents"], split["repeats"], split["barred"], _listed(split["files"])]
+            for name, split in splits.items()
         ),
     )
+    if len(result["configs"]) > 1:
+        say(f"It has several kinds of row. Give a trainer one of these configs: {', '.join(result['configs'][1:])}")
+
+
+def _listed(files: list[str]) -> str:
+    further = len(files) - _LISTED_FILES
+    return ", ".join(files[:_LISTED_FILES]) + f" and {further:,} more" * (further > 0) or "none: the split is empty"

@@ -1,3 +1,4 @@
 from .run import export as export
 
 FORMATS: tuple[str, ...]
+ID_FORMATS: tuple[str, ...]

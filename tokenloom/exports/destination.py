@@ -18,7 +18,10 @@ from tokenloom.storage.store import open_files
 from tokenloom.waiting import patiently
 
 UNFINISHED = "UNFINISHED"
-_NOTICE = b"This export is still running, or was killed. If it was killed, delete the folder and export again.\n"
+# As a README it is front matter that the datasets library refuses.
+_NOTICE = (
+    b"---\nThis export is still running, or was killed. If it was killed, delete the folder and export again.\n---\n"
+)
 _ATOMIC_UPLOADS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 
 
@@ -29,7 +32,7 @@ class Destination:
         self._files = open_files(url)
         self.place = self._files.describe()
         self.names: list[str] = []
-        self._staged: list[Path] = []
+        self._staged: dict[str, Path] = {}
         self._scratches: list[Path] = []
         self._guarded: list[str] = []
         self._placed: list[str] = []
@@ -56,15 +59,21 @@ class Destination:
         """
         path = self.scratch()
         self.names.append(name)
-        self._staged.append(path)
+        self._staged[name] = path
         if guard:
             self._guarded.append(name)
+        with self.explained(name), path.open("wb") as file:
+            yield file
+
+    @contextmanager
+    def explained(self, name: str) -> Iterator[None]:
+        """Says which file, and where, if a write to an open one fails."""
         try:
-            with path.open("wb") as file:
-                yield file
+            yield
         except OSError as error:
+            folder = self._staged[name].parent
             raise StoreError(
-                f"cannot write {name} in {path.parent}: {error.strerror or error} (the whole export needs room there)"
+                f"cannot write {name} in {folder}: {error.strerror or error} (the whole export needs room there)"
             ) from error
 
     def scratch(self) -> Path:
@@ -83,7 +92,7 @@ class Destination:
         for name in self._guarded:
             self._placed.append(name)
             patiently(partial(self._files.write, name, _NOTICE))
-        for name, path in zip(self.names, self._staged, strict=True):
+        for name, path in self._staged.items():
             self._placed.append(name)
             patiently(partial(self._place, path, name))
         patiently(lambda: self._files.delete(UNFINISHED))

@@ -1,4 +1,4 @@
-"""The export formats. A new one is a function here, a line in `WRITERS`, and its name in the package's `FORMATS`."""
+"""The formats of ids. A new one is a function here, a line in `WRITERS`, and its name in the package's `ID_FORMATS`."""
 
 import csv
 import gzip
@@ -6,7 +6,7 @@ import io
 import struct
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 from tokenloom.errors import UsageError
 from tokenloom.exports.auto_tokenizer import loadable_name
 from tokenloom.exports.destination import Destination
+from tokenloom.exports.details import Details
+from tokenloom.exports.kinds import MODEL_INPUTS
 from tokenloom.exports.reading import (
     CHUNK_DOCUMENTS,
     INT32_MAX,
@@ -49,6 +51,7 @@ _PARQUET_SCHEMA = pa.schema(
 # Trainers heed only `labels`, and train on every id of a table that has none.
 _MASKED_SCHEMA = pa.schema([*_PARQUET_SCHEMA, ("loss_mask", pa.list_(pa.bool_())), ("labels", pa.list_(pa.int32()))])
 _NO_LOSS = -100
+_TAKEN = (*_MASKED_SCHEMA.names, *MODEL_INPUTS, "label", "label_ids")  # Trainer takes the last two for its labels
 
 
 class Writer(NamedTuple):
@@ -186,10 +189,12 @@ def _check_parquet(data: Contents) -> None:
 
 
 def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
-    """Parquet for the datasets library: a row a document, with its ids and where it came from."""
+    """Parquet for the datasets library: a row a document, with its ids, where it came from and its kept fields."""
     places = [bytes_to_arrow([each[key].encode() for each in data.origins], text=True) for key in ("source", "file")]
     masked = has_masks(data)
-    schema = _MASKED_SCHEMA if masked else _PARQUET_SCHEMA
+    own = _MASKED_SCHEMA if masked else _PARQUET_SCHEMA
+    kept = _kept_fields(data)
+    schema = pa.schema([*own, *kept.schema])
     with (
         out.open(f"{split.name}.parquet", guard=split is data.train) as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as parquet,
@@ -209,7 +214,14 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
                 mask = split.mask(start, int(run["end"][-1]))
                 for values in (mask.view("u1"), np.where(mask, ids, _NO_LOSS)):
                     columns.append(pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(values)))
-            parquet.write_table(pa.Table.from_arrays(columns, schema.names).cast(schema))
+            columns = pa.Table.from_arrays(columns, own.names).cast(own).columns
+            parquet.write_table(pa.Table.from_arrays([*columns, *kept.columns(run)], schema=schema))
+
+
+@lru_cache(maxsize=1)
+def _kept_fields(data: Contents) -> Details:
+    """Their types are learnt once for all splits."""
+    return Details(data, _TAKEN, signals=False)
 
 
 WRITERS = {
