@@ -9,14 +9,14 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.curation import words
-from tokenloom.curation.characters import Classes, Flags, Numbers
+from tokenloom.curation.characters import Classes, Numbers
 from tokenloom.errors import UsageError
 
 Bytes = NDArray[np.uint8]
@@ -34,6 +34,8 @@ class Found(NamedTuple):
 
 class Phrase(ABC):
     """It is a row of units: bytes, or letters. Up to 64 different units are its parts, and each part has a bit."""
+
+    heeds_neighbours: bool  # whether what stands beside an occurrence decides if it is one
 
     def __init__(self, units: bytes | str, size: int) -> None:
         self.size = size  # as `size_of` counts
@@ -68,13 +70,15 @@ def phrase_of(text: str, *, ignore_case: bool) -> Phrase:
 
 
 class ExactPhrase(Phrase):
+    heeds_neighbours = False
+
     def __init__(self, data: bytes) -> None:
         super().__init__(data, len(data))
         self._data = data
 
     def find(self, data: Bytes, edges: Numbers) -> Found:
         starts = _places_of(np.frombuffer(self._data, np.uint8), data)
-        starts = starts[_within_one_text(starts, self.size, edges)]
+        starts = starts[starts + self.size <= edges[edges.searchsorted(starts, "right")]]
         return Found(starts, starts + self.size)
 
     def size_of(self, data: Bytes) -> int:
@@ -86,46 +90,49 @@ class ExactPhrase(Phrase):
             return self._bits_of(token)
         if phrase in token:
             return self._bits_of(phrase)
-        given = b""
-        if phrase[0] in token:  # an occurrence may begin inside it
-            given += next((token[at:] for at in range(len(token)) if phrase.startswith(token[at:])), b"")
-        if phrase[-1] in token:  # or end inside it
-            given += next((token[:at] for at in range(len(token), 0, -1) if phrase.endswith(token[:at])), b"")
+        opening = token.find(phrase[0])  # an occurrence may begin inside it
+        while opening >= 0 and not phrase.startswith(token[opening:]):
+            opening = token.find(phrase[0], opening + 1)
+        closing = token.rfind(phrase[-1])  # or end inside it
+        while closing >= 0 and not phrase.endswith(token[: closing + 1]):
+            closing = token.rfind(phrase[-1], 0, closing)
+        given = token[: closing + 1] + (token[opening:] if opening >= 0 else b"")
         return self._bits_of(given) if given else None
 
 
 class WordedPhrase(Phrase):
     """It occurs where a text has the same normalised words in a row, with punctuation taken in either way."""
 
+    heeds_neighbours = True
+
     def __init__(self, text: str) -> None:
-        self._spaced = _SpacedLetters()
-        self._letters = text.translate(self._spaced).replace(" ", "")
+        self._letters = text.translate(_SPACED_LETTERS).replace(" ", "")
         if not self._letters:
             raise UsageError(f"{text!r} has no letter or digit, so it has no words to compare: search for it exactly")
         own = _Letters(text + "\n")
         self._rows = {way: own.row(way, np.zeros(1, np.int64))[:-1] for way in words.WAYS}
+        self._by_beginning: dict[bytes, int | None] = {}
         super().__init__(self._letters, len(own.places))
 
     def find(self, data: Bytes, edges: Numbers) -> Found:
         # A line break after each text keeps the broken characters of two from making a whole one.
         text = _decoded(np.insert(data, edges[1:], _LINE_BREAK))
-        codes, letters = _codes(text), _Letters(text)
-        byte_edges, folded_edges = _edges(_byte_sizes(codes)), _edges(_folded_sizes(codes))
-        text_edges = byte_edges.searchsorted(edges + np.arange(len(edges)))
-        first_letters = letters.places.searchsorted(folded_edges[text_edges])
+        letters, sizes = _Letters(text), _Sizes(text)
+        first_letters = letters.places.searchsorted(sizes.folded_at(edges + np.arange(len(edges))))
 
-        found = []
+        is_first = np.zeros(len(letters.places), bool)
         for way, own in self._rows.items():
             row = letters.row(way, first_letters)
             firsts = _places_of(own, row)
-            firsts = firsts[_within_one_text(firsts, self.size, first_letters)]
-            found.append(firsts[row[firsts + self.size] % 2 == 1])  # the last word must end there too
-        firsts = np.union1d(*found)
+            is_first[firsts[row[firsts + self.size] % 2 == 1]] = True  # the last word must end there too
+        firsts = np.flatnonzero(is_first)
+        texts = first_letters.searchsorted(firsts, "right") - 1
+        within = firsts + self.size <= first_letters[texts + 1]
+        firsts, line_breaks = firsts[within], texts[within]
 
-        line_breaks = first_letters.searchsorted(firsts, "right") - 1
-        first_characters = folded_edges.searchsorted(letters.places[firsts], "right") - 1
-        end_characters = folded_edges.searchsorted(letters.places[firsts + self.size - 1], "right")
-        return Found(byte_edges[first_characters] - line_breaks, byte_edges[end_characters] - line_breaks)
+        starts, _ = sizes.bytes_around(letters.places[firsts])
+        _, ends = sizes.bytes_around(letters.places[firsts + self.size - 1])
+        return Found(starts - line_breaks, ends - line_breaks)
 
     def size_of(self, data: Bytes) -> int:
         return len(_Letters(_decoded(data)).places)
@@ -133,35 +140,40 @@ class WordedPhrase(Phrase):
     def parts_from(self, token: bytes) -> int | None:
         """A character that is split over tokens counts with the one that has its first byte."""
         text, used = codecs.utf_8_decode(token, "surrogateescape", False)
-        whole = self._parts_from_text(text)
+        own = text.translate(_SPACED_LETTERS).split()
+        whole = self._parts_from_words(own) if own else 0
         if used == len(token):
             return whole
         begun = self._parts_from_begun(token[used:])
-        if whole is None or begun is None:
+        if whole is None or begun is None:  # an occurrence may still end before the one, or begin after the other
             return whole or begun or None
         return whole | begun
 
-    def _parts_from_text(self, text: str) -> int | None:
+    def _parts_from_words(self, own: Iterable[str]) -> int | None:
         """An occurrence begins and ends where words do, so it has all or nothing of each of a token's words."""
-        own = text.translate(self._spaced).split()
         fitting = [word for word in own if word in self._letters]
-        return None if own and not fitting else self._bits_of("".join(fitting))
+        return self._bits_of("".join(fitting)) if fitting else None
 
     def _parts_from_begun(self, beginning: bytes) -> int | None:
         """What any character could give that begins with these bytes."""
         if beginning[0] >= 0xF0:  # a million characters have four bytes, and few texts have many of them
             return (1 << self.parts) - 1
-        return self._by_beginning.get(beginning)
+        if beginning not in self._by_beginning:
+            self._by_beginning[beginning] = self._parts_from_words(_words_by_beginning().get(beginning, ()))
+        return self._by_beginning[beginning]
 
-    @cached_property
-    def _by_beginning(self) -> dict[bytes, int]:
-        found: dict[bytes, int] = defaultdict(int)
-        for character in map(chr, range(0x80, 0x10000)):
-            if (bits := self._parts_from_text(character)) is not None:
-                data = character.encode("utf-8", "surrogatepass")
-                for size in range(1, len(data)):
-                    found[data[:size]] |= bits
-        return found
+
+@cache
+def _words_by_beginning() -> dict[bytes, set[str]]:
+    """The words of all characters of two or three bytes, by their first bytes. One with no letter has an empty word."""
+    found: dict[bytes, set[str]] = defaultdict(set)
+    for first in range(0x80, 0x10000, 64):  # so many share all bytes but the last
+        characters = [_SPACED_LETTERS[code] for code in range(first, first + 64)]
+        own = {word for spaced in characters for word in spaced.split() or [""]}
+        beginning = chr(first).encode("utf-8", "surrogatepass")[:-1]
+        found[beginning] |= own
+        found[beginning[:1]] |= own
+    return found
 
 
 class _SpacedLetters(dict[int, str]):
@@ -182,6 +194,9 @@ class _SpacedLetters(dict[int, str]):
         if kind < words._LETTER:
             return " "
         return f" {character} " if kind == words._ALONE else character
+
+
+_SPACED_LETTERS = _SpacedLetters()
 
 
 class _Letters:
@@ -205,6 +220,33 @@ class _Letters:
         return row
 
 
+class _Sizes:
+    """Turns places in a text's UTF-8 into places in the folded text, and back. Only what is not ASCII moves them."""
+
+    def __init__(self, text: str) -> None:
+        codes = _codes(text)
+        wide = np.flatnonzero(codes >= 0x80)
+        # The first values stand for a character of no size, before the text.
+        self._byte_sizes = np.append(0, _byte_sizes(codes[wide]))
+        self._folded_sizes = np.append(0, _folded_sizes(codes[wide]))
+        plain_before = np.append(0, wide - np.arange(len(wide)))
+        self._byte_ends = plain_before + np.cumsum(self._byte_sizes)
+        self._folded_ends = plain_before + np.cumsum(self._folded_sizes)
+
+    def folded_at(self, places: Numbers) -> Numbers:
+        """From bytes at which characters begin."""
+        last_wide = self._byte_ends.searchsorted(places, "right") - 1
+        return places + (self._folded_ends - self._byte_ends)[last_wide]
+
+    def bytes_around(self, places: Numbers) -> Found:
+        """The characters that these folded ones come from."""
+        last_wide = (self._folded_ends - self._folded_sizes).searchsorted(places, "right") - 1
+        beyond, wide_end = places - self._folded_ends[last_wide], self._byte_ends[last_wide]
+        is_plain = beyond >= 0
+        starts = wide_end + np.where(is_plain, beyond, -self._byte_sizes[last_wide])
+        return Found(starts, np.where(is_plain, starts + 1, wide_end))
+
+
 _byte_sizes = Classes(lambda character: len(character.encode("utf-8", "surrogateescape")))
 _folded_sizes = Classes(lambda character: len(words._folded(character)))
 
@@ -218,12 +260,6 @@ def _codes(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
-def _edges(sizes: Bytes) -> Numbers:
-    edges = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, dtype=np.int64, out=edges[1:])
-    return edges
-
-
 def _places_of(wanted: NDArray[Any], row: NDArray[Any]) -> Numbers:
     """Every place in a row at which the wanted values begin, though they overlap."""
     count = max(0, len(row) - len(wanted) + 1)
@@ -233,7 +269,3 @@ def _places_of(wanted: NDArray[Any], row: NDArray[Any]) -> Numbers:
             break
         places = places[row.take(places + offset) == wanted[offset]]
     return places
-
-
-def _within_one_text(starts: Numbers, size: int, edges: Numbers) -> Flags:
-    return starts + size <= edges.take(edges.searchsorted(starts, "right"), mode="clip")

@@ -11,17 +11,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.curation.characters import Flags, Numbers
 from tokenloom.curation.phrases import Bytes, Phrase
 from tokenloom.storage.shards import ranges
+from tokenloom.storage.tables import to_arrow, to_numpy
 from tokenloom.tokenizing.spelling import Spelling
 
 R = TypeVar("R")
 Ids = NDArray[Any]
 
-BLOCK = 1 << 19  # ids that a thread scans at once
+BLOCK = 1 << 20  # ids that a thread scans at once
 MARGIN = 256  # ids that are read on each side of a block, at the least: enough for a snippet
 
 _SAMPLE_STEP = 509  # a prime, so that the sample does not fall in step with a repeating text
@@ -36,7 +39,7 @@ class Stretches(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """Occurrences, in order."""
+    """The first few occurrences, in order."""
 
     bodies: Numbers  # the number of the body that holds each
     tokens: Numbers  # its first token
@@ -61,7 +64,7 @@ class Scanner:
         self._is_possible = np.array([bits is not None for bits in parts], np.uint8)
         self._parts = np.array([bits or 0 for bits in parts], "<u8")
         self._ends_character = np.array([b"\x80" <= token[:1] < b"\xc0" for token in spelling.tokens])
-        self._kinds: dict[int, Bytes] = {}  # of each id, for each part that has been the rarest
+        self._kinds: dict[int, pa.Array] = {}  # of each id, for each part that has been the rarest
 
     def surroundings(self, read: Callable[[int, int], Ids], block: range, bounds: range) -> tuple[int, Ids]:
         """A block's ids with enough on each side to judge an occurrence that begins in it, and where they start.
@@ -81,10 +84,13 @@ class Scanner:
     def _size_of(self, ids: Ids) -> int:
         return self._phrase.size_of(spelled(self._spelling, ids)[0])
 
-    def scan(self, ids: Ids, bodies: Stretches, block: range) -> Hits:
-        """The occurrences that lie within one of the bodies, and begin in the block. All count from the first id."""
+    def scan(self, ids: Ids, bodies: Stretches, block: range, limit: int) -> tuple[int, Hits]:
+        """How many occurrences lie within one of the bodies and begin in the block, and the first `limit` of them.
+
+        All places count from the first id. Every id must be in the vocabulary.
+        """
         runs = self._runs(ids)
-        wide = self._widened(ids, runs)
+        wide = self._widened(ids, runs) if self._phrase.heeds_neighbours else runs
         run_numbers, body_numbers = ranges(*_overlapping(bodies, runs))
         starts = np.maximum(wide.starts[run_numbers], bodies.starts[body_numbers])
         ends = np.minimum(wide.ends[run_numbers], bodies.ends[body_numbers])
@@ -93,26 +99,30 @@ class Scanner:
         data, token_edges = spelled(self._spelling, ids.take(places))
         found = self._phrase.find(data, token_edges[np.append(0, np.cumsum(ends - starts))])
         firsts = token_edges.searchsorted(found.starts, "right") - 1
-        lasts = token_edges.searchsorted(found.ends) - 1
-        hits = Hits(
+
+        tokens, own_runs = places[firsts], run_numbers[windows[firsts]]
+        in_run = (tokens >= runs.starts[own_runs]) & (tokens < runs.ends[own_runs])  # its neighbours may be another's
+        counted = np.flatnonzero(in_run & (tokens >= block.start) & (tokens < block.stop))
+        listed = counted[:limit]
+        firsts, lasts = firsts[listed], token_edges.searchsorted(found.ends[listed]) - 1
+        return len(counted), Hits(
             bodies=body_numbers[windows[firsts]],
             tokens=places[firsts],
-            skips=found.starts - token_edges[firsts],
+            skips=found.starts[listed] - token_edges[firsts],
             last_tokens=places[lasts],
-            takes=found.ends - token_edges[lasts],
+            takes=found.ends[listed] - token_edges[lasts],
         )
 
-        own_runs = run_numbers[windows[firsts]]  # the ids around a run may be another's too
-        in_run = (hits.tokens >= runs.starts[own_runs]) & (hits.tokens < runs.ends[own_runs])
-        in_block = (hits.tokens >= block.start) & (hits.tokens < block.stop)
-        return Hits(*(column[in_run & in_block] for column in hits))
-
     def _runs(self, ids: Ids) -> Stretches:
-        """The unbroken runs of possible ids that give every part of the phrase."""
-        kinds = self._kinds_for(self._rarest_part(ids)).take(ids)
-        edges = np.flatnonzero(np.diff(kinds >= _POSSIBLE, prepend=False, append=False))
-        with_rare = _distinct(edges.searchsorted(np.flatnonzero(kinds == _RARE), "right"))
-        starts, ends = edges[with_rare - 1], edges[with_rare]
+        """The unbroken runs of possible ids that give every part of the phrase. They grow from its rarest part."""
+        table = self._kinds_for(self._rarest_part(ids))
+        kinds = to_numpy(pc.take(table, to_arrow(ids), boundscheck=False))  # twice as quick as numpy's
+        rare = np.flatnonzero(kinds == _RARE)
+        passable = np.pad(kinds == _POSSIBLE, 1)
+        starts, ends = rare - _reach(passable, rare + 1, -1), rare + 1 + _reach(passable, rare + 1, 1)
+        opens_run = np.ones(len(rare) + 1, bool)
+        opens_run[1:-1] = ends[:-1] < rare[1:]  # or else it has grown up to the next, and the two are one run
+        starts, ends = starts[opens_run[:-1]], ends[opens_run[1:]]
 
         sizes = ends - starts
         parts = self._parts.take(ids.take(ranges(starts, ends)[1]))
@@ -125,10 +135,10 @@ class Scanner:
         bits = np.unpackbits(sample.view(np.uint8), bitorder="little").reshape(-1, 64)
         return int(bits[:, : self._phrase.parts].sum(axis=0).argmin())
 
-    def _kinds_for(self, part: int) -> Bytes:
+    def _kinds_for(self, part: int) -> pa.Array:
         if part not in self._kinds:
             gives_it = self._parts & np.uint64(1 << part) != 0
-            self._kinds[part] = np.where(gives_it, _RARE, self._is_possible).astype(np.uint8)
+            self._kinds[part] = to_arrow(np.where(gives_it, _RARE, self._is_possible).astype(np.uint8))
         return self._kinds[part]
 
     def _widened(self, ids: Ids, runs: Stretches) -> Stretches:
@@ -144,8 +154,18 @@ def _overlapping(bodies: Stretches, runs: Stretches) -> tuple[Numbers, Numbers]:
     return bodies.ends.searchsorted(runs.starts, "right"), bodies.starts.searchsorted(runs.ends)
 
 
-def _distinct(ascending: Numbers) -> Numbers:
-    return ascending[np.diff(ascending, prepend=-1) > 0]
+def _reach(passable: Flags, places: Numbers, direction: int) -> Numbers:
+    """How many steps can be taken from each place. The first and the last flag must be false."""
+    reach = np.zeros(len(places), np.int64)
+    walking, taken, steps = np.flatnonzero(passable.take(places + direction)), 1, 3
+    while len(walking):  # most stop at once, so the few that go on may look further each time
+        ahead = places[walking, None] + direction * np.arange(taken + 1, taken + 1 + steps)
+        free = passable.take(ahead, mode="clip")
+        first_stops = free.argmin(axis=1)
+        reach[walking] = taken + first_stops
+        walking = walking[free[np.arange(len(walking)), first_stops]]
+        taken, steps = taken + steps, 4 * steps
+    return reach
 
 
 def on_all_cores(jobs: Iterable[Callable[[], R]]) -> Iterator[R]:

@@ -79,10 +79,10 @@ class IdSearch:
         starts, ends = self._bodies(ids, index["start"] - base, index["end"] - base)
         searched = np.flatnonzero(chosen & ~barred & (starts < ends))
         bodies = Stretches(starts[searched], ends[searched])
-        hits = self._scanner.scan(ids, bodies, own)
+        count, hits = self._scanner.scan(ids, bodies, own, still_wanted())
 
-        findings = Findings(len(hits.tokens), int(np.count_nonzero(chosen & barred & (index["start"] >= block.start))))
-        for number in range(min(findings.count, still_wanted())):
+        findings = Findings(count, int(np.count_nonzero(chosen & barred & (index["start"] >= block.start))))
+        for number in range(len(hits.tokens)):
             document, start = int(searched[hits.bodies[number]]), base + int(hits.tokens[number])
             findings.matches.append(match_at(split, index, document, start, self._quote(ids, bodies, hits, number)))
         return _Scanned(findings, shard, ids[own.start : own.stop], block.stop == split.shards.starts[shard + 1])

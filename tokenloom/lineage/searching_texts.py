@@ -3,7 +3,7 @@
 The texts' bytes are scanned as if they were ids. Only for the occurrences that are listed are the tokens worked out.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -45,16 +45,12 @@ class TextSearch:
         return total
 
     def _scan(self, split: Span, batch: TextBatch, still_wanted: Callable[[], int]) -> Findings:
-        documents = [self._searched_texts(batch, number, text) for number, text in enumerate(batch.texts.to_pylist())]
+        texts = enumerate(batch.texts.to_pylist())
+        documents = [self._searched_texts(split, batch, number, text) for number, text in texts]
         encoded = [text.encode() for texts in documents for text in texts]
         text_edges = np.cumsum([0, *map(len, encoded)])
-        findings = Findings(barred=batch.barred)
-
-        listed: list[tuple[int, int]] = []
-        for starts, ends in self._find(b"".join(encoded), text_edges):
-            findings.count += len(starts)
-            room = max(0, still_wanted() - len(listed))
-            listed += zip(starts[:room].tolist(), ends[:room].tolist(), strict=True)
+        count, listed = self._find(b"".join(encoded), text_edges, still_wanted())
+        findings = Findings(count, batch.barred)
 
         first_texts = np.cumsum([0, *map(len, documents)])
         by_document: dict[int, dict[int, list[tuple[int, int]]]] = {}
@@ -67,48 +63,50 @@ class TextSearch:
             findings.matches += self._matches(split, batch, document, documents[document], found)
         return findings
 
-    def _searched_texts(self, batch: TextBatch, document: int, text: str) -> list[str]:
+    def _searched_texts(self, split: Span, batch: TextBatch, document: int, text: str) -> list[str]:
         """A plain document as far as the split holds it, or each text of a conversation."""
         if batch.conversations[document]:
             conversation = Conversation.of(text)
             said = [each for message in conversation.messages for each in message.said()]
-            return (
-                ["".join(said)] if "pair" in conversation.rest else [*said, *texts_in(conversation.rest.get("tools"))]
-            )
-        length = int(batch.index["length"][document])
-        if length == batch.index["whole"][document]:
+            if "pair" in conversation.rest:  # a prompt and its completion, with nothing between them
+                return ["".join(said)]
+            return [*said, *texts_in(conversation.rest.get("tools"))]
+        if batch.index["length"][document] == batch.index["whole"][document]:
             return [text]
-        spec = self._encoder.spec
-        kept = length - len(spec.begin) - len(spec.end)
-        given = batch.ids.get(document)
-        ids = self._encode([text])[0] if given is None else self._unframed(given)
-        held = bisect_left(
-            range(len(text)), kept, key=lambda at: self._tokens_at(text, ids, [at], given is not None)[0]
-        )
+        kept = self._unframed(_ids_of(split, batch, document))
+        if document in batch.ids:
+            return [self._encoder.engine.decode(kept.tolist())]
+        (whole,) = self._encode([text])
+        held = bisect_left(range(len(text)), len(kept), key=lambda at: self._tokens_at(text, whole, [at])[0])
         return [text[:held]]
 
-    def _find(self, data: bytes, text_edges: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
-        """Each occurrence's first byte and the one after its last, a block at a time."""
+    def _find(self, data: bytes, text_edges: Numbers, limit: int) -> tuple[int, list[tuple[int, int]]]:
+        """How many occurrences there are, and the bytes at which the first `limit` start and end."""
+        total, listed = 0, list[tuple[int, int]]()
         row = np.frombuffer(data, np.uint8)
         for low in range(0, len(row), scanning.BLOCK):
             block = range(low, min(low + scanning.BLOCK, len(row)))
             edges = text_edges[text_edges.searchsorted(low, "right") - 1 : text_edges.searchsorted(block.stop) + 1]
             base, ids = self._scanner.surroundings(lambda start, end: row[start:end], block, range(edges[0], edges[-1]))
             bodies = Stretches(edges[:-1] - base, edges[1:] - base)
-            hits = self._scanner.scan(ids, bodies, range(block.start - base, block.stop - base))
-            yield base + hits.tokens, base + hits.last_tokens + 1
+            own = range(block.start - base, block.stop - base)
+            count, hits = self._scanner.scan(ids, bodies, own, limit - len(listed))
+            total += count
+            listed += zip((base + hits.tokens).tolist(), (base + hits.last_tokens + 1).tolist(), strict=True)
+        return total, listed
 
     def _matches(
         self, split: Span, batch: TextBatch, document: int, texts: list[str], found: dict[int, _Occurrences]
     ) -> Iterator[Match]:
-        first = int(batch.index["start"][document])
-        ids = split.read(first, first + int(batch.index["length"][document]))
+        first, ids = int(batch.index["start"][document]), _ids_of(split, batch, document)
         if batch.conversations[document]:
             tokens = self._tokens_in_conversation(texts, ids, found)
         else:
-            skipped = len(self._encoder.spec.begin)
-            within = self._tokens_at(texts[0], self._unframed(ids), found[0].starts, document in batch.ids)
-            tokens = {0: [skipped + token for token in within]}
+            body, starts = self._unframed(ids), found[0].starts
+            within = (
+                self._tokens_decoded(body, starts) if document in batch.ids else self._tokens_at(texts[0], body, starts)
+            )
+            tokens = {0: [len(self._encoder.spec.begin) + token for token in within]}
         for number, (starts, ends) in found.items():
             text = texts[number]
             for start, end, token in zip(starts, ends, tokens[number], strict=True):
@@ -119,31 +117,38 @@ class TextSearch:
         self, texts: list[str], ids: Ids, found: dict[int, _Occurrences]
     ) -> dict[int, list[int]]:
         """Each text's own ids are looked for among the conversation's. One that is not there gets the first token."""
-        tokens, position = {}, 0
+        tokens, row, position = {}, _as_text(ids), 0
         for number, own in enumerate(self._encode(texts[: max(found) + 1])):
-            place = _place_of(own, ids, position)
+            place = _place_of(_as_text(own), row, position)
             if place is not None:
                 position = max(0, place + len(own) - 1)
             if number in found:
-                within = self._tokens_at(texts[number], own, found[number].starts, False)
+                within = self._tokens_at(texts[number], own, found[number].starts)
                 tokens[number] = [0 if place is None else place + token for token in within]
         return tokens
 
-    def _tokens_at(self, text: str, ids: Ids, characters: list[int], was_given_as_ids: bool) -> list[int]:
+    def _tokens_at(self, text: str, ids: Ids, characters: list[int]) -> list[int]:
         """The token in which each of these characters lies. They are in order."""
-        decode = self._encoder.engine.decode
-        if was_given_as_ids:  # so the text is what they decode to, and encoding it may give others
-            row = ids.tolist()
-            return [bisect_left(range(len(row)), at + 1, key=lambda n: len(decode(row[: n + 1]))) for at in characters]
         cuts = [0, *(at for at in characters for _ in range(2))]  # an empty part at each, whose first token is asked
         parts = [text[low:high] for low, high in pairwise(cuts)]
-        return edges_by_prefixes(parts, ids, self._encode, decode)[::2]
+        return edges_by_prefixes(parts, ids, self._encode, self._encoder.engine.decode)[::2]
+
+    def _tokens_decoded(self, ids: Ids, characters: list[int]) -> list[int]:
+        """The same for a row that was given as ids. Its text is what they decode to, which may encode to others."""
+        row, decode = ids.tolist(), self._encoder.engine.decode
+        return [bisect_right(range(len(row)), at, key=lambda last: len(decode(row[: last + 1]))) for at in characters]
 
     def _encode(self, texts: list[str]) -> list[Ids]:
         return self._encoder.engine.encode(texts, special=self._encoder.spec.special_text == "special")
 
     def _unframed(self, ids: Ids) -> Ids:
-        return self._encoder._unframed(ids.astype("<u4").tobytes())
+        spec = self._encoder.spec
+        return ids[len(spec.begin) : len(ids) - len(spec.end)]
+
+
+def _ids_of(split: Span, batch: TextBatch, document: int) -> Ids:
+    start = int(batch.index["start"][document])
+    return split.read(start, start + int(batch.index["length"][document]))
 
 
 def _in_characters(data: bytes, occurrences: list[tuple[int, int]]) -> _Occurrences:
@@ -155,11 +160,10 @@ def _in_characters(data: bytes, occurrences: list[tuple[int, int]]) -> _Occurren
     return _Occurrences([characters[start] for start, _ in occurrences], [characters[end] for _, end in occurrences])
 
 
-def _place_of(own: Ids, ids: Ids, position: int) -> int | None:
+def _place_of(own: str, row: str, position: int) -> int | None:
     """Where a text's ids begin among others, from a position on. Those at its ends may have merged with a neighbour."""
-    row = _as_text(ids)
     for trimmed in range(min(3, (len(own) + 1) // 2)):
-        if (at := row.find(_as_text(own[trimmed : len(own) - trimmed]), position)) >= 0:
+        if (at := row.find(own[trimmed : len(own) - trimmed], position)) >= 0:
             return at - trimmed
     return None
 
