@@ -12,7 +12,7 @@ import pytest
 from tests.chats import chat_source, chats, with_template
 from tests.corpus import prose
 from tests.exports.sample import rows_of
-from tests.project import Project
+from tests.project import Project, jsonl_bytes
 from tokenloom.exports import export
 from tokenloom.exports.privacy import Privacy, public_place
 from tokenloom.redaction import redact
@@ -91,11 +91,11 @@ def test_a_file_is_named_below_its_source_and_no_two_become_one(project, tmp_pat
 
 def test_an_archives_member_keeps_its_path_unless_that_is_a_users(project, tmp_path):
     with zipfile.ZipFile(project.folder / "a.zip", "w") as archive:
-        for name in ("docs/a.txt", "home/me/b.txt"):
-            archive.writestr(name, name)
+        for name in ("docs/a.jsonl", "home/me/b.jsonl"):
+            archive.writestr(name, jsonl_bytes([name]))
     project.build("a.zip")
     export("corpus", tmp_path / "out", "text")
-    assert [row["file"] for row in rows_of(tmp_path / "out")["train"]] == ["a.zip::docs/a.txt", "a.zip::.../b.txt"]
+    assert [row["file"] for row in rows_of(tmp_path / "out")["train"]] == ["a.zip::docs/a.jsonl", "a.zip::.../b.jsonl"]
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_the_readme_has_the_front_matter_the_card_and_the_recipe_and_quotes_noth
     card = DatasetCard.load(tmp_path / "out/README.md")
     assert (card.data.pretty_name, card.data.size_categories) == ("corpus", ["1K<n<10K"])
     files = [{"split": "train", "path": ["text/train-*.parquet"]}]
-    assert card.data.configs == [{"config_name": "default", "data_files": files}]
+    assert [(each["config_name"], each["data_files"]) for each in card.data.configs] == [("default", files)]
     assert data.fingerprint in card.text and "## Mixture" in card.text and "words" in card.text.split("## Signals")[1]
     assert "zebra" not in card.content
     recipe = yaml.safe_load(card.text.split("```yaml")[1].split("```")[0])

@@ -36,7 +36,7 @@ def render(dataset: Contents, store: StoreUrl, privacy: Privacy, configs: list[C
     public_recipe = privacy.recipe(recipe(dataset.ref, store=store))
     title, _, described = card_markdown(_public_card(dataset.ref, store, privacy)).partition("\n\n")
     blocks = [
-        f"---\n{_yaml(_front_matter(public_recipe, configs), flow=False)}\n---",
+        f"---\n{_yaml(_front_matter(dataset, public_recipe, configs), flow=False)}\n---",
         title,
         *_rows_section(list(dataset.splits), configs, barred),
         "## The version",
@@ -67,7 +67,7 @@ def _public_card(ref: str, store: StoreUrl, privacy: Privacy) -> Card:
     return public
 
 
-def _front_matter(recipe: Record, configs: list[Config]) -> Record:
+def _front_matter(dataset: Contents, recipe: Record, configs: list[Config]) -> Record:
     rows = sum(map(configs[0].rows, configs[0].splits))
     matter: Record = {"pretty_name": recipe["name"]}
     languages = [source.get("language") for source in sources_in(recipe).values()]
@@ -77,14 +77,17 @@ def _front_matter(recipe: Record, configs: list[Config]) -> Record:
         "task_categories": ["text-generation"],
         "size_categories": [_SIZES[min(max(0, len(str(rows)) - 3), len(_SIZES) - 1)]],
         "tags": ["tokenloom"],
-        "configs": list(map(_files_entry, configs)),
+        "configs": [_files_entry(dataset, config) for config in configs],
         "dataset_info": list(map(_info_entry, configs)),
     }
 
 
-def _files_entry(config: Config) -> Record:
+def _files_entry(dataset: Contents, config: Config) -> Record:
+    """The datasets library caches a folder by its front matter, so that must differ wherever the rows do."""
+    version = dataset.version
+    description = f"{version.ref}, fingerprint {version.fingerprint[:16]}, provenance {version.provenance[:16]}"
     splits = [{"split": split, "path": [each.pattern for each in files]} for split, files in config.splits.items()]
-    return {"config_name": config.name, "data_files": splits}
+    return {"config_name": config.name, "description": description, "data_files": splits}
 
 
 def _info_entry(config: Config) -> Record:
