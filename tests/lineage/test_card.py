@@ -101,7 +101,7 @@ def test_documents_far_below_a_threshold_are_not_drawn_at_it(project):
 
 
 def test_a_histogram_of_some_pieces_says_so(project, monkeypatch):
-    monkeypatch.setattr("tokenloom.lineage.funnel._PIECES", 2)
+    monkeypatch.setattr("tokenloom.lineage.spreads._PIECES", 2)
     paths = [project.jsonl(f"{number}.jsonl", prose(5, str(number))) for number in range(4)]
     project.build({"path": paths, "quality": "words > 1"})
     (words,) = lineage.card("corpus")["signals"]

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
 _NO_SUCH_TEXT = (
-    "No document is exactly this text, to its last newline. To look for it within documents, run:\n"
-    '  tokenloom search REF "..."'
+    "No document is exactly this text: find needs the whole document, to its last newline.\n"
+    'To look for it within documents, run: tokenloom search REF "..."'
 )
 _Text = Annotated[str | None, typer.Option(help="The document's whole text, exactly.", callback=typed_text)]
 _BeforeEdits = Annotated[bool, typer.Option("--before-edits", help="Show each text as it was before its edits too.")]
