@@ -40,7 +40,7 @@ def _redact_record(record: logging.LogRecord) -> bool:
 
 def _redact_url(match: re.Match[str]) -> str:
     scheme, rest = match.groups()
-    if scheme == "tokenloom":  # in name@v3 the name is no user, but a store before it may be a URL that has one
+    if scheme == "tokenloom":  # in name@v3 the name is no user, but a URL that was put there by mistake may have one
         return f"{scheme}://{redact(rest)}"
     rest = _USER.sub("", rest)
     if scheme.lower() in ("http", "https") and "?" in rest:

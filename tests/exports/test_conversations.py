@@ -103,6 +103,21 @@ def test_a_mixed_version_has_a_config_for_each_kind_and_a_default_with_all(proje
     assert [by_source["web4"][name] for name in ("text", "prompt", "rejected")] == [None, [question], [no]]
 
 
+def test_a_child_version_has_its_parents_kinds_and_marks(project, tmp_path):
+    pair = {
+        "path": project.jsonl("a.jsonl", [{"q": "a", "good": "b"}]),
+        "prompt_field": "q",
+        "completion_field": "good",
+    }
+    last = chat_source(project, [chat("a", "b", "c", "d")], train_on="last")
+    project.build(pair, pair | {"as_chat": True}, last, name="parent", **with_template(project))
+    project.build("tokenloom://parent@v1", **with_template(project))
+    with pytest.warns(UserWarning, match="weight: 0"):
+        export("parent", tmp_path / "parent", "text"), export("corpus", tmp_path / "child", "text")
+    assert content(tmp_path / "child") == content(tmp_path / "parent")
+    assert {row["file"] for row in rows_of(tmp_path / "child")["train"]} == {"tokenloom://parent@v1/train"}
+
+
 @given(st.floats(allow_nan=False, allow_infinity=False) | st.decimals(-999, 999, places=3).map(float))
 def test_a_number_in_an_object_is_written_exactly(number):
     assert json.loads(column_of([{"x": number}], JSON)[0].as_py()) == {"x": number}

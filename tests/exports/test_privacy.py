@@ -112,7 +112,6 @@ def test_an_archives_member_keeps_its_path_unless_that_is_a_users(project, tmp_p
         ("~/data/*.jsonl", ".../*.jsonl"),
         ("/home/me/", "..."),
         ("tokenloom://web@v3", "tokenloom://web@v3"),
-        ("tokenloom:///home/me/store/web@v3", "tokenloom://web@v3"),
     ],
 )
 def test_only_a_public_place_is_given_in_full(place, public):
@@ -133,6 +132,6 @@ def test_a_value_that_only_looks_like_a_path_or_a_secret_stays(project):
     assert privacy.value(["/home/me/a.txt", r"C:\Users\me\a.txt", "file:///x/a.txt"]) == [".../a.txt"] * 3
 
 
-def test_a_version_as_a_source_keeps_its_name_and_loses_its_stores_credentials():
+def test_redaction_does_not_take_a_versions_name_for_a_user():
     assert redact("tokenloom://web@v3") == "tokenloom://web@v3"
     assert redact("tokenloom://s3://key:secret@bucket/web@v3") == "tokenloom://s3://bucket/web@v3"

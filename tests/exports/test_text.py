@@ -215,6 +215,16 @@ def test_what_a_kill_would_leave_does_not_load(project, tmp_path, monkeypatch, f
             loaded(left.folder)
 
 
+@BOTH
+def test_a_full_disk_is_named_and_leaves_nothing(project, tmp_path, format):
+    project.build(project.jsonl("a.jsonl", prose(400)))
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    code = f"{limit}; from tokenloom.cli import main; main(['export', 'corpus', 'out', '--format', '{format}'])"
+    outcome = project.python("-B", "-c", code)
+    assert outcome.code and "cannot write text/train-00000" in outcome.err and "Traceback" not in outcome.err
+    assert list((project.folder / "out").iterdir()) == []
+
+
 def test_with_no_exact_text_it_fails_and_leaves_nothing(project, tmp_path):
     path = project.jsonl("a.jsonl", [*prose(200), "Upper Case"])
     project.build(path, tokenizer={"name": "bert-base-uncased", "eos": "[SEP]"})

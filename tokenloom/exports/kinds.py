@@ -41,6 +41,8 @@ def row_of(stored: str, train_on: str, options: Mapping[str, Any]) -> tuple[str,
     # TRL fails on null for the template's variables, and some templates write a preamble for an empty list of tools.
     settings = {"tools": rest.get("tools"), "chat_template_kwargs": {**options, **rest.get("options", {})}}
     asked = rest.get("prompt", _prompt_length(records, rest))
+    if train_on == "assistant":  # the default gives way to what a parent version was built with
+        train_on = rest.get("train_on", train_on)
     untrained = _untrained(records, rest, train_on)
     messages = list(map(_message, records))
     for number in untrained:

@@ -18,7 +18,7 @@ from tokenloom.storage.store import Record
 
 HIDDEN = "..."
 
-_PUBLIC_SCHEMES = ("http", "https", "hf", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
+_PUBLIC_SCHEMES = ("http", "https", "hf", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "tokenloom")
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".corp", ".home.arpa")
 _LOCAL_TOPS = ("home", "Users", "root", "tmp", "var", "mnt", "srv", "opt", "scratch", "private", "Volumes", "nfs")
 _HOME = re.compile(r"(?:^~[^/]*|/(?:home|Users)/[^/]+|^/root)$")
@@ -65,7 +65,7 @@ class Privacy:
 
     def _file(self, source: str, label: str) -> str:
         file, *inside = _CHAIN.split(label)
-        if _is_public(file) or file.startswith("tokenloom://"):
+        if _is_public(file):
             name = self._text(public_place(file), "")
         else:
             file = _bare(file)
@@ -131,8 +131,6 @@ def public_place(place: str) -> str:
     """A path or a URL from a recipe."""
     if _CHAIN.search(place):
         return "::".join(map(public_place, _CHAIN.split(place)))
-    if place.startswith("tokenloom://"):
-        return "tokenloom://" + place.rpartition("/")[2]
     return _bare(place) if _is_public(place) else _last_part(_bare(place))
 
 

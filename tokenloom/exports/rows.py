@@ -88,7 +88,7 @@ class Rows:
         for name, count in self._details.cleaned.items():
             yield f'a local path or a credential was taken out of {counted(count, "value")} of "{name}"'
         if count := self._counts["ids"]:
-            yield f"{counted(count, 'document')} came as ids, so the text is what the tokenizer decodes them to"
+            yield f"{counted(count, 'document')} came as ids, so the text is their decoding, with no labels"
         if count := self._counts["untrained"]:
             yield (
                 f"in {counted(count, 'row')}, an assistant's message is not trained on. It has weight: 0, which TRL "

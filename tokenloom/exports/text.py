@@ -1,8 +1,12 @@
 """A version's documents as rows of text, in a folder that the datasets library opens and the hub takes."""
 
 import warnings
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import TypedDict
+
+import pyarrow as pa
 
 from tokenloom.errors import UsageError
 from tokenloom.exports import kinds, readme
@@ -72,25 +76,37 @@ class _Folder:
 
     def write_split(self, split: Span) -> Written:
         written = barred = 0
-        with ExitStack() as stack:
+        with self._writing(split) as write:
             for batch in text_batches(split, once=True):
                 written += len(batch.texts)
                 barred += batch.barred
                 for kind, table in self._rows.tables(batch):
-                    self._files_for(kind, split, stack).write(table)
+                    write(kind, table)
         return Written(documents=written, repeats=split.num_documents - written - barred, barred=barred, files=[])
 
     def _write_pairs_as_chat(self, split: Span) -> None:
-        with ExitStack() as stack:
+        with self._writing(split) as write:
             for batch in text_batches(split, choose=self._rows.may_be_pairs, once=True):
                 for kind, table in self._rows.pairs_as_chat(batch):
-                    self._files_for(_AS_CHAT_FOLDER.format(kind), split, stack).write(table)
+                    write(_AS_CHAT_FOLDER.format(kind), table)
 
-    def _files_for(self, folder: str, split: Span, stack: ExitStack) -> RowFiles:
-        splits = self._files.setdefault(folder, {})
-        if split.name not in splits:
-            splits[split.name] = stack.enter_context(closing(RowFiles(self._out, self._format, folder, split.name)))
-        return splits[split.name]
+    @contextmanager
+    def _writing(self, split: Span) -> Iterator[Callable[[str, pa.Table], None]]:
+        """Gives a function that adds a table to a folder. A thread compresses it while the next one is made."""
+        with ExitStack() as open_files, ThreadPoolExecutor(1) as thread:
+            last = thread.submit(lambda: None)
+
+            def write(folder: str, table: pa.Table) -> None:
+                nonlocal last
+                splits = self._files.setdefault(folder, {})
+                if split.name not in splits:
+                    splits[split.name] = RowFiles(self._out, self._format, folder, split.name)
+                    open_files.callback(splits[split.name].close)
+                last.result()
+                last = thread.submit(splits[split.name].write, table)
+
+            yield write
+            last.result()
 
     def names(self, split: str) -> list[str]:
         return sorted(name for splits in self._files.values() if split in splits for name in splits[split].names)
