@@ -54,7 +54,7 @@ deployments:
     <<: *common
 
   - name: evaluate
-    description: Scores Hugging Face models on a version's holdout. The worker needs the transformers extra.
+    description: Scores Hugging Face models on a version's holdout, and compares several. The worker needs the transformers extra.
     entrypoint: tokenloom.flows:evaluate
     concurrency_limit: 1
     <<: *common

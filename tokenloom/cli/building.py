@@ -94,7 +94,9 @@ def _drops(dropped: dict[str, int]) -> str | None:
 
 def evaluate(
     ref: Ref,
-    student: Annotated[str, typer.Option(metavar="MODEL", help="The model to score: a hub id, or a folder.")],
+    student: Annotated[
+        list[str], typer.Option(metavar="MODEL", help="A hub id or a folder. Repeat it to compare each with the first.")
+    ],
     teacher: Annotated[str | None, typer.Option(metavar="MODEL", help="A second model, for the KL divergence.")] = None,
     seq_len: Annotated[int | None, typer.Option(min=1, help="Tokens of context. Default: up to 1024.")] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Sequences in each call of a model.")] = 4,
@@ -103,10 +105,10 @@ def evaluate(
     no_server: NoServer = False,
     as_json: Json = False,
 ) -> None:
-    """Score Hugging Face models on a version's holdout."""
+    """Score Hugging Face models on a version's holdout, or compare them there."""
     asked: dict[str, Any] = {
         "ref": ref,
-        "student": student,
+        "student": student[0] if len(student) == 1 else student,
         "teacher": teacher,
         "seq_len": seq_len,
         "batch_size": batch_size,
@@ -124,9 +126,25 @@ def evaluate(
             report = run_command(launch, "evaluate", asked, server=not no_server)
     if as_json:
         return print_json(report)
+    if "students" in report:
+        return _print_comparison(report, table(report))
     rows = table(report)
     print_table([key.replace("_", " ") for key in rows[0]], [list(row.values()) for row in rows])
     return say(f"\nevaluation fingerprint  {report['fingerprint']}\nreport                  {report['artifact']}")
+
+
+def _print_comparison(report: dict[str, Any], rows: list[dict[str, Any]]) -> None:
+    forms = {"loss": ".4f", "perplexity": ".2f", "bits_per_byte": ".4f", "kl": ".4f"}
+    forms |= {"difference": "+.4f", "standard_error": ".4f"}
+    cells = [
+        [format(value, forms[key]) if isinstance(value, float) else value for key, value in row.items()] for row in rows
+    ]
+    print_table([key.replace("_", " ") for key in rows[0]], cells)
+    say(f"\nA difference is a model's loss less that of {report['students'][0]['name']}, so below 0 is better.")
+    say("One within about two standard errors of 0 may be due to which documents were held out.")
+    say(f"\nevaluation fingerprint  {report['fingerprint']}")
+    for student in report["students"]:
+        say(f"report                  {student['artifact']}  {student['name']}")
 
 
 def serve(

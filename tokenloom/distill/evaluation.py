@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,28 @@ if TYPE_CHECKING:  # the losses need no pyarrow
     from tokenloom.storage.dataset import Split
 
 Arguments = dict[str, torch.Tensor]
-Masked = tuple[NDArray[np.int64], NDArray[np.bool_]]  # a batch of ids, and which of them are trained on
+
+
+class Rows(NamedTuple):
+    """A batch of a split's ids."""
+
+    ids: NDArray[np.int64]
+    mask: NDArray[np.bool_]  # which of them are trained on
+    starts: list[int]  # each row's place in the split
+
+    def predicted_places(self) -> NDArray[np.int64]:
+        """The place in the split of each token that counts, row by row. A row's first token is only context."""
+        places = np.array(self.starts, np.int64)[:, None] + np.arange(self.ids.shape[1])
+        predicted: NDArray[np.int64] = places[:, 1:][self.mask[:, 1:]]
+        return predicted
+
+
+class Scores(NamedTuple):
+    """What `score` adds up over a split."""
+
+    sums: dict[str, float]  # each model's loss in nats under its name, `kl`, and the count as `tokens`
+    document_tokens: NDArray[np.int64]  # how many of each document's tokens were predicted
+    document_nats: NDArray[np.float64]  # the student's loss on them
 
 
 def perplexity(loss: float) -> float:
@@ -128,20 +149,22 @@ def _evaluating(*models: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def windows(split: "Split", seq_len: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
+def windows(split: "Split", seq_len: int, batch_size: int) -> Iterator[Rows]:
     """Batches of the loader's sequences in order, and then what is left as a shorter one.
 
     So every token but the first is predicted once.
     """
     whole = max(0, split.num_tokens - 1) // seq_len
     for first in range(0, whole, batch_size):
-        ids = split.tokens(first * seq_len, min(whole, first + batch_size) * seq_len + 1).astype(np.int64)
-        yield np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)[::seq_len].copy()
+        start, end = first * seq_len, min(whole, first + batch_size) * seq_len
+        ids = split.tokens(start, end + 1).astype(np.int64)
+        ids = np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)[::seq_len].copy()
+        yield Rows(ids, np.ones(ids.shape, bool), list(range(start, end, seq_len)))
     if len(tail := split.tokens(whole * seq_len)) > 1:
-        yield tail.astype(np.int64)[None]
+        yield Rows(tail.astype(np.int64)[None], np.ones((1, len(tail)), bool), [whole * seq_len])
 
 
-def lone_documents(split: "Split", seq_len: int, batch_size: int) -> Iterator[Masked]:
+def lone_documents(split: "Split", seq_len: int, batch_size: int) -> Iterator[Rows]:
     """Batches with a row for each document, or for each window of a long one, the longest first.
 
     Padding comes last in a row, where no causal model lets it change a prediction.
@@ -161,33 +184,44 @@ def lone_documents(split: "Split", seq_len: int, batch_size: int) -> Iterator[Ma
         ids, mask = np.zeros(shape, np.int64), np.zeros(shape, bool)
         for row, (start, end) in enumerate(own):
             ids[row, : end - start], mask[row, : end - start] = split.tokens(start, end), split.mask(start, end)
-        yield ids, mask
+        yield Rows(ids, mask, [start for start, _ in own])
 
 
 def score(
     models: dict[str, Any],
-    batches: Iterable[Masked],
+    batches: Iterable[Rows],
+    document_ends: NDArray[np.int64],
     vocab_size: int,
     advance: Callable[[int], None],
-) -> dict[str, float]:
-    """From batches of ids and their masks, sums over the tokens that are predicted and trained on.
-
-    They are each model's loss in nats under its name, `kl`, and the count as `tokens`.
-    """
-    sums: dict[str, float] = defaultdict(int)
+) -> Scores:
+    """Adds up the losses of the tokens that are predicted and trained on."""
+    scores = Scores(defaultdict(int), np.zeros(len(document_ends), np.int64), np.zeros(len(document_ends)))
     with torch.no_grad():
-        for batch, mask in batches:
-            ids, counted = (torch.from_numpy(each).to(models["student"].device) for each in (batch, mask[:, 1:]))
+        for batch in batches:
+            device = models["student"].device
+            ids, counted = (torch.from_numpy(each).to(device) for each in (batch.ids, batch.mask[:, 1:]))
             logits = {name: model(input_ids=ids[:, :-1], use_cache=False).logits for name, model in models.items()}
             labels = ids[:, 1:].masked_fill(~counted, -100)
-            for name, rows in logits.items():
-                for row, targets in zip(rows, labels, strict=True):  # a row at a time: float32 logits are large
-                    sums[name] += float(torch.nn.functional.cross_entropy(row.float(), targets, reduction="sum"))
-            sums["tokens"] += (count := int(counted.sum()))
+            losses = {name: _token_losses(rows, labels)[batch.mask[:, 1:]] for name, rows in logits.items()}
+            for name, each in losses.items():
+                scores.sums[name] += float(each.sum())
+            owners = document_ends.searchsorted(batch.predicted_places(), "right")
+            np.add.at(scores.document_tokens, owners, 1)
+            np.add.at(scores.document_nats, owners, losses["student"])
+            scores.sums["tokens"] += (count := len(owners))
             if "teacher" in logits and count:  # a model's output may be padded past the vocabulary
                 student, teacher = (logits[name][..., :vocab_size] for name in ("student", "teacher"))
-                sums["kl"] += count * float(
+                scores.sums["kl"] += count * float(
                     kl_loss(*((student, teacher) if counted.all() else (student[counted], teacher[counted])))
                 )
             advance(counted.numel())
-    return dict(sums)
+    return scores
+
+
+def _token_losses(logits: torch.Tensor, labels: torch.Tensor) -> NDArray[np.float64]:
+    """Each label's loss in nats. It goes a row at a time, since float32 logits are large."""
+    rows = [
+        torch.nn.functional.cross_entropy(row.float(), targets, reduction="none")
+        for row, targets in zip(logits, labels, strict=True)
+    ]
+    return torch.stack(rows).cpu().numpy().astype(np.float64)

@@ -127,7 +127,7 @@ def build_from_yaml(recipe: str, *, store: str | None = None) -> dict[str, Any]:
 @served_flow(name="tokenloom-evaluate", flow_run_name="evaluate {ref}")
 def evaluate(
     ref: str,
-    student: str,
+    student: str | list[str],
     teacher: str | None = None,
     *,
     seq_len: int | None = None,
@@ -139,7 +139,7 @@ def evaluate(
 
     Args:
         ref: The version, such as web-mix@v3.
-        student: The model to score: a hub id, or a folder.
+        student: The model to score: a hub id, or a folder. Several are each compared with the first.
         teacher: A second model, to score too and to measure the student's KL divergence from.
         seq_len: Tokens of context. Empty means 1024, or less if a model takes less.
         batch_size: Sequences in each call of a model.

@@ -1,9 +1,13 @@
-"""Scores Hugging Face models on a dataset's holdout. The report is an artifact, keyed by dataset and weights."""
+"""Scores Hugging Face models on a dataset's holdout. The report is an artifact, keyed by dataset and weights.
+
+Its file has the student's loss on each document, from which a comparison of students gets its standard errors.
+"""
 
 import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
@@ -11,24 +15,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.errors import UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.steps.step import Job, Step
-from tokenloom.storage.artifacts import Draft
+from tokenloom.storage.artifacts import Artifact, Draft
 from tokenloom.storage.dataset import Dataset, Split, contents_of
 from tokenloom.storage.eval_batches import fingerprint
-from tokenloom.storage.layout import sources_in
+from tokenloom.storage.files import Files
+from tokenloom.storage.layout import TOKENIZER, sources_in
 from tokenloom.storage.store import Record
+from tokenloom.storage.tables import Columns, read_columns, to_numpy, write_table
+from tokenloom.storage.tokenizer_files import tokenizer_files
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tokenizing.engines import open_engine
 
 if TYPE_CHECKING:  # it needs torch
-    from tokenloom.distill.evaluation import Masked
+    from tokenloom.distill.evaluation import Rows, Scores
 
 _CONVERSATION_KEYS = {"messages_field", "prompt_field", "labels_field", "train_on"}
 _PADDING = 128  # embeddings are often padded to a multiple of this
 _DEFAULT_SEQ_LEN = 1024
+_LOSSES = "losses.parquet"
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,30 @@ def pin_model(name: str) -> Model:
         raise UsageError(f'model "{name}" is no folder, and the hub did not give it ({type(error).__name__})') from None
 
 
+def shared_seq_len(data: Dataset, models: list[Model], seq_len: int | None) -> int | None:
+    """The `seq_len` with which all these models are scored on the same windows. It refuses any that cannot be scored.
+
+    None stays None where each would take the same by default, so that a model's report from a run alone is reused.
+    """
+    _libraries()
+    configs = [_checked_config(model, data) for model in models]
+    shared = _seq_len(seq_len, configs)
+    is_default = all(_seq_len(None, [config]) == shared for config in configs)
+    return None if seq_len is None and is_default else shared
+
+
+def document_losses(files: Files, report: Artifact) -> Columns:
+    """Each scored document's `source` as a place in the report's, its `hash`, its `tokens` and the student's `nats`."""
+    return read_columns(files, report.files[_LOSSES])
+
+
+def _libraries() -> dict[str, str]:
+    try:
+        return {name: version(name) for name in ("torch", "transformers")}
+    except PackageNotFoundError:
+        raise UsageError("evaluate needs tokenloom's transformers extra") from None
+
+
 def job(
     data: Dataset,
     split: str,
@@ -83,10 +116,7 @@ def job(
     batch_size: int,
     advance: Callable[[int], None],
 ) -> Job[Params, Result]:
-    try:
-        libraries = {name: version(name) for name in ("torch", "transformers")}
-    except PackageNotFoundError:
-        raise UsageError("evaluate needs tokenloom's transformers extra") from None
+    libraries = _libraries()
     if all(getattr(data, split).source(name).num_tokens < 2 for name in data.sources):
         raise UsageError(f"{data.ref} has no {split} tokens to score: build it with a holdout")
     pins = {role: {"name": model.name, "revision": model.revision} for role, model in models.items()}
@@ -101,20 +131,23 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
 
     (data, pinned, advance), side = given, params.get("split", "validation")
     models = {role: _load(model, data) for role, model in pinned.items()}
-    longest = min(getattr(model.config, "max_position_embeddings", None) or 2**31 for model in models.values())
-    if (seq_len := params["seq_len"] or min(longest, _DEFAULT_SEQ_LEN)) > longest:
-        raise UsageError(f"seq_len is {seq_len}, and a model takes at most {longest} tokens")
+    seq_len = _seq_len(params["seq_len"], [model.config for model in models.values()])
     recipe = contents_of(data).artifact.params["recipe"]
     keys = {name: each.keys() for name, each in sources_in(recipe).items()}
-    sources, scored = [], []
+    sources: list[Record] = []
+    scored, losses = [], []
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:
         split, own_keys = getattr(data, side).source(source["name"]), keys.get(source["name"], ())
         is_masked = not split.mask().all()
         apart = is_masked or not _CONVERSATION_KEYS.isdisjoint(own_keys)
         batches = partial(_batches, split, seq_len, params["batch_size"], apart=apart)
-        if not (sums := score(models, batches(), data.vocab_size, advance)):
+        documents = split.documents()
+        ends = np.cumsum(to_numpy(documents["length"]))
+        scores = score(models, batches(), ends, data.vocab_size, advance)
+        if not (sums := scores.sums):
             continue
+        losses.append(_loss_columns(len(sources), to_numpy(documents["hash"]), scores))
         if is_masked:
             trained = split.tokens()[split.mask()].tolist()
             sums["bytes"] = len(stored_encoder(contents_of(data)).engine.decode(trained).encode())
@@ -127,17 +160,34 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
         overall = {name: overall.get(name, 0) + value for name, value in sums.items()}
     if not overall:
         raise UsageError(f"{data.ref} has no {side} tokens to score: build it with a larger holdout")
-    digest = fingerprint(ids for batches in scored for ids, _ in batches())
+    with draft.open(_LOSSES) as writer:
+        write_table(writer, {name: np.concatenate([part[name] for part in losses]) for name in losses[0]})
+    digest = fingerprint(rows.ids for batches in scored for rows in batches())
     return {"seq_len": seq_len, "fingerprint": digest, "overall": _figures(overall), "sources": sources}
 
 
-def _batches(split: Split, seq_len: int, batch_size: int, *, apart: bool) -> Iterator["Masked"]:
+def _seq_len(asked: int | None, configs: list[Any]) -> int:
+    longest: int = min(getattr(config, "max_position_embeddings", None) or 2**31 for config in configs)
+    if asked and asked > longest:
+        raise UsageError(f"seq_len is {asked}, and a model takes at most {longest} tokens")
+    return asked or min(longest, _DEFAULT_SEQ_LEN)
+
+
+def _loss_columns(source: int, hashes: NDArray[np.uint64], scores: "Scores") -> Columns:
+    columns: Columns = {
+        "source": np.full(len(hashes), source, np.uint32),
+        "hash": hashes,
+        "tokens": scores.document_tokens,
+        "nats": scores.document_nats,
+    }
+    return {name: column[scores.document_tokens > 0] for name, column in columns.items()}
+
+
+def _batches(split: Split, seq_len: int, batch_size: int, *, apart: bool) -> Iterator["Rows"]:
     """A conversation that could see others would be easier to predict than it is in use."""
     from tokenloom.distill.evaluation import lone_documents, windows
 
-    if apart:
-        return lone_documents(split, seq_len, batch_size)
-    return ((ids, np.ones(ids.shape, bool)) for ids in windows(split, seq_len, batch_size))
+    return (lone_documents if apart else windows)(split, seq_len, batch_size)
 
 
 def _decoded_bytes(data: Dataset, split: Split) -> int:
@@ -167,16 +217,32 @@ def _load(model: Model, data: Dataset) -> Any:
     import transformers
 
     transformers.utils.logging.disable_progress_bar()
-    options = {"trust_remote_code": False} | ({} if os.path.isdir(model.name) else {"revision": model.revision})
-    try:
+    _checked_config(model, data)
+    with _loading(model) as options:
+        loaded = transformers.AutoModelForCausalLM.from_pretrained(model.name, **options)
+    return loaded.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def _checked_config(model: Model, data: Dataset) -> Any:
+    """A model's configuration, if it has the dataset's vocabulary."""
+    import transformers
+
+    with _loading(model) as options:
         config = transformers.AutoConfig.from_pretrained(model.name, **options)
         _check_vocabulary(model, config.get_text_config().vocab_size, data)
-        loaded = transformers.AutoModelForCausalLM.from_pretrained(model.name, **options)
+    return config
+
+
+@contextmanager
+def _loading(model: Model) -> Iterator[dict[str, Any]]:
+    """Gives the options of `from_pretrained`, and explains its failure."""
+    pinned = {} if os.path.isdir(model.name) else {"revision": model.revision}
+    try:
+        yield {"trust_remote_code": False, **pinned}
     except UsageError:
         raise
     except (OSError, ValueError) as error:
         raise UsageError(f"{model.name} cannot be loaded as a causal language model: {str(error)[:300]}") from None
-    return loaded.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
 
 def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
@@ -185,11 +251,11 @@ def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
     if size < data.vocab_size or (not model.tokenizer and size >= data.vocab_size + _PADDING):
         raise UsageError(f"{fault}: it has {size:,} ids, and the dataset {data.vocab_size:,}")
     if model.tokenizer:
-        ours = stored_encoder(contents_of(data)).engine
+        ours = open_engine("tokenizers", tokenizer_files(contents_of(data))[TOKENIZER])  # as `save_tokenizer` has it
         theirs = open_engine("tokenizers", Path(model.tokenizer).read_bytes())
         for token in range(data.vocab_size):
             if (found := theirs.decode([token])) != (wanted := ours.decode([token])):
                 raise UsageError(f"{fault}: its id {token} is {found!r}, and the dataset's is {wanted!r}")
 
 
-STEP = Step("evaluate", 2, _work, size="local")
+STEP = Step("evaluate", 3, _work, size="local")
