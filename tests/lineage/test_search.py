@@ -1,15 +1,18 @@
 """`search`, against a plain look at each document."""
 
 import json
+import shutil
 import uuid
 from bisect import bisect_right
 from itertools import accumulate
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+import tokenloom
 from tests.chats import SMOL, chat, chat_source, with_template
 from tests.corpus import prose
 from tests.lineage.plain_search import occurrences, words_of
@@ -246,6 +249,14 @@ def test_a_conversation_is_searched_in_its_messages(project, name):
     found = search(project, " world")["matches"]
     following = [data.decode(data.train.tokens(match["start"])).partition("<|")[0] for match in found]
     assert following == [" world", " world now"]
+
+
+@pytest.mark.parametrize(("folder", "ref"), [("format-1", "old@v2"), ("format-2", "chat@v1")])
+def test_an_earlier_releases_version_is_searched(tmp_path, folder, ref):
+    store = shutil.copytree(Path(__file__).parents[1] / "storage" / folder / "store", tmp_path / "old")
+    data = tokenloom.load(ref, store)
+    text = data.decode(data.train.tokens()).replace("<|endoftext|>", "")
+    assert lineage.search(ref, "e", split="train", store=store)["count"] == text.count("e") > 0
 
 
 def test_a_remote_store_is_searched_in_place(tmp_path, small_blocks):
