@@ -123,7 +123,8 @@ def peek_against_find(folder: Path, runs: int) -> bool:
         text = next(text for line in file if len((text := json.loads(line)["text"]).split()) >= 3)
     commands: dict[str, list[str]] = {
         "find --text": ["find", "--text", text],
-        "peek, by signals": [
+        "peek, by one signal": ["peek", "judged", "--where", "words BETWEEN 6 AND 9", "--order-by", "words"],
+        "peek, by three signals": [
             *("peek", "judged", "--where", "mean_word_length BETWEEN 3 AND 5"),
             *("--order-by", "abs(characters - 79.4), words DESC"),
         ],
@@ -133,8 +134,8 @@ def peek_against_find(folder: Path, runs: int) -> bool:
     for _ in range(runs):
         for name, words in commands.items():
             results[name].append(measure([*TOKENLOOM, *words, "--store", store, "--json"]))
-    found, by_signals, by_field = (json.loads(each[0].output) for each in results.values())
-    if len(found["matches"]) != 1 or [_lines_of(by_signals), _lines_of(by_field)] != expected_peeks(folder, store):
+    found, *peeked = (json.loads(each[0].output) for each in results.values())
+    if len(found["matches"]) != 1 or list(map(_numbers_in, peeked)) != expected_peeks(folder, store):
         sys.exit("find or peek gave a wrong answer")
 
     seconds = {name: sorted(each.seconds for each in own)[runs // 2] for name, own in results.items()}
@@ -151,26 +152,29 @@ def peek_against_find(folder: Path, runs: int) -> bool:
     return missed
 
 
-def _lines_of(peeked: dict[str, Any]) -> list[int]:
+def _numbers_in(peeked: dict[str, Any]) -> list[int]:
     return [int(each["stretches"][0]["text"].split()[0]) for each in peeked["documents"]]
 
 
 def expected_peeks(folder: Path, store: Path) -> list[list[int]]:
-    """The numbers of the documents that the two peeks must give, from the files and in plain Python."""
+    """The numbers of the documents that the peeks must give, from the files and in plain Python."""
     held_out = {int(text.split()[0]) for text in tokenloom.load("judged", store).validation.texts()}
-    by_signals: list[tuple[float, ...]] = []
+    by_one: list[tuple[float, ...]] = []
+    by_three: list[tuple[float, ...]] = []
     by_field: list[tuple[float, ...]] = []
     for path in sorted(folder.glob("judged-*.jsonl")):
         for row in map(orjson.loads, path.read_bytes().splitlines()):
             words = row["text"].split()
             if len(words) < 3 or (number := int(words[0])) in held_out:
                 continue
+            if 6 <= len(words) <= 9:
+                by_one.append((len(words), number))
             if 3 <= sum(map(len, words)) / len(words) <= 5:
-                by_signals.append((abs(len(row["text"]) - 79.4), -len(words), number))
+                by_three.append((abs(len(row["text"]) - 79.4), -len(words), number))
             if len(words) > 9:
                 by_field.append((-row["votes"], number))
-        by_signals, by_field = heapq.nsmallest(3, by_signals), heapq.nsmallest(3, by_field)
-    return [[int(each[-1]) for each in first] for first in (by_signals, by_field)]
+        by_one, by_three, by_field = (heapq.nsmallest(3, each) for each in (by_one, by_three, by_field))
+    return [[int(each[-1]) for each in first] for first in (by_one, by_three, by_field)]
 
 
 def main(folder: Path, runs: int) -> int:

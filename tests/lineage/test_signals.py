@@ -123,14 +123,16 @@ def test_a_dropped_document_shows_the_value_that_failed(built):
 def test_the_language_and_the_rank_that_failed_are_shown(project):
     german = "Der schnelle braune Fuchs springt über den faulen Hund, und dann läuft er weiter in den Wald."
     english = [f"The quick brown fox jumps over the lazy dog{' and runs on' * number}." for number in range(4)]
-    best = {"tokens": len(english[3]) + 9, "take": "best", "rank_by": "words / 2"}
+    best = {"tokens": len(english[3]) + 9, "take": "best", "rank_by": "words / 2", "quality": ["words > 9"]}
     project.build({"path": project.jsonl("a.jsonl", [german, " ", *english]), "language": "en", **best})
     found = {each["row"]: each for each in lineage.dropped("corpus")["documents"]}
     assert found[0]["failed"] == {"rule": "language IN ('en')", "values": {"language": "de"}}
     assert found[1]["signals"] == {} and "failed" not in found[1]
     assert found[3]["failed"] == {"rule": "words / 2 >= 7.5", "values": {"words / 2": 6}}
-    (cut_off,) = lineage.card("corpus")["thresholds"]
-    assert (cut_off["threshold"], cut_off["kept"]["text"], cut_off["dropped"]["text"]) == (7.5, english[2], english[1])
+    at_rule, cut_off = lineage.card("corpus")["thresholds"]
+    assert (at_rule["failed"]["text"], at_rule["passed"]["text"]) == (english[0], english[1])
+    assert lineage.card("corpus", quote_dropped=False)["thresholds"][0]["passed"]["text"] == english[2]
+    assert (cut_off["threshold"], cut_off["passed"]["text"], cut_off["failed"]["text"]) == (7.5, english[2], english[1])
 
 
 def test_explain_and_the_loader_show_signals(built):
@@ -212,13 +214,13 @@ def test_the_card_has_deciles_and_the_nearest_documents_on_each_side(built, tmp_
 
     least_kept = min(measured(number)["edu"] or 1 for number in trained)
     most_dropped = max(measured(n)["edu"] for n in range(600) if reason_of(n) == f"quality:{RULES[1]}")
-    sides = [(t["signal"], t["threshold"], t["kept"]["value"], t["dropped"]["value"]) for t in card["thresholds"]]
+    sides = [(t["signal"], t["threshold"], t["passed"]["value"], t["failed"]["value"]) for t in card["thresholds"]]
     assert sides == [("words", 4, 4, 3), ("words", 20, 20, 21), ("edu", 0.2, least_kept, most_dropped)]
     built.cli("show", "corpus", "--html", tmp_path / "card.html")
     forms = [built.cli("show", "corpus").out, card_markdown(card), (tmp_path / "card.html").read_text()]
     for each in card["thresholds"]:
-        assert each["kept"]["row"] in trained and reason_of(each["dropped"]["row"]) == each["reason"]
-        for quote in (each["kept"], each["dropped"]):
+        assert each["passed"]["row"] in trained and reason_of(each["failed"]["row"]) == each["reason"]
+        for quote in (each["passed"], each["failed"]):
             assert quote["text"] == row_of(quote["row"])["text"]
             assert all(quote["text"].strip() in form and "90%" in form for form in forms)
 
@@ -231,14 +233,14 @@ def test_a_card_to_publish_has_no_word_of_a_dropped_document(built):
         return [word for word in words if f'"{word} ' in shown or f'"{word}"' in shown]
 
     assert leaked() and not leaked("--no-quote-dropped")
-    assert all(each["kept"] for each in lineage.card("corpus", quote_dropped=False)["thresholds"])
+    assert all(each["passed"] for each in lineage.card("corpus", quote_dropped=False)["thresholds"])
     assert lineage.card("corpus", samples=0)["thresholds"] == []
 
 
 def test_nothing_of_a_barred_document_is_given_out(project):
     project.build(source(project, 40, edit=[{"replace": "word", "with": "term"}]))
     border = lineage.card("corpus")["thresholds"][0]
-    kept, dropped, first = border["kept"], border["dropped"], lineage.explain("corpus", 0)
+    kept, dropped, first = border["passed"], border["failed"], lineage.explain("corpus", 0)
     start = lineage.find(hash=kept["hash"])["matches"][0]["start"]
     loader = Loader(project.load().train, project.load().train.num_tokens - 1, 1)
 

@@ -26,7 +26,7 @@ def print_signals(document: "Measured", label: str, sql: str = "") -> None:
     if zeros := len(signals) - len(entries):
         entries.append(f"({zeros} more at 0)")
 
-    width = min(_WIDEST, shutil.get_terminal_size().columns) - len(label)
+    width = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns) - len(label)
     lines: list[str] = []
     for entry in map(one_line, entries):
         if lines and len(lines[-1]) + 2 + len(entry) <= width:

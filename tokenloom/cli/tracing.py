@@ -228,13 +228,13 @@ def _print_drop(row: "DroppedRow", sql: str = "") -> None:
         say(one_line(f"  matches {match.get('ref', match['source'])}: {_where(match)}"))
     if row.get("fields"):
         say(one_line(f"  {_fields(row)}"))
-    print_signals(row, "  signals: ", sql)
     if row.get("barred"):
         say("  it was barred by forget, so its text is not shown")
     if "fault" in row:
         say(one_line(f"  it {row['fault']}"))
     if text := _readable(row.get("text") or ""):
         say(f"  | {one_line(text[:200])}" + "..." * (len(text) > 200))
+    print_signals(row, "  signals: ", sql)
 
 
 def _readable(text: str) -> str:

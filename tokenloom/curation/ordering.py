@@ -68,7 +68,7 @@ class Order:
 
     def sorted(self, rows: Sequence[tuple[Values, Any]]) -> list[tuple[Values, Any]]:
         """Rows from several calls of `first`, in one order. Ties stay in order."""
-        return sorted(rows, key=cmp_to_key(lambda one, other: self._compare(one[0], other[0])))
+        return sorted(rows, key=lambda row: cmp_to_key(self._compare)(row[0]))
 
     def _compare(self, ones: Values, others: Values) -> int:
         for key, one, other in zip(self.keys, ones, others, strict=True):

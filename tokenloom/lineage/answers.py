@@ -272,8 +272,8 @@ class Threshold(TypedDict):
     signal: str  # or, under take: best, rank_by
     threshold: float
     reason: str  # of those that fall short
-    kept: Quote | None  # for training
-    dropped: Quote | None
+    passed: Quote | None  # it is trained on, unless `take` then left it out
+    failed: Quote | None
 
 
 class Card(Summary):

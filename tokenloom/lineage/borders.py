@@ -1,7 +1,7 @@
 """For the card: the documents just on each side of a threshold.
 
 On one side is the nearest document that the threshold's rule dropped. On the other is the nearest that passed every
-rule and is trained on.
+rule. That one is trained on, unless `take` left it out.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ from tokenloom.lineage.drops import Drop, Drops
 from tokenloom.lineage.failures import cut_off_of, rules_in
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.holdouts import HeldOutPiece
-from tokenloom.storage.reasons import reason_name
+from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.tables import to_arrow, to_numpy
 
 QUOTED_CHARACTERS = 400
@@ -45,35 +45,37 @@ _Sides = dict[int, _Near]  # the nearest below a threshold (-1), at it (0) and a
 class Borders:
     """One source's thresholds, and the nearest documents in the pieces that it has been given."""
 
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._kept: dict[_Border, _Sides] = defaultdict(dict)
-        self._dropped: dict[_Border, _Sides] = defaultdict(dict)
+    def __init__(self, source: str, *, quote_dropped: bool) -> None:
+        self._source, self._quote_dropped = source, quote_dropped
+        self._passed: dict[_Border, _Sides] = defaultdict(dict)
+        self._failed: dict[_Border, _Sides] = defaultdict(dict)
 
     def add(self, piece: HeldOutPiece, signals: pa.Table) -> None:
         positions = to_numpy(signals["position"])
         is_kept = piece.on_side("train", positions, to_numpy(signals["hash"]))
         dropped = piece.dropped("position", "fate")
         fates = {reason_name(each, piece.holdout.meta["labels"]): each for each in np.unique(dropped["fate"]).tolist()}
+        is_not_taken = np.isin(positions, dropped["position"][dropped["fate"] == Reason.NOT_TAKEN])
         for border, values in _borders(piece, signals):
+            has_passed = is_kept | is_not_taken if self._quote_dropped and border.reason != "not_taken" else is_kept
             is_dropped = np.isin(positions, dropped["position"][dropped["fate"] == fates.get(border.reason, -1)])
-            for sides, chosen in ((self._kept[border], is_kept), (self._dropped[border], is_dropped)):
+            for sides, chosen in ((self._passed[border], has_passed), (self._failed[border], is_dropped)):
                 for side, at in _nearest(values, chosen, border.threshold):
                     value = float(values[at])
                     near = _Near(abs(value - border.threshold), value, piece, int(positions[at]))
                     if side not in sides or near.distance < sides[side].distance:
                         sides[side] = near
 
-    def quoted(self, dataset: Contents, drops: Drops, *, quote_dropped: bool) -> list[Threshold]:
+    def quoted(self, dataset: Contents, drops: Drops) -> list[Threshold]:
         """Of each threshold at which any document was dropped."""
         pairs: dict[_Border, tuple[_Near | None, _Near | None]] = {}
-        for border, sides in self._dropped.items():
+        for border, sides in self._failed.items():
             if sides:
                 side = min(sides, key=lambda side: sides[side].distance)
                 may_tie = border.reason == "not_taken"  # whose ties go by hash
-                across = [near for own, near in self._kept[border].items() if own != side or may_tie]
-                kept = min(across, key=lambda near: near.distance, default=None)
-                pairs[border] = kept, sides[side] if quote_dropped else None
+                across = [near for own, near in self._passed[border].items() if own != side or may_tie]
+                passed = min(across, key=lambda near: near.distance, default=None)
+                pairs[border] = passed, sides[side] if self._quote_dropped else None
         quotes = _quotes(dataset, drops, [near for pair in pairs.values() for near in pair if near])
         return [
             Threshold(
@@ -81,10 +83,10 @@ class Borders:
                 signal=border.signal,
                 threshold=border.threshold,
                 reason=border.reason,
-                kept=quotes[kept] if kept else None,
-                dropped=quotes[dropped] if dropped else None,
+                passed=quotes[passed] if passed else None,
+                failed=quotes[failed] if failed else None,
             )
-            for border, (kept, dropped) in pairs.items()
+            for border, (passed, failed) in pairs.items()
         ]
 
 

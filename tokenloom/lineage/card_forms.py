@@ -127,7 +127,7 @@ def threshold_quotes(card: Card) -> list[tuple[str, list[tuple[str, str]]]]:
     """For each threshold that has a quote: a title, and each quote's caption and text."""
     found = []
     for each in card["thresholds"]:
-        sides = [("kept", each["kept"]), ("dropped", each["dropped"])]
+        sides = [("passed", each["passed"]), ("failed", each["failed"])]
         quotes = [
             (f"{side} at {exact_number(quote['value'])}: {_place(quote)}", excerpt(quote))
             for side, quote in sides

@@ -24,10 +24,9 @@ from tokenloom.storage.contents import Contents, open_ref
 from tokenloom.storage.holdouts import HeldOutPiece as HeldOutPiece
 from tokenloom.storage.holdouts import manifest_of, pieces_of
 from tokenloom.storage.layout import DROPPED, IDS, ITEMS, ROWS, SKIPPED_ROWS, Origin
-from tokenloom.storage.lookups import at_positions
 from tokenloom.storage.reasons import FIRST_LABEL, Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, placed
-from tokenloom.storage.signals import KEYS, plain_rows, read_signals
+from tokenloom.storage.signals import signals_at
 from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
 from tokenloom.storage.trained import trained_before
@@ -238,18 +237,11 @@ def _by_piece(drops: list[Drop]) -> Iterator[tuple[HeldOutPiece, NDArray[np.int6
 
 
 def _signals(drops: list[Drop]) -> dict[tuple[int, int], Measured]:
-    """Of those that were measured. A row that went before that has none."""
-    found: dict[tuple[int, int], Measured] = {}
-    for piece, positions, places in _by_piece(drops):
-        try:
-            table = read_signals(piece)
-        except DamagedError as error:
-            found |= {place: as_measured(error) for place in places}
-            continue
-        for place, row in zip(places, plain_rows(at_positions(table, positions)) if table else (), strict=False):
-            if row["position"] is not None:
-                found[place] = Measured(signals={name: value for name, value in row.items() if name not in KEYS})
-    return found
+    return {
+        place: as_measured(found)
+        for piece, positions, places in _by_piece(drops)
+        for place, found in zip(places, signals_at(piece, positions), strict=True)
+    }
 
 
 def _among(wanted: NDArray[np.uint64], *columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:

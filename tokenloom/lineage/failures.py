@@ -45,7 +45,8 @@ def failure(piece: HeldOutPiece, reason: str, signals: dict[str, Value]) -> Fail
     if reason == "not_taken" and (cut_off := cut_off_of(piece)):
         row = to_table({name: _column(value) for name, value in signals.items()})
         value = float(cut_off.values(row)[0])
-        rule = f"{cut_off.rank_by} >= {cut_off.value!r}"
+        sign = ">" if value == cut_off.value else ">="  # ties go by hash, and this one lost
+        rule = f"{cut_off.rank_by} {sign} {cut_off.value!r}"
         return Failure(rule=rule, values={cut_off.rank_by: value if np.isfinite(value) else None})
     return None
 

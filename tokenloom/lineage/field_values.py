@@ -12,8 +12,8 @@ from tokenloom.curation.conditions import Kind
 from tokenloom.storage.holdouts import HeldOutPiece
 from tokenloom.storage.layout import FIELDS
 from tokenloom.storage.lookups import Numbers, at_positions, rows_or_nulls
-from tokenloom.storage.signals import open_learnt
-from tokenloom.storage.tables import to_arrow, to_numpy
+from tokenloom.storage.signals import read_learnt
+from tokenloom.storage.tables import Parquet, to_arrow, to_numpy
 
 _TYPES: dict[Kind, list[pa.DataType]] = {  # that are tried in turn, for all rows at once
     "number": [pa.int64(), pa.float64()],
@@ -30,7 +30,7 @@ def stored_fields(piece: HeldOutPiece, positions: Numbers, barred: Collection[in
     """The JSON of the rows at these positions, kept or not. It is null for one that has none, or is barred."""
     if not (file := piece.tokenized.files.get(FIELDS)):
         return pa.nulls(len(positions), pa.large_binary())
-    table = open_learnt(piece, file, "kept fields").read(["position", "fields", *["hash"] * bool(barred)])
+    table = piece.read(Parquet(read_learnt(piece, file, "kept fields")), ["fields"])
     if barred:
         is_barred = np.isin(to_numpy(table["hash"]), np.array(list(barred), np.uint64))
         table = table.take(to_arrow(np.flatnonzero(~is_barred)))

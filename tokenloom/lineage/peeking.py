@@ -4,28 +4,32 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.curation.ordering import Values
 from tokenloom.errors import DamagedError, at_least
-from tokenloom.lineage.answers import Peek, PeekedDocument, Place, Stretch
+from tokenloom.lineage.answers import Measured, Peek, PeekedDocument, Place, Stretch
 from tokenloom.lineage.querying import Leaders, Query
 from tokenloom.storage.artifacts import Manifests
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Span, open_ref
 from tokenloom.storage.holdouts import HeldOutPiece, pieces_of
-from tokenloom.storage.lookups import places_of
+from tokenloom.storage.lookups import Numbers, places_of
+from tokenloom.storage.signals import signals_at
 from tokenloom.storage.store import Store, StoreUrl
-from tokenloom.storage.tables import to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
-from tokenloom.tracing.places import Index, column, open_index, own_rows, signals_of
+from tokenloom.tracing.places import Index, as_measured, column, open_index, own_rows, signals_of
 from tokenloom.tracing.texts import text_before_edits
 
 _THREADS = min(4, os.cpu_count() or 1)  # each holds one piece's columns
 _JUDGED_AT_ONCE = 1 << 20
+
+_Shown = tuple[Place, Measured]
 
 
 class _Candidate(NamedTuple):
@@ -56,13 +60,10 @@ def peek(
     wanted = (part.source(source) if source else part).name.partition("/")[2]
     sources = [wanted] if wanted else dataset.sources
     whole, query = dataset.splits[part.whole_name], Query.of(dataset, where, order_by)
-    if query and query.order:
-        places = _located(whole, _best(whole, sources, query, limit))
-    else:
-        places = _first(whole, sources, query, limit)
+    chosen = _best(whole, sources, query, limit) if query and query.order else _first(whole, sources, query, limit)
 
     decode, documents = stored_encoder(dataset).engine.decode, []
-    for (place, _), signals in zip(places, signals_of(dataset, places), strict=True):
+    for place, signals in chosen:
         documents.append(cast(PeekedDocument, {**place, **signals, "stretches": _stretches(whole, place, decode)}))
         if before_edits:
             documents[-1]["before_edits"] = text_before_edits(dataset, place)
@@ -80,7 +81,7 @@ def _stretches(split: Span, place: Place, decode: Callable[[list[int]], str]) ->
     ]
 
 
-def _first(split: Span, sources: list[str], query: Query | None, limit: int) -> list[tuple[Place, int]]:
+def _first(split: Span, sources: list[str], query: Query | None, limit: int) -> list[_Shown]:
     """The first documents that match, in the split's own order."""
     found: list[tuple[Place, int]] = []
     seen: set[int] = set()
@@ -90,7 +91,7 @@ def _first(split: Span, sources: list[str], query: Query | None, limit: int) -> 
             found.append(index.place(row))
         if len(found) == limit:
             break
-    return found
+    return list(zip((place for place, _ in found), signals_of(split.contents(), found), strict=True))
 
 
 def _matching(split: Span, sources: list[str], query: Query | None) -> Iterator[tuple[Index, int, int]]:
@@ -110,60 +111,60 @@ def _matching(split: Span, sources: list[str], query: Query | None) -> Iterator[
             yield from ((index, row, int(places[row])) for row in own_rows(split, shard, some))
 
 
-def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Candidate]:
+def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Shown]:
     """The first documents in the query's order. It goes through the pieces, where signals lie side by side."""
-
-    def best_of(piece: HeldOutPiece) -> list[tuple[Values, _Candidate]]:
-        if not piece.count(split.name):
-            return []
-        if measured := query.measured(piece):
-            positions, hashes = to_numpy(measured["position"]), to_numpy(measured["hash"])
-        else:
-            hashes = piece.hashes()
-            positions = np.arange(len(hashes))
-        is_in_split = piece.on_side(split.name, positions, hashes)
-        positions, hashes = positions[is_in_split], hashes[is_in_split]
-        found = query.search(piece, positions, hashes, limit, measured)
-        return [(values, _Candidate(piece, int(positions[at]), int(hashes[at]))) for values, at in found.first]
-
     dataset, leaders = split.contents(), Leaders[_Candidate](query, limit)
     pieces = [piece for piece in pieces_of(dataset, Manifests(dataset.store)) if piece.source in sources]
+
+    def best_of(piece: HeldOutPiece) -> list[tuple[Values, _Candidate]]:
+        found = query.best(piece, split.name, limit) if limit and piece.count(split.name) else []
+        return [(values, _Candidate(piece, position, value)) for values, position, value in found]
+
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        for entries in threads.map(best_of, pieces if limit else []):
+        for entries in threads.map(best_of, pieces):
             leaders.add(entries)
+        return _located(split, leaders.items(), threads)
     finally:
         threads.shutdown(cancel_futures=True)
-    return leaders.items()
 
 
-def _located(split: Span, candidates: list[_Candidate]) -> list[tuple[Place, int]]:
-    """Where each first lies in the split."""
-    places = _places(candidates)
-    wanted, hashes = np.array(places, np.int64), np.array([each.hash for each in candidates], np.uint64)
-    found: dict[int, tuple[Place, int]] = {}
-    for shard in range(len(split.shards.all)):
-        if len(found) == len(places):
+def _located(split: Span, candidates: list[_Candidate], threads: ThreadPoolExecutor) -> list[_Shown]:
+    """Each where it first lies in the split."""
+    by_piece: dict[HeldOutPiece, list[_Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        by_piece[candidate.piece].append(candidate)
+    known = dict(chain.from_iterable(threads.map(_places_and_signals, by_piece.values())))
+    places = np.array([place for place, _ in known.values()], np.int64)
+    hashes = np.array([each.hash for each in candidates], np.uint64)
+
+    found: dict[int, Place] = {}
+    for own in threads.map(partial(_in_shard, split, places, hashes), range(len(split.shards.all)) if known else ()):
+        found = own | found
+        if len(found) == len(candidates):
             break
-        table = open_index(split, shard)
-        if len(hits := np.flatnonzero(np.isin(column(table, "hash"), hashes))):
-            index = Index(split, shard, table)
-            there = places_of(index.columns["origin"][hits], index.columns["row"][hits])
-            is_wanted = np.isin(there, wanted)  # and no copy of the same text
-            for row, place in zip(hits[is_wanted].tolist(), there[is_wanted].tolist(), strict=True):
-                if place not in found:
-                    found[place] = index.place(row)
-    if len(found) < len(places):
+    if len(found) < len(candidates):
         raise DamagedError(f"{split.name} of {split.contents().ref} lacks a document that its build kept: verify it")
-    return [found[place] for place in places]
+    return [(found[place], signals) for place, signals in map(known.__getitem__, candidates)]
 
 
-def _places(candidates: list[_Candidate]) -> list[int]:
-    numbers: dict[HeldOutPiece, list[int]] = defaultdict(list)
-    for number, candidate in enumerate(candidates):
-        numbers[candidate.piece].append(number)
-    places = np.zeros(len(candidates), np.int64)
-    for piece, own in numbers.items():
-        index, positions = piece.index(), [candidates[number].position for number in own]
-        places[own] = places_of(index["origin"][positions], index["row"][positions])
-    return list(places.tolist())
+def _places_and_signals(candidates: list[_Candidate]) -> list[tuple[_Candidate, tuple[int, Measured]]]:
+    """Of some candidates from one piece."""
+    piece, positions = candidates[0].piece, np.array([each.position for each in candidates], np.int64)
+    index = piece.index()
+    places = places_of(index["origin"][positions], index["row"][positions]).tolist()
+    signals = map(as_measured, signals_at(piece, positions))
+    return list(zip(candidates, zip(places, signals, strict=True), strict=True))
+
+
+def _in_shard(split: Span, places: Numbers, hashes: NDArray[np.uint64], shard: int) -> dict[int, Place]:
+    """The first copy in one shard of each of these documents."""
+    table, found = open_index(split, shard), {}
+    if len(hits := np.flatnonzero(np.isin(column(table, "hash"), hashes))):
+        index = Index(split, shard, table)
+        there = places_of(index.columns["origin"][hits], index.columns["row"][hits])
+        is_wanted = np.isin(there, places)  # and no other row with the same text
+        for row, place in zip(hits[is_wanted].tolist(), there[is_wanted].tolist(), strict=True):
+            if place not in found:
+                found[place] = index.place(row)[0]
+    return found

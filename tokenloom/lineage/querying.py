@@ -21,7 +21,7 @@ from tokenloom.storage.contents import Contents
 from tokenloom.storage.holdouts import HeldOutPiece
 from tokenloom.storage.lookups import Numbers, at_positions
 from tokenloom.storage.signals import FreedError, Signals, read_signals
-from tokenloom.storage.tables import bytes_to_arrow, to_arrow
+from tokenloom.storage.tables import bytes_to_arrow, to_arrow, to_numpy
 
 T = TypeVar("T")
 Flags = NDArray[np.bool_]
@@ -80,27 +80,40 @@ class Query:
         stored = fields.stored_fields(self._dataset, places) if self._uses_fields else []
         return self._matching(_Rows(hashes, signals, bytes_to_arrow(stored, text=False)))
 
-    def measured(self, piece: HeldOutPiece) -> pa.Table | None:
+    def search(self, piece: HeldOutPiece, positions: Numbers, hashes: Hashes, limit: int = 0) -> Searched:
+        """Among a piece's rows at these positions, kept or not."""
+        rows = self._rows(piece, self._measured(piece), positions, hashes)
+        matching = self._matching(rows)
+        return Searched(matching, self._first(rows, matching, limit))
+
+    def best(self, piece: HeldOutPiece, side: str, limit: int) -> list[tuple[Values, int, int]]:
+        """The first of a piece's documents on one side, each as its values, its position and its hash."""
+        if table := self._measured(piece):
+            positions, hashes = to_numpy(table["position"]), to_numpy(table["hash"])
+        else:
+            hashes = piece.hashes()
+            positions = np.arange(len(hashes))
+        rows = self._rows(piece, table, positions, hashes)
+        matching = self._matching(rows, piece.on_side(side, positions, hashes))
+        return [(values, int(positions[at]), int(hashes[at])) for values, at in self._first(rows, matching, limit)]
+
+    def _measured(self, piece: HeldOutPiece) -> pa.Table | None:
         """A piece's table of the signals that the SQL uses, if there are any."""
         return self._unless_freed(lambda: read_signals(piece, self._signal_names)) if self._signal_names else None
 
-    def search(
-        self, piece: HeldOutPiece, positions: Numbers, hashes: Hashes, limit: int = 0, measured: pa.Table | None = None
-    ) -> Searched:
-        """Among a piece's rows at these positions, kept or not. `measured` saves reading that again."""
-        table = measured or self.measured(piece)
+    def _rows(self, piece: HeldOutPiece, table: pa.Table | None, positions: Numbers, hashes: Hashes) -> _Rows:
         names = [name for name in table.schema.names if name in self._signal_names] if table else []
         own = at_positions(table.select(["position", *names]), positions) if table else {}
         signals = {name: own[name].combine_chunks().cast(self._types[name]) for name in names}
         stored = None
         if self._uses_fields:
             stored = self._unless_freed(lambda: stored_fields(piece, positions, self._barred))
-        rows = _Rows(hashes, signals, pa.nulls(len(positions)) if stored is None else stored)
+        return _Rows(hashes, signals, pa.nulls(len(positions)) if stored is None else stored)
 
-        matching = self._matching(rows)
+    def _first(self, rows: _Rows, matching: Flags, limit: int) -> list[tuple[Values, int]]:
         numbers = np.flatnonzero(matching)
         if not (self.order and limit and len(numbers)):
-            return Searched(matching, [])
+            return []
         with _explained("order by"):
             columns = [
                 self._column(rows, use, numbers, sorted_by=key.expression.gives == "any")
@@ -108,19 +121,20 @@ class Query:
                 for use in key.expression.uses
             ]
             first = self.order.first(columns, len(numbers), limit)
-        return Searched(matching, [(values, int(numbers[at])) for values, at in first])
+        return [(values, int(numbers[at])) for values, at in first]
 
-    def _matching(self, rows: _Rows) -> Flags:
-        matching = ~np.isin(rows.hashes, np.array(self._barred, np.uint64))
-        numbers = np.flatnonzero(matching)
-        if self._where and len(numbers):
-            with _explained("where"):
-                verdicts = self._where.holds(
-                    [self._column(rows, use, numbers) for use in self._where.uses], len(numbers)
-                )
-                if (verdicts == Verdict.TOO_LARGE).any():
-                    raise ValueError(FAULTS[Verdict.TOO_LARGE])
-            matching[numbers] = verdicts == Verdict.TRUE
+    def _matching(self, rows: _Rows, allowed: Flags | bool = True) -> Flags:
+        matching: Flags = allowed & ~np.isin(rows.hashes, np.array(self._barred, np.uint64))
+        if not (self._where and matching.any()):
+            return matching
+        # Signals are judged sooner than picked out. A field is not, and one of another row could be of a wrong type.
+        of_signals = all(self._names[name].is_signal for name in self._where.fields)
+        numbers = np.arange(len(matching)) if of_signals else np.flatnonzero(matching)
+        with _explained("where"):
+            verdicts = self._where.holds([self._column(rows, use, numbers) for use in self._where.uses], len(numbers))
+            if (verdicts == Verdict.TOO_LARGE).any():
+                raise ValueError(FAULTS[Verdict.TOO_LARGE])
+        matching[slice(None) if of_signals else numbers] &= verdicts == Verdict.TRUE
         return matching
 
     def _column(self, rows: _Rows, use: Use, numbers: NDArray[np.intp], *, sorted_by: bool = False) -> pa.Array:

@@ -37,7 +37,8 @@ def spreads(dataset: Contents, *, quotes: bool, quote_dropped: bool) -> Spreads:
     barred = np.array(barred_hashes(dataset.store), np.uint64)
     for source in measuring_sources(dataset):
         pieces = [piece for piece in drops.pieces if piece.source == source]
-        tally, borders = _Tally(source, quote_dropped=quote_dropped), Borders(source)
+        tally = _Tally(source, quote_dropped=quote_dropped)
+        borders = Borders(source, quote_dropped=quote_dropped)
         read = 0
         for piece in pieces[:: -(-len(pieces) // _PIECES) or 1]:
             with suppress(DamagedError):  # gc frees the measures of a piece that holds a barred document
@@ -50,7 +51,7 @@ def spreads(dataset: Contents, *, quotes: bool, quote_dropped: bool) -> Spreads:
                 read += 1
         found.signals.extend(tally.signals(sampled=read < len(pieces)))
         found.other_signals.extend(tally.others(sampled=read < len(pieces)))
-        found.thresholds.extend(borders.quoted(dataset, drops, quote_dropped=quote_dropped))
+        found.thresholds.extend(borders.quoted(dataset, drops))
     return found
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import orjson
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError
@@ -13,6 +14,8 @@ from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import DROPPED, INDEX, PIECES, ROWS, SPLITS, STORED_SIDES
 from tokenloom.storage.rows import DOCUMENT, Places, RowRange, Rows, placed, read_rows
 from tokenloom.storage.tables import Columns
+
+_LOW_BITS = (1 << 20) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,13 @@ class HeldOutPiece:
         """For each position."""
         return tables.read_columns(self.dataset.store.files, self.tokenized.files[INDEX], ["hash"])["hash"]
 
+    def read(self, table: tables.Parquet, names: list[str]) -> pa.Table:
+        """The `position`, `hash` and these columns of one of its tables. If it has every row, the first is known."""
+        found = table.read(["hash", *names])
+        is_whole = found.num_rows == self.tokenized.meta["rows"]
+        positions = tables.to_arrow(np.arange(found.num_rows)) if is_whole else table.read(["position"])["position"]
+        return found.add_column(0, "position", positions)
+
     def dropped(self, *names: str) -> Columns:
         """These columns of the rows that it dropped."""
         if file := self.holdout.files.get(DROPPED):
@@ -81,16 +91,23 @@ class HeldOutPiece:
 
         No text lies on two sides, so the few hashes that are held out tell the training documents too.
         """
-        from pyarrow.compute import is_in
-
         rows = self.holdout.meta["rows"]  # later ones lie past the budget
         is_kept = np.arange(rows + 1) < rows
         is_kept[self.dropped("position")["position"]] = False
         held_out = self.kept(*SPLITS[1:]) if side == "train" else self.kept(side)
-        listed = is_in(tables.to_arrow(hashes), tables.to_arrow(held_out["hash"]))
-        is_listed = tables.to_numpy(listed.cast("uint8")).view(np.bool_)
+        is_listed = _among(hashes, held_out["hash"])
         found: NDArray[np.bool_] = is_kept[np.minimum(positions, rows)] & (~is_listed if side == "train" else is_listed)
         return found
+
+
+def _among(hashes: NDArray[np.uint64], few: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """As `np.isin`, which sorts them all. Here their lowest bits rule out nearly all of them first."""
+    is_possible = np.zeros(_LOW_BITS + 1, np.bool_)
+    is_possible[few.view(np.int64) & _LOW_BITS] = True
+    found: NDArray[np.bool_] = is_possible[hashes.view(np.int64) & _LOW_BITS]
+    possible, rising = hashes[found], np.sort(few)
+    found[found] = rising.take(rising.searchsorted(possible), mode="clip") == possible
+    return found
 
 
 def manifest_of(dataset: Contents, manifests: Manifests, name: str) -> Artifact:

@@ -41,6 +41,8 @@ def rows_at(table: pa.Table, places: Numbers) -> tuple[NDArray[np.bool_], pa.Tab
 def at_positions(table: pa.Table, positions: Numbers) -> pa.Table:
     """A piece's table, with a row for each of these positions. One that it lacks is all null."""
     own = to_numpy(table["position"])
+    if np.array_equal(own, positions):
+        return table
     row_of = np.full(max(own.max(initial=0), positions.max(initial=0)) + 1, -1)
     row_of[own] = np.arange(len(own))
     return rows_or_nulls(table, row_of[positions])

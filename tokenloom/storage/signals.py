@@ -12,18 +12,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError
-from tokenloom.storage.artifacts import Artifact, File, Manifests
+from tokenloom.storage.artifacts import Artifact, File, Manifests, read_file
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.holdouts import HeldOutPiece, pieces_of
 from tokenloom.storage.layout import MEASURES, SPLITS, sources_in
-from tokenloom.storage.lookups import PLACE, Lookup, Numbers, places_of, rows_at, rows_or_nulls
-from tokenloom.storage.tables import Parquet, open_table, to_arrow, to_numpy, to_table
+from tokenloom.storage.lookups import PLACE, Lookup, Numbers, at_positions, places_of, rows_at, rows_or_nulls
+from tokenloom.storage.reasons import Reason
+from tokenloom.storage.tables import Parquet, to_arrow, to_numpy, to_table
 
 Value = float | str | None
+Found = dict[str, Value] | DamagedError  # a document's signals, or the error that says why they are lost
 
 KEYS = ("position", "hash")  # a measure's other columns are its signals
 _OWN = "own signals"  # the measure of a recipe's own function
@@ -34,11 +37,11 @@ class FreedError(DamagedError):
     """A piece's table is gone for a good reason: gc frees what was learnt of a piece that holds a barred document."""
 
 
-def open_learnt(piece: HeldOutPiece, file: File, what: str) -> Parquet:
+def read_learnt(piece: HeldOutPiece, file: File, what: str) -> bytes:
     """One of the piece's tables that gc may have freed. `what` says what it holds."""
     store = piece.dataset.store
     try:
-        return open_table(store.files, file)
+        return read_file(store.files, file)
     except DamagedError as error:
         lost = f'{piece.dataset.ref} has lost the {what} of some documents of "{piece.source}"'
         barred = np.array(barred_hashes(store), np.uint64)
@@ -57,21 +60,49 @@ def measures_of(piece: HeldOutPiece) -> list[Artifact]:
     return [each for each in measures if each.params["kind"] in kinds and MEASURES in each.files]
 
 
-def read_signals(piece: HeldOutPiece, names: Collection[str] | None = None) -> pa.Table | None:
-    """The `position`, `hash` and signals of each document that was measured, in order. None if there is none."""
+def read_signals(
+    piece: HeldOutPiece, names: Collection[str] | None = None, *, around: Numbers | None = None
+) -> pa.Table | None:
+    """The `position`, `hash` and signals of each document that was measured, in order. None if there is none.
+
+    With `around`, it may leave out rows that are at none of those positions.
+    """
     columns: dict[str, pa.ChunkedArray] = {}
     keys: dict[str, pa.ChunkedArray] = {}
     for measure in measures_of(piece):
-        stored = open_learnt(piece, measure.files[MEASURES], "signals")
+        stored = Parquet(read_learnt(piece, measure.files[MEASURES], "signals"))
         wanted = [name for name in stored.names if name not in KEYS and (names is None or name in names)]
         if keys and not wanted:
             continue
-        table = stored.read([*KEYS, *wanted])
+        table = piece.read(stored, wanted) if around is None else _groups_with(stored, around, [*KEYS, *wanted])
         if keys and not all(table[name].equals(keys[name]) for name in KEYS):
             raise DamagedError(f"{measure.id} of {piece.dataset.ref} measured other documents than its piece has")
         keys = {name: table[name] for name in KEYS}
         columns |= {name: table[name].cast(_plain_type(table[name].type)) for name in wanted}
     return to_table(keys | columns) if keys else None
+
+
+def _groups_with(stored: Parquet, positions: Numbers, names: list[str]) -> pa.Table:
+    groups = [n for n in stored.groups if np.isin(positions, to_numpy(stored.read_group(n, KEYS[:1])[0])).any()]
+    return pa.concat_tables(stored.read_group(number, names) for number in groups or [0])
+
+
+def signals_at(piece: HeldOutPiece, positions: Numbers) -> list[Found]:
+    """For a few of a piece's rows, kept or not. One that was dropped before it was measured has no signals."""
+    try:
+        table = read_signals(piece, around=positions)
+    except DamagedError as error:
+        return [error] * len(positions)
+    rows = at_positions(table, positions).to_pylist() if table else [{"position": None}] * len(positions)
+    return [
+        {} if row["position"] is None else {name: _finite(value) for name, value in row.items() if name not in KEYS}
+        for row in rows
+    ]
+
+
+def _finite(value: Value) -> Value:
+    """JSON has no infinity, so the greatest number stands for that."""
+    return min(max(value, -sys.float_info.max), sys.float_info.max) if isinstance(value, float) else value
 
 
 def _plain_type(stored: pa.DataType) -> pa.DataType:
@@ -93,7 +124,7 @@ class Signals:
     def __init__(self, dataset: Contents, names: Collection[str] | None = None) -> None:
         self._dataset, self._names = dataset, names
         self._manifests = Manifests(dataset.store)
-        self._lookup = Lookup(self._read_unless_freed)
+        self._lookup = Lookup(self._read)
         self._firsts: dict[int, int] = {}
         self.freed: set[str] = set()  # what `columns` has met that gc has freed, in words
 
@@ -126,18 +157,17 @@ class Signals:
         found = rows_or_nulls(pa.concat_tables(parts), numbers)
         return {name: found[name].combine_chunks() for name in self.types}
 
-    def each(self, places: Numbers) -> list[dict[str, Value] | DamagedError]:
-        """For each of a few kept documents, the signals of its own source, or the error that says why they are lost."""
-        found: list[dict[str, Value] | DamagedError] = [{} for _ in places]
-        for piece, asked in self._by_piece(places):
-            own: Sequence[dict[str, Value] | DamagedError]
-            try:
-                table = self._read(piece)
-                own = plain_rows(self._rows(table, places[asked])) if table else []
-            except DamagedError as error:
-                own = [error] * len(asked)
-            for number, signals in zip(asked.tolist(), own, strict=False):
-                found[number] = signals
+    def each(self, places: Numbers) -> list[Found]:
+        """For each of a few kept documents, the signals of its own source."""
+        found: list[Found] = [{} for _ in places]
+        for number, asked in self._by_piece(places):
+            if measures_of(piece := self._pieces[number]):
+                index = piece.index("fate")
+                positions = np.flatnonzero(index["fate"] == Reason.KEPT)
+                known = places_of(index["origin"][positions], index["row"][positions])
+                rows = self._rows(_by_place(to_table({"position": positions}), known), places[asked])
+                for at, signals in zip(asked.tolist(), signals_at(piece, to_numpy(rows["position"])), strict=True):
+                    found[at] = signals
         return found
 
     @cached_property
@@ -174,25 +204,21 @@ class Signals:
             raise DamagedError(f"{self._dataset.ref} has a document that its build did not measure")
         return rows
 
-    def _read_unless_freed(self, number: int) -> pa.Table | None:
-        try:
-            return self._read(number)
-        except FreedError as error:
-            self.freed.add(str(error))
-            return None
-
     def _read(self, number: int) -> pa.Table | None:
         """A piece's signals, sorted by place."""
         piece = self._pieces[number]
-        table = read_signals(piece, self._names)
+        try:
+            table = read_signals(piece, self._names)
+        except FreedError as error:
+            self.freed.add(str(error))
+            return None
         if table is None:
             return None
         index, positions = piece.index("hash"), to_numpy(table["position"])
         if not np.array_equal(index["hash"][positions], to_numpy(table["hash"])):
             raise DamagedError(f"{self._dataset.ref} measured other documents than {piece.tokenized.id} has")
         places = places_of(index["origin"][positions], index["row"][positions])
-        table = table.drop_columns(list(KEYS)).append_column(PLACE, to_arrow(places))
-        return table if (places[1:] > places[:-1]).all() else table.take(to_arrow(np.argsort(places)))
+        return _by_place(table.drop_columns(list(KEYS)), places)
 
     def _stored_types(self, pieces: Sequence[HeldOutPiece]) -> Iterator[tuple[str, pa.DataType]]:
         """A measure's columns are the same in all of a source's pieces, unless it is the recipe's own function."""
@@ -203,7 +229,7 @@ class Signals:
                 if kind in settled:
                     continue
                 try:
-                    schema = open_learnt(piece, measure.files[MEASURES], "signals").read_group(0).schema
+                    schema = pq.read_schema(pa.BufferReader(read_learnt(piece, measure.files[MEASURES], "signals")))
                 except FreedError as error:
                     self.freed.add(str(error))
                     continue
@@ -213,13 +239,9 @@ class Signals:
                 return
 
 
-def plain_rows(table: pa.Table) -> list[dict[str, Value]]:
-    """Each row's signals as JSON can hold them. It has no infinity, so the greatest number stands for that."""
-    most = sys.float_info.max
-    return [
-        {name: min(max(value, -most), most) if type(value) is float else value for name, value in row.items()}
-        for row in table.to_pylist()
-    ]
+def _by_place(table: pa.Table, places: Numbers) -> pa.Table:
+    table = table.append_column(PLACE, to_arrow(places))
+    return table if (places[1:] > places[:-1]).all() else table.take(to_arrow(np.argsort(places)))
 
 
 @lru_cache(maxsize=1)

@@ -13,7 +13,7 @@ from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.fields import fields_at, places_of
 from tokenloom.storage.layout import shard_name
-from tokenloom.storage.signals import Signals, Value
+from tokenloom.storage.signals import Found, Signals
 from tokenloom.storage.tables import Parquet, to_numpy
 from tokenloom.tracing.answers import Measured, Place
 
@@ -97,7 +97,7 @@ def signals_of(dataset: Contents, places: list[tuple[Place, int]]) -> list[Measu
     return [as_measured({} if "barred" in place else own) for (place, _), own in zip(places, found, strict=True)]
 
 
-def as_measured(found: dict[str, Value] | DamagedError) -> Measured:
+def as_measured(found: Found) -> Measured:
     """A query still gives a document whose signals are lost, and says why."""
     return Measured(signals={}, signals_lost=str(found)) if isinstance(found, DamagedError) else Measured(signals=found)
 
