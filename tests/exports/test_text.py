@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -244,6 +245,23 @@ def test_rows_of_ids_are_decoded_with_a_warning_and_their_labels_do_not_vanish_u
     with pytest.warns(UserWarning, match="1 document came as ids"):
         export("corpus", tmp_path / "out", "jsonl", drop_masks=True)
     assert [row["text"] for row in lines_of(tmp_path / "out")] == ["hi you"]
+
+
+@pytest.mark.parametrize(("store", "ref"), [("format-1", "fresh"), ("format-2", "clean")])
+def test_a_version_in_an_older_store_exports(project, tmp_path, store, ref):
+    shutil.copytree(Path(__file__).parents[1] / "storage" / store / "store", project.store)
+    export(ref, tmp_path / "out", "text")
+    whole = [row["hash"] for row in project.load(ref).train.documents().to_pylist()]
+    assert [text_hash(row["text"]) for row in rows_of(tmp_path / "out")["train"]] == whole
+
+
+def test_signals_that_gc_freed_with_a_forgotten_document_are_null_with_a_warning(project, tmp_path):
+    project.build({"path": project.jsonl("a.jsonl", ["first one", "zebra"]), "quality": ["words > 0"]})
+    lineage.forget(text="zebra")
+    assert project.cli("gc", "--delete").code == 0
+    with pytest.warns(UserWarning, match="gc freed"):
+        export("corpus", tmp_path / "out", "jsonl")
+    assert [(row["text"], row.get("words")) for row in lines_of(tmp_path / "out")] == [("first one", None)]
 
 
 def test_exporting_ids_imports_no_tokenizer_or_reader_of_sources(project, tmp_path):

@@ -40,7 +40,7 @@ def row_of(stored: str, train_on: str, options: Mapping[str, Any]) -> tuple[str,
 
     # TRL fails on null for the template's variables, and some templates write a preamble for an empty list of tools.
     settings = {"tools": rest.get("tools"), "chat_template_kwargs": {**options, **rest.get("options", {})}}
-    asked = rest.get("prompt", _prompt_length(records, rest))
+    asked = rest.get("prompt", _prompt_length(records, rest) if "untrained" in rest else 0)
     if train_on == "assistant":  # the default gives way to what a parent version was built with
         train_on = rest.get("train_on", train_on)
     untrained = _untrained(records, rest, train_on)
@@ -73,13 +73,13 @@ def as_chat(row: Record) -> Record:
 
 def _prompt_length(records: list[Record], rest: Rest) -> int:
     """All of a prompt's messages are listed as untrained. In a row with no prompt, only the assistant's can be."""
-    length = sum(number == turn for turn, number in enumerate(rest.get("untrained", [])))
+    length = sum(number == turn for turn, number in enumerate(rest["untrained"]))
     return length if any(record["role"] != "assistant" for record in records[:length]) else 0
 
 
 def _untrained(records: list[Record], rest: Rest, train_on: str) -> list[int]:
     """The assistant's messages that the version has no loss on."""
-    if train_on == "all":
+    if train_on == "all" or (train_on == "assistant" and "untrained" not in rest):
         return []
     answers = [number for number, record in enumerate(records) if record["role"] == "assistant"]
     trained = [number for number in answers if number not in rest.get("untrained", ())]

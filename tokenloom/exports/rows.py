@@ -64,10 +64,13 @@ class Rows:
     def _conversations(self, batch: TextBatch) -> dict[str, dict[int, Record]]:
         """By their kind, and their position in the batch."""
         found: dict[str, dict[int, Record]] = defaultdict(dict)
-        for position in np.flatnonzero(batch.conversations).tolist():
-            origin = batch.index["origin"][position]
-            kind, row = kinds.row_of(batch.texts[position].as_py(), self._train_on[origin], self._options)
-            self._gave_pairs[origin] |= kind in kinds.AS_CHAT
+        positions = np.flatnonzero(batch.conversations)
+        texts = batch.texts.take(to_arrow(positions)).to_pylist()
+        origins = batch.index["origin"][positions].tolist()
+        for position, text, origin in zip(positions.tolist(), texts, origins, strict=True):
+            kind, row = kinds.row_of(text, self._train_on[origin], self._options)
+            if kind in kinds.AS_CHAT:
+                self._gave_pairs[origin] = True
             found[kind][position] = row
         return found
 
