@@ -83,6 +83,8 @@ QUERIES = [  # a condition, an order, and that order with SQLite's nulls put las
     ("site = 'b' AND words > 6", "votes DESC, edu NULLS FIRST", "votes DESC NULLS LAST, edu NULLS FIRST"),
     ("edu IS NULL OR votes IS NULL", "site DESC, words", "site DESC, words"),
     ("votes >= 40 AND site LIKE 'a%'", None, None),
+    ("words < 18", "words DESC", "words DESC"),
+    ("site <> 'a'", "words, votes DESC", "words, votes DESC NULLS LAST"),
     ("words > 1000", "edu", "edu"),
 ]
 

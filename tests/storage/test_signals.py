@@ -9,9 +9,9 @@ import pytest
 from tests.project import Project
 from tests.reference import texts
 from tokenloom import lineage
+from tokenloom.dataset import contents_of
 from tokenloom.errors import DamagedError
 from tokenloom.storage import lookups
-from tokenloom.storage.dataset import contents_of
 from tokenloom.storage.fields import fields_at
 from tokenloom.storage.signals import signal_columns, signal_names
 

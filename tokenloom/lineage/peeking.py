@@ -117,7 +117,7 @@ def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Sh
     pieces = [piece for piece in pieces_of(dataset, Manifests(dataset.store)) if piece.source in sources]
 
     def best_of(piece: HeldOutPiece) -> list[tuple[Values, _Candidate]]:
-        found = query.best(piece, split.name, limit) if limit and piece.count(split.name) else []
+        found = query.best(piece, split.name, limit, leaders.last()) if limit and piece.count(split.name) else []
         return [(values, _Candidate(piece, position, value)) for values, position, value in found]
 
     threads = ThreadPoolExecutor(_THREADS)

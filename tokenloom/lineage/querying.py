@@ -62,6 +62,8 @@ class Query:
                 self._names[use.field] = self._meaning(label, use)
         self._signal_names = {each.name for each in self._names.values() if each.is_signal}
         self._uses_fields = not all(each.is_signal for each in self._names.values())
+        asked = self._where.fields if self._where else []
+        self._is_about_signals = all(self._names[name].is_signal for name in asked)  # the condition, not the order
         self._signals = Signals(dataset, self._signal_names)
         self._barred = barred_hashes(dataset.store)
         if not self._signal_names:
@@ -86,16 +88,37 @@ class Query:
         matching = self._matching(rows)
         return Searched(matching, self._first(rows, matching, limit))
 
-    def best(self, piece: HeldOutPiece, side: str, limit: int) -> list[tuple[Values, int, int]]:
-        """The first of a piece's documents on one side, each as its values, its position and its hash."""
+    def best(self, piece: HeldOutPiece, side: str, limit: int, last: Values | None) -> list[tuple[Values, int, int]]:
+        """The first of a piece's documents on one side, each as its values, its position and its hash.
+
+        It may leave out those that come after `last`, which is from an earlier piece.
+        """
         if table := self._measured(piece):
             positions, hashes = to_numpy(table["position"]), to_numpy(table["hash"])
         else:
             hashes = piece.hashes()
             positions = np.arange(len(hashes))
         rows = self._rows(piece, table, positions, hashes)
-        matching = self._matching(rows, piece.on_side(side, positions, hashes))
+        allowed = self._may_lead(rows, last)
+        if self._is_about_signals:  # then most pieces have no match left, and their sides need not be read
+            matching = self._matching(rows, allowed)
+            if matching.any():
+                matching &= piece.on_side(side, positions, hashes)
+        else:
+            matching = self._matching(rows, allowed & piece.on_side(side, positions, hashes))
         return [(values, int(positions[at]), int(hashes[at])) for values, at in self._first(rows, matching, limit)]
+
+    def _may_lead(self, rows: _Rows, last: Values | None) -> Flags | bool:
+        """Which rows may come before `last`. That shows at a glance where the order begins with a plain number."""
+        if not (self.order and last and isinstance(last[0], float)):
+            return True
+        key = self.order.keys[0]
+        name, is_signal = self._names[key.expression.uses[0].field]
+        if not (key.expression.sql == "c0" and is_signal and name in rows.signals) or rows.signals[name].null_count:
+            return True
+        values = to_numpy(rows.signals[name])
+        is_before: Flags = values > last[0] if key.descending else values < last[0]
+        return is_before | (values == last[0]) if self.order.keys[1:] else is_before
 
     def _measured(self, piece: HeldOutPiece) -> pa.Table | None:
         """A piece's table of the signals that the SQL uses, if there are any."""
@@ -128,7 +151,7 @@ class Query:
         if not (self._where and matching.any()):
             return matching
         # Signals are judged sooner than picked out. A field is not, and one of another row could be of a wrong type.
-        of_signals = all(self._names[name].is_signal for name in self._where.fields)
+        of_signals = self._is_about_signals
         numbers = np.arange(len(matching)) if of_signals else np.flatnonzero(matching)
         with _explained("where"):
             verdicts = self._where.holds([self._column(rows, use, numbers) for use in self._where.uses], len(numbers))
@@ -186,6 +209,11 @@ class Leaders(Generic[T]):
         if self._order:
             with _explained("order by"):
                 self._held = self._order.sorted([*self._held, *entries])[: self._limit]
+
+    def last(self) -> Values | None:
+        """What an entry must come before, once there are enough."""
+        held = self._held
+        return held[-1][0] if held and len(held) == self._limit else None
 
     def items(self) -> list[T]:
         return [item for _, item in self._held]
