@@ -30,7 +30,8 @@ test-lowest: $(LOWEST)/.installed
 		tests/tokenizing/test_tokenizers.py tests/tokenizing/test_tiktoken.py tests/recipe/test_recipe.py \
 		tests/cli/test_commands.py tests/cli/test_schema.py tests/service/test_embedded_server.py \
 		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py \
-		tests/sources/test_pages.py tests/curation/test_edits.py tests/curation/test_languages.py
+		tests/sources/test_pages.py tests/curation/test_edits.py tests/curation/test_languages.py \
+		tests/vocabulary/test_bpe.py
 
 lint: setup
 	$(BIN)/ruff check .

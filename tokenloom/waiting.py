@@ -1,5 +1,6 @@
 """Threads that wait, and trying again after a fault that may pass."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,10 @@ from typing import TypeVar
 from tokenloom.errors import PassingError
 
 R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def settle(future: Future[R], work: Callable[[], R]) -> None:

@@ -17,10 +17,10 @@ import tokenloom
 from tests.chats import chat_source, chats, with_template
 from tests.exports.sample import awkward, ids_by_document
 from tests.project import Project
+from tokenloom.dataset import contents_of, span_of
 from tokenloom.errors import DamagedError, StoreError, UsageError
 from tokenloom.exports import FORMATS, ID_FORMATS, export
 from tokenloom.exports.destination import Destination
-from tokenloom.storage.dataset import contents_of, span_of
 from tokenloom.storage.local import LocalFiles
 
 TOKENIZER = ["tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"]

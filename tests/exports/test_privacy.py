@@ -13,10 +13,10 @@ from tests.chats import chat_source, chats, with_template
 from tests.corpus import prose
 from tests.exports.sample import rows_of
 from tests.project import Project, jsonl_bytes
+from tokenloom.dataset import contents_of
 from tokenloom.exports import export
 from tokenloom.exports.privacy import Privacy, public_place
 from tokenloom.redaction import redact
-from tokenloom.storage.dataset import contents_of
 
 TOKEN = "hf_" + "k" * 30
 

@@ -202,7 +202,7 @@ def test_a_copy_has_the_recipes_own_code_and_recipe_writes_it_out(project, tmp_p
         "tidy.py": "import json\nfrom words.case import loud\n\ndef row(row):\n    return loud(row['text'])\n",
         "words/__init__.py": "",
         "words/case.py": "def loud(text):\n    return text.upper()\n",
-        "more.py": "def edit(text):\n    return text + '!'\ndef size(texts):\n    return {'n': list(map(len, texts))}\n",
+        "more.py": "edit = lambda text: text + '!'\nsize = lambda texts: {'n': list(map(len, texts))}\n",
     }
     for name, code in (files | {"unused.py": "SECRET = 1"}).items():
         project.write(name, code)

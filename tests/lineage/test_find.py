@@ -5,7 +5,7 @@ import pytest
 from tests.lineage.mixed import HOSTILE, build_mixture, inert, original, spans
 from tests.reference import text_hash
 from tokenloom import lineage
-from tokenloom.storage.dataset import span_of
+from tokenloom.dataset import span_of
 
 
 @pytest.mark.slow

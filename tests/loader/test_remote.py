@@ -5,8 +5,8 @@ from torch.utils.data import DataLoader
 
 import tokenloom
 from tests.corpus import prose
+from tokenloom.dataset import span_of
 from tokenloom.loader import Loader
-from tokenloom.storage.dataset import span_of
 
 pytestmark = pytest.mark.slow  # each needs the S3 server
 

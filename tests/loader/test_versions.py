@@ -9,9 +9,9 @@ import pytest
 
 from tests.corpus import prose
 from tests.project import Project
+from tokenloom.dataset import span_of
 from tokenloom.errors import DamagedError, RefError
 from tokenloom.loader import Loader
-from tokenloom.storage.dataset import span_of
 from tokenloom.storage.store import Store
 
 RANK = """

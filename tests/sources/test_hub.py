@@ -16,11 +16,11 @@ from tests.project import Project, jsonl_bytes, work
 from tests.reference import documents, hub_file, places, split_source, texts
 from tests.servers.hub import TOKEN, blob_id, card
 from tests.waiting import until
+from tokenloom.dataset import contents_of
 from tokenloom.errors import SourceError, UnavailableError
 from tokenloom.redaction import redact
 from tokenloom.sources.hub import list_hub_files
 from tokenloom.sources.hub_api import HubFile
-from tokenloom.storage.dataset import contents_of
 from tokenloom.storage.store import Store
 
 PATH = "hf://datasets/org/web"

@@ -10,7 +10,7 @@ import pytest
 from tests.project import Project
 from tests.reference import texts
 from tests.servers.hub import TOKEN
-from tokenloom.storage.dataset import contents_of
+from tokenloom.dataset import contents_of
 
 STORE = Path(__file__).parent / "hub-store"
 ROW = b'{"text": "%s"}\n'

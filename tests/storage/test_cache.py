@@ -158,7 +158,7 @@ def test_a_pulled_version_loads_with_the_store_out_of_reach(remote, s3, publish,
 
     s3.proxy.restore()
     s3.proxy.stall()
-    monkeypatch.setattr("tokenloom.storage.dataset._PATIENCE", 0.2)
+    monkeypatch.setattr("tokenloom.dataset._PATIENCE", 0.2)
     assert texts(remote.load("corpus@v1").train) == ROWS
 
 

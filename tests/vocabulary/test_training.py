@@ -7,10 +7,10 @@ import rustbpe
 from tests.chats import chat, chat_source, with_template
 from tests.corpus import AWKWARD, prose
 from tests.reference import is_held_out
+from tokenloom.dataset import span_of
 from tokenloom.errors import TokenizerError, UsageError
 from tokenloom.hashing import document_hash
 from tokenloom.randomness import ranks
-from tokenloom.storage.dataset import span_of
 from tokenloom.tokenizing.engines import open_engine
 from tokenloom.vocabulary import train_tokenizer
 from tokenloom.vocabulary.bpe import PATTERN

@@ -19,6 +19,7 @@ from tokenloom.wording import counted, one_line, visible
 
 if TYPE_CHECKING:
     from tokenloom.lineage.answers import Amount, Diff, DroppedRow, ItemPlace, Place
+    from tokenloom.storage.parents import Earlier
 
 _TEXT_SHOWN = 2000
 _MATCHES_SHOWN = 50
@@ -79,6 +80,8 @@ def explain(
             f"tokens     {document['start']:,} to {end:,} of {document['split']}"
             + " (cut to fit the budget)" * document["cut"]
         )
+        for earlier in document.get("read_from", []):
+            say(f"read from  {earlier['ref']}, source {earlier['source']}: {_where(earlier)}")
         page = {name: value for name in ("url", "record") if (value := document.get(name))}
         for name, value in (page | document.get("fields", {})).items():
             say(one_line(f"{name:<10} {value}"))
@@ -106,7 +109,7 @@ def explain(
             row["sequence"],
             tokens,
             f"{row['part']}: {d['source']}" if "part" in row else d["source"],
-            _where(d),
+            _where(d.get("read_from", [d])[-1]),
             d["hash"],
             "(barred)" if d.get("barred") else _readable(d["text"])[:60],
         ]
@@ -390,7 +393,7 @@ def _before_and_after(text: str | None) -> str:
     return f"Before its edits:\n{shown}\n\nAfter them:"
 
 
-def _where(place: "ItemPlace") -> str:
+def _where(place: "ItemPlace | Earlier") -> str:
     return f"{place['file']} row {place['row']}" + (f" (line {place['line']})" if place["line"] else "")
 
 

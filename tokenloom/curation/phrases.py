@@ -183,17 +183,17 @@ class _SpacedLetters(dict[int, str]):
     """
 
     def __missing__(self, code: int) -> str:
-        self[code] = "".join(map(self._spaced, words._folded(chr(code))))
+        self[code] = "".join(map(self._spaced, words.case_folded(chr(code))))
         return self[code]
 
     @staticmethod
     def _spaced(character: str) -> str:
-        kind = words._classify(character)
-        if kind == words._UNSEEN or unicodedata.combining(character):
+        kind = words.classify(character)
+        if kind == words.UNSEEN or unicodedata.combining(character):
             return ""
-        if kind < words._LETTER:
+        if kind < words.LETTER:
             return " "
-        return f" {character} " if kind == words._ALONE else character
+        return f" {character} " if kind == words.ALONE else character
 
 
 _SPACED_LETTERS = _SpacedLetters()
@@ -203,19 +203,19 @@ class _Letters:
     """The letters of a text as `words.Letters` has them, and the place of each in the folded text."""
 
     def __init__(self, text: str) -> None:
-        codes = _codes(words._folded(text))
-        self._classes = words._classes(codes)
-        self.places = np.flatnonzero(self._classes >= words._LETTER)
+        codes = _codes(words.case_folded(text))
+        self._classes = words.classes_of(codes)
+        self.places = np.flatnonzero(self._classes >= words.LETTER)
         self._codes = codes.take(self.places)
 
     def row(self, way: words.Way, first_letters: Numbers) -> NDArray[np.uint32]:
         """Twice each letter's code, plus one if it opens a word. One more value at the end opens a word too."""
-        passed_over = [words._UNSEEN, words._PUNCTUATION] if way == "joined" else [words._UNSEEN]
+        passed_over = [words.UNSEEN, words.PUNCTUATION] if way == "joined" else [words.UNSEEN]
         classes = np.frombuffer(self._classes.tobytes().translate(None, bytes(passed_over)), np.uint8)
         before = np.roll(classes, 1)
-        after_alone = (before == words._ALONE) & (classes != words._MARK)
-        opens = (before < words._LETTER) | (classes == words._ALONE) | after_alone
-        row = np.append(self._codes * 2 + opens[classes >= words._LETTER], np.uint32(1))
+        after_alone = (before == words.ALONE) & (classes != words.MARK)
+        opens = (before < words.LETTER) | (classes == words.ALONE) | after_alone
+        row = np.append(self._codes * 2 + opens[classes >= words.LETTER], np.uint32(1))
         row[first_letters] |= 1
         return row
 
@@ -248,7 +248,7 @@ class _Sizes:
 
 
 _byte_sizes = Classes(lambda character: len(character.encode("utf-8", "surrogateescape")))
-_folded_sizes = Classes(lambda character: len(words._folded(character)))
+_folded_sizes = Classes(lambda character: len(words.case_folded(character)))
 
 
 def _decoded(data: Bytes) -> str:

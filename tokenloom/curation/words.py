@@ -16,27 +16,27 @@ from tokenloom.randomness import scramble
 Way = Literal["parted", "joined"]
 WAYS: tuple[Way, ...] = ("parted", "joined")
 
-_UNSEEN, _SPACE, _PUNCTUATION, _LETTER, _MARK, _ALONE = range(6)
+UNSEEN, SPACE, PUNCTUATION, LETTER, MARK, ALONE = range(6)
 _UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TAI ", "YI ")
 
 
-def _classify(character: str) -> int:
+def classify(character: str) -> int:
     category, name = unicodedata.category(character), unicodedata.name(character, "")
     if character.isspace() or character == "\u200b":
-        return _SPACE
+        return SPACE
     if category == "Cf" or "\u0300" <= character <= "\u036f" or "VARIATION SELECTOR" in name:
-        return _UNSEEN
+        return UNSEEN
     if category[0] == "M":
-        return _MARK
+        return MARK
     if category[0] in "LN":
-        return _ALONE if name.startswith(_UNSPACED) else _LETTER
-    return _PUNCTUATION
+        return ALONE if name.startswith(_UNSPACED) else LETTER
+    return PUNCTUATION
 
 
-_classes = Classes(_classify)
+classes_of = Classes(classify)
 
 
-def _folded(text: str) -> str:
+def case_folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i")  # the dotless i's capital is I
@@ -76,27 +76,27 @@ class Letters:
     """The letters of a block of texts, all at once."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        codes, text_starts = code_points([_folded(text) for text in texts])
-        classes = _classes(codes)
+        codes, text_starts = code_points([case_folded(text) for text in texts])
+        classes = classes_of(codes)
         if not classes.all():
-            text_starts = text_starts - np.flatnonzero(classes == _UNSEEN).searchsorted(text_starts)
-            codes, classes = codes[classes != _UNSEEN], classes[classes != _UNSEEN]
-        self._classes, self._letters = classes, np.flatnonzero(classes >= _LETTER)
+            text_starts = text_starts - np.flatnonzero(classes == UNSEEN).searchsorted(text_starts)
+            codes, classes = codes[classes != UNSEEN], classes[classes != UNSEEN]
+        self._classes, self._letters = classes, np.flatnonzero(classes >= LETTER)
         self._first_letters = self._letters.searchsorted(text_starts)
         self._spans = Spans(codes.take(self._letters))
 
     def __len__(self) -> int:
         return len(self._letters)
 
-    def division(self, way: Way, preceding: int = _SPACE) -> Division:
+    def division(self, way: Way, preceding: int = SPACE) -> Division:
         """`preceding` is the class of the character before the first."""
         classes, letters = self._classes, self._letters
         if way == "joined":
             classes = np.frombuffer(self._heeded(way), np.uint8)
-            letters = np.flatnonzero(classes >= _LETTER)
+            letters = np.flatnonzero(classes >= LETTER)
         before = np.roll(classes, 1)
         before[:1] = preceding
-        opens = (before < _LETTER) | (classes == _ALONE) | ((before == _ALONE) & (classes != _MARK))
+        opens = (before < LETTER) | (classes == ALONE) | ((before == ALONE) & (classes != MARK))
         starts = np.flatnonzero(opens.take(letters))
         return Division(self._spans.at(np.append(starts, len(letters))), starts.searchsorted(self._first_letters))
 
@@ -106,7 +106,7 @@ class Letters:
         return classes[-1] if classes else preceding
 
     def _heeded(self, way: Way) -> bytes:
-        return self._classes.tobytes().translate(None, bytes([_PUNCTUATION] if way == "joined" else []))
+        return self._classes.tobytes().translate(None, bytes([PUNCTUATION] if way == "joined" else []))
 
 
 class Words:
@@ -131,7 +131,7 @@ def _windows(text: str, size: int, ways: Sequence[Way]) -> Iterator[Division]:
     """A long text in overlapping parts, of which each has `size` words or more, unless the whole has fewer."""
     end = Letters([""]).division("parted").edges
     held = dict.fromkeys(ways, end.part(slice(0)))  # the last words' edges
-    preceding = dict.fromkeys(ways, _SPACE)
+    preceding = dict.fromkeys(ways, SPACE)
     count = 0
     for part in _parts(text):
         letters, total = Letters([part]), int(end.sums[0])

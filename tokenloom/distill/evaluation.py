@@ -16,7 +16,7 @@ from tokenloom.distill.losses import Objective, combined_loss, output_field, wei
 from tokenloom.errors import UsageError, one_of
 
 if TYPE_CHECKING:  # the losses need no pyarrow
-    from tokenloom.storage.dataset import Split
+    from tokenloom.dataset import Split
 
 Arguments = dict[str, torch.Tensor]
 

@@ -3,6 +3,7 @@
 import os
 from typing import NotRequired, TypedDict
 
+from tokenloom.dataset import contents_of, load
 from tokenloom.errors import UsageError, one_of
 from tokenloom.exports import FORMATS
 from tokenloom.exports.auto_tokenizer import write_tokenizer
@@ -10,7 +11,6 @@ from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
 from tokenloom.exports.reading import has_masks
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.dataset import contents_of, load
 from tokenloom.storage.store import StoreUrl
 
 

@@ -89,7 +89,7 @@ def make_text(run: Runner, make: Make, barring: Barring, chain: Chain, cut: Cut)
 
 
 def _documents(barring: Barring, text: Text) -> Text:
-    """Store a piece's text if it is costly to make or to get back. A local file of plain text is read again by each step."""
+    """Store a piece's text if it is costly to make or to get back. Each step reads a plain local file again."""
     if (text.extractors or text.reading.transform) and text.piece.files:
         # The fields are added afterwards, so that asking for other ones does not make the text again.
         transformed = barring.stored(text.without_fields())

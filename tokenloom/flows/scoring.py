@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenloom.dataset import Dataset, load
 from tokenloom.errors import UsageError, at_least, one_of
 from tokenloom.steps import evaluate
 from tokenloom.steps.evaluate import Model
 from tokenloom.storage.artifacts import Artifact
-from tokenloom.storage.dataset import Dataset, load
 from tokenloom.storage.store import Record
 from tokenloom.storage.tables import Columns
 from tokenloom.tasks.runner import Runner

@@ -4,7 +4,6 @@ The vocabulary tells which ids could have a place in an occurrence, and which pa
 occurrence then lies in an unbroken run of such ids that gives every part. Only those runs are spelled and compared.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +19,7 @@ from tokenloom.curation.phrases import Bytes, Phrase
 from tokenloom.storage.shards import ranges
 from tokenloom.storage.tables import to_arrow, to_numpy
 from tokenloom.tokenizing.spelling import Spelling
+from tokenloom.waiting import usable_cores
 
 R = TypeVar("R")
 Ids = NDArray[Any]
@@ -170,7 +170,7 @@ def _reach(passable: Flags, places: Numbers, direction: int) -> Numbers:
 
 def on_all_cores(jobs: Iterable[Callable[[], R]]) -> Iterator[R]:
     """The jobs' results in order. Only a few are taken ahead, so that memory is bounded."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(cores) as threads:
         for job in jobs:

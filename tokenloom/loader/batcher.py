@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tokenloom.dataset import Split
 from tokenloom.errors import UsageError, at_least
 from tokenloom.loader.batch import IGNORED, Batch
 from tokenloom.loader.mixed_order import AnyOrder, MixedOrder, by_part, order_of
 from tokenloom.loader.mixture import Mixture
 from tokenloom.loader.plan import Boundaries, Plan, Untrained
 from tokenloom.loader.shuffles import SHARDS_AT_ONCE
-from tokenloom.storage.dataset import Split
 from tokenloom.storage.shards import Numbers, flags
 
 # The order is worked out for this many rows at once. Documents take memory by the token, so those are capped too.

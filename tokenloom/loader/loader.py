@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from tokenloom.dataset import Split
 from tokenloom.errors import ResumeError, UsageError, at_least, one_of
 from tokenloom.loader import running
 from tokenloom.loader.batch import Batch, origin_of
@@ -22,7 +23,6 @@ from tokenloom.loader.ranks import Group, compare_versions, resolve_rank
 from tokenloom.loader.steps import Steps, pass_stop
 from tokenloom.loader.trainers import refuse_accelerate, refuse_lightning_without_callback
 from tokenloom.loader.workers import Worker
-from tokenloom.storage.dataset import Split
 
 if TYPE_CHECKING:
     from tokenloom.tracing.answers import Row

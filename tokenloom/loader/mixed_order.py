@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom.dataset import Split, span_of
 from tokenloom.errors import ResumeError, UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.loader.mixture import Mixture, max_epochs_of, stages_of
@@ -17,7 +18,6 @@ from tokenloom.loader.shuffles import epoch_keys, feistel_permutation
 from tokenloom.loader.unseen import Unseen
 from tokenloom.randomness import derive_key
 from tokenloom.storage.contents import Span
-from tokenloom.storage.dataset import Split, span_of
 from tokenloom.storage.shards import Numbers
 
 

@@ -5,12 +5,12 @@ from fractions import Fraction
 from numbers import Integral
 from typing import TypedDict
 
+from tokenloom.dataset import Split, span_of
 from tokenloom.errors import UsageError, at_least, suggestion
 from tokenloom.loader.order import LongDocuments, Order, Windows, windows_of
 from tokenloom.loader.schedule import LAST_SAMPLE, Schedule, Shares
 from tokenloom.loader.unseen import held_out_of
 from tokenloom.storage.contents import Span
-from tokenloom.storage.dataset import Split, span_of
 
 Weights = Mapping[str, float]
 

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from tokenloom.dataset import Split
 from tokenloom.errors import UsageError, at_least
 from tokenloom.loader.batch import apart
 from tokenloom.loader.batcher import batcher_for
@@ -18,7 +19,6 @@ from tokenloom.loader.mixture import Mixture
 from tokenloom.loader.order import LongDocuments, Windows, windows_of
 from tokenloom.loader.ranks import compare_versions
 from tokenloom.loader.sharing import SharedNumbers
-from tokenloom.storage.dataset import Split
 
 _WATCHED, _MOST_DESCENTS = 16, 3  # a pass in order goes back where it starts again, and where its last batch is filled
 

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.dataset import Dataset, Split, contents_of
 from tokenloom.errors import UsageError
 from tokenloom.hashing import json_digest
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage.artifacts import Artifact, Draft
-from tokenloom.storage.dataset import Dataset, Split, contents_of
 from tokenloom.storage.eval_batches import fingerprint
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import TOKENIZER, sources_in

@@ -181,9 +181,8 @@ def _sparing_parents(
     """`keep_last` removes no version that a kept one was read from, so that its recipe still builds."""
     datasets = filter(None, manifests.get(version.dataset for version in kept).values())
     names = [name for dataset in datasets for name in dataset.inputs if name.startswith(f"{parents.STEP_NAME}/")]
-    read = {
-        (each.params["fingerprint"], each.params["provenance"]) for each in manifests.upstream(names).values() if each
-    }
+    ancestors = filter(None, manifests.upstream(names).values())
+    read = {(each.params["fingerprint"], each.params["provenance"]) for each in ancestors}
     spared = [version for version in doomed if (version.fingerprint, version.provenance) in read]
     return [*kept, *spared], [version for version in doomed if version not in spared]
 

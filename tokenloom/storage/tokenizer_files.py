@@ -13,7 +13,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _CHARACTERS = {byte: byte for byte in _PRINTABLE} | {
     byte: 256 + number for number, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
-_BYTEWISE = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+BYTEWISE = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 
 
 def tokenizer_files(data: Contents) -> dict[str, bytes]:
@@ -36,29 +36,31 @@ def tokenizer_files(data: Contents) -> dict[str, bytes]:
 
 
 def _of_bytes(stored: Record) -> Record:
-    vocabulary = {_spelt(bytes([n])) if n < 256 else f"<0x{n:X}>": n for n in range(stored["values"])}
-    return _byte_level(vocabulary, [], {"<|endoftext|>": stored["values"]}, _BYTEWISE)
+    vocabulary = {spelt(bytes([n])) if n < 256 else f"<0x{n:X}>": n for n in range(stored["values"])}
+    return byte_level(vocabulary, [], {"<|endoftext|>": stored["values"]}, BYTEWISE)
 
 
 def _of_tiktoken(stored: Record) -> Record:
     """It merges any two neighbours that spell a token, the lowest rank first."""
-    ranks = {_spelt(bytes.fromhex(token)): rank for token, rank in stored["ranks"].items()}
+    ranks = {spelt(bytes.fromhex(token)): rank for token, rank in stored["ranks"].items()}
     pairs = [(token[:at], token[at:]) for token in ranks for at in range(1, len(token))]
     merges = [(left, right) for left, right in pairs if left in ranks and right in ranks]
     merges.sort(key=lambda pair: (ranks[pair[0] + pair[1]], ranks[pair[0]]))
     # To the tokenizers library `{1,3}+` is a repeat of a repeat, and `$` the end of a line.
     pattern = re.sub(r"(\{\d+,\d+\})\+", r"\1", stored["pattern"]).replace("$", r"\z")
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    return _byte_level(ranks, merges, stored["special"], {"type": "Sequence", "pretokenizers": [split, _BYTEWISE]})
+    return byte_level(ranks, merges, stored["special"], {"type": "Sequence", "pretokenizers": [split, BYTEWISE]})
 
 
-def _spelt(token: bytes) -> str:
+def spelt(token: bytes) -> str:
+    """A token as a byte-level tokenizer.json writes it."""
     return token.decode("latin-1").translate(_CHARACTERS)
 
 
-def _byte_level(
+def byte_level(
     vocabulary: dict[str, int], merges: list[tuple[str, str]], special: dict[str, int], splitter: Record
 ) -> Record:
+    """The tokenizer.json of a byte-level BPE."""
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     return dict.fromkeys(["truncation", "padding", "normalizer", "post_processor"]) | {
         "version": "1.0",
@@ -66,5 +68,5 @@ def _byte_level(
         "pre_tokenizer": splitter,
         # The special tokens too, or the library would close any gap before their ids.
         "model": {"type": "BPE", "vocab": vocabulary | special, "merges": merges, "ignore_merges": bool(merges)},
-        "decoder": _BYTEWISE,
+        "decoder": BYTEWISE,
     }

@@ -23,8 +23,8 @@ from tokenloom.storage.artifacts import Artifact, lookup
 from tokenloom.storage.leases import Lease
 from tokenloom.storage.store import Store, now
 from tokenloom.tasks.progress import Progress
-from tokenloom.tasks.workers import InProcess, ProcessPool, Settings, Workers, answer, usable_cores
-from tokenloom.waiting import spawn
+from tokenloom.tasks.workers import InProcess, ProcessPool, Settings, Workers, answer
+from tokenloom.waiting import spawn, usable_cores
 
 T = TypeVar("T")
 

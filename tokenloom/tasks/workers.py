@@ -4,7 +4,6 @@ The pool is our own. A killed worker fails only its own call, and the workers en
 never run the user's script again, and a call can go to the worker that has a file open. No library's does all that.
 """
 
-import os
 import pickle
 import socket
 import subprocess
@@ -19,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tokenloom.errors import PassingError, StoppedError
 from tokenloom.tasks.processes import start_python
-from tokenloom.waiting import spawn
+from tokenloom.waiting import spawn, usable_cores
 
 if TYPE_CHECKING:  # the command starts a spare worker before it imports anything large
     from tokenloom.sources.cutting import Spooling
@@ -53,10 +52,6 @@ class Workers(Protocol):
         """Calls with the same `near` go to one worker, as long as it lives."""
 
     def close(self) -> None: ...
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def answer(call: Callable[[], R]) -> tuple[R | None, Exception | None]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.storage.tables import bytes_to_arrow, to_arrow
+from tokenloom.storage.tokenizer_files import spelt
 
 _NOT_TEXT = b"\xff"  # which no UTF-8 has. It stands for an id that has no bytes
 
@@ -27,10 +28,8 @@ class Spelling:
 
 
 def byte_alphabet() -> list[str]:
-    """The character that a byte-level tokenizer.json writes for each byte. Visible ones stand for themselves."""
-    visible = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-    stand_ins = iter(range(0x100, 0x200))
-    return [chr(value if value in visible else next(stand_ins)) for value in range(0x100)]
+    """The character that a byte-level tokenizer.json writes for each byte."""
+    return list(spelt(bytes(range(256))))
 
 
 def _byte_level(definition: dict[str, Any]) -> dict[int, bytes] | None:

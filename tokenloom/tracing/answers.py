@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from tokenloom.storage.parents import Earlier
+
 TextFrom = Literal["download", "joined rows", "stored text", "original file", "decoded ids", "barred"]
 
 
@@ -32,6 +34,7 @@ class Document(Place, Measured):
     text_from: TextFrom
     url: NotRequired[str]  # of a page
     record: NotRequired[str]  # its id in the WARC file
+    read_from: NotRequired[list[Earlier]]  # if its source is a version: its place there, and so on to the first file
     before_edits: NotRequired[str | None]  # if it is asked for. None where no place has it any more
 
 

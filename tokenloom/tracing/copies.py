@@ -27,6 +27,10 @@ from tokenloom.storage.reasons import Reason
 from tokenloom.storage.tables import stream_table, to_numpy
 from tokenloom.tracing.pasts import is_joined
 
+_WITH_A_HASH = "SELECT data, is_conversation FROM texts WHERE holder = ? AND hash = ?"
+_AT_A_PLACE = f"{_WITH_A_HASH} AND row = ? AND part = ?"
+_ANYWHERE = f"{_WITH_A_HASH} AND NOT is_conversation"
+
 
 class Copy(NamedTuple):
     data: bytes  # UTF-8, without lone surrogates
@@ -169,11 +173,9 @@ class Copies:
                 yield holder, _signed(value), part, row, *copy
 
     def _look_up(self, holder: int, value: int, part: int, row: int) -> Copy | None:
-        query = "SELECT data, is_conversation FROM texts WHERE holder = ? AND hash = ?"
-        found = self._database.execute(query, (holder, _signed(value))).fetchone()
-        if found and found[1]:
-            place = (holder, _signed(value), row, part)
-            found = self._database.execute(f"{query} AND row = ? AND part = ?", place).fetchone()
+        """A plain text may be at another place, since rows are joined and files are edited."""
+        found = self._database.execute(_AT_A_PLACE, (holder, _signed(value), row, part)).fetchone()
+        found = found or self._database.execute(_ANYWHERE, (holder, _signed(value))).fetchone()
         return Copy(found[0], bool(found[1])) if found else None
 
 

@@ -157,8 +157,9 @@ class _Texts:
         conversations = np.zeros(len(found), bool)
         given_ids = {}
         is_wrong = np.frombuffer(hash_each(found), "<u8") != index["hash"]
-        for position in np.flatnonzero(is_wrong).tolist():
-            document = {name: int(column[position]) for name, column in index.items()}
+        values = zip(*(column[is_wrong].tolist() for column in index.values()), strict=True)
+        for position, own in zip(np.flatnonzero(is_wrong).tolist(), values, strict=True):
+            document = dict(zip(index, own, strict=True))
             ids = None if self._is_chat[document["origin"]] else self._whole_ids(document)
             if ids is not None and (given := self._as_given(ids, document["hash"])) is not None:
                 given_ids[position] = given
@@ -173,8 +174,8 @@ class _Texts:
 
     def _decoded(self, index: Columns) -> list[bytes]:
         """What each document's ids in the split say, without their frame."""
-        if not len(index["start"]):
-            return []
+        if self._is_chat[index["origin"]].all():
+            return [b""] * len(index["origin"])
         first = int(index["start"][0])
         ids = self._span.read(first, int(index["start"][-1] + index["length"][-1]))
         starts = index["start"] - first

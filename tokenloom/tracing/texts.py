@@ -27,6 +27,7 @@ from tokenloom.sources.slices import SKIPPED, Rows, Slice
 from tokenloom.storage.artifacts import damage, read_manifest
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import DOCUMENTS, Origin, sources_in
+from tokenloom.storage.parents import SCHEME, read_from
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
@@ -111,7 +112,20 @@ def _with_texts(split: Span, places: list[tuple[Place, int]]) -> list[Document]:
         return {**place, **pages.get((origin, place["row"]), {}), "text": text, "text_from": text_from}
 
     signals = signals_of(dataset, places)
-    return [cast(Document, {**document(*entry), **own}) for entry, own in zip(places, signals, strict=True)]
+    documents = [cast(Document, {**document(*entry), **own}) for entry, own in zip(places, signals, strict=True)]
+    _add_earlier_places(dataset, documents)
+    return documents
+
+
+def _add_earlier_places(dataset: Contents, documents: list[Document]) -> None:
+    by_file = defaultdict(list)
+    for document in documents:
+        by_file[document["file"]].append(document)
+    for file, own in by_file.items():
+        found = read_from(dataset.store, dataset.artifact, file, [document["row"] for document in own])
+        for document, earlier in zip(own, found, strict=True):
+            if earlier:
+                document["read_from"] = earlier
 
 
 def text_before_edits(dataset: Contents, place: Place) -> str | None:
@@ -171,7 +185,7 @@ def _from_store(
 
 
 def _stored_as(origin: Origin, joined: bool) -> TextFrom:
-    if "://" in origin["file"]:
+    if "://" in origin["file"] and not origin["file"].startswith(SCHEME):
         return "download"
     return "joined rows" if joined else "stored text"
 

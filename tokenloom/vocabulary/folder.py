@@ -10,13 +10,13 @@ import orjson
 
 from tokenloom.errors import UsageError
 from tokenloom.storage.layout import TOKENIZER
-from tokenloom.storage.tokenizer_files import _BYTEWISE, _byte_level, _spelt
+from tokenloom.storage.tokenizer_files import BYTEWISE, byte_level, spelt
 from tokenloom.tokenizing.resolve import CONFIG
 from tokenloom.vocabulary.bpe import BYTE_TOKENS, PATTERN, merges_of
 
 END_TOKEN = "<|endoftext|>"
 
-_BYTE_LETTERS = frozenset(_spelt(bytes(range(BYTE_TOKENS))))
+_BYTE_LETTERS = frozenset(spelt(bytes(range(BYTE_TOKENS))))
 
 
 def special_tokens(given: Sequence[str]) -> list[str]:
@@ -36,18 +36,18 @@ def special_tokens(given: Sequence[str]) -> list[str]:
 
 def tokenizer_files(tokens: list[bytes], special: list[str]) -> dict[str, bytes]:
     """The folder's files. The special tokens take the last ids."""
-    vocabulary = {_spelt(token): number for number, token in enumerate(tokens)}
+    vocabulary = {spelt(token): number for number, token in enumerate(tokens)}
     if clash := next((token for token in special if token in vocabulary), None):
         raise UsageError(f"the special token {clash!r} is an ordinary token too: write it as <|{clash}|>, for example")
-    merges = [(_spelt(left), _spelt(right)) for left, right in merges_of(tokens)]
+    merges = [(spelt(left), spelt(right)) for left, right in merges_of(tokens)]
     return _files(vocabulary, merges, special)
 
 
 def _files(vocabulary: dict[str, int], merges: list[tuple[str, str]], special: list[str]) -> dict[str, bytes]:
     words = {"type": "Split", "pattern": {"Regex": PATTERN}, "behavior": "Isolated", "invert": False}
-    splitter = {"type": "Sequence", "pretokenizers": [words, _BYTEWISE]}
+    splitter = {"type": "Sequence", "pretokenizers": [words, BYTEWISE]}
     special_ids = {token: number for number, token in enumerate(special, len(vocabulary))}
-    definition = _byte_level(vocabulary, merges, special_ids, splitter)
+    definition = byte_level(vocabulary, merges, special_ids, splitter)
     definition["model"]["ignore_merges"] = False  # or a word that spells a special token would become its id
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
