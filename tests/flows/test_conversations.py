@@ -290,7 +290,7 @@ def test_a_tables_tool_calls_gain_no_arguments_from_other_rows(project):
     one, other = (project.build({"path": path, "messages_field": "m", "train_on": "all"}, **fields) for path in paths)
     assert one["fingerprint"] == other["fingerprint"]
     found = lineage.explain("corpus", 0)
-    assert found["text_from"] == "original file" and lineage.find(text=found["text"])["hashes"].count(found["hash"])
+    assert found["text_from"] == "stored text" and lineage.find(text=found["text"])["hashes"].count(found["hash"])
 
 
 def test_a_plain_completion_answers_a_prompt_of_messages(project):

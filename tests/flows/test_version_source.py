@@ -147,7 +147,7 @@ def test_lineage_and_explain_reach_the_first_file_whatever_becomes_of_the_parent
             assert [place["ref"] for place in document["read_from"]] == ["between@v1", "parent@v1"]
             place, word = document["read_from"][-1], document["text"].split()[0]
             assert word == (f"DOC{place['row']}" if place["file"] == first else f"b{place['row']}")
-        assert f"{place['file']} line {place['line']}" in each.cli("explain", "corpus", "--token", start).out
+        assert f"{place['file']} row {place['row']}" in each.cli("explain", "corpus", "--token", start).out
         nodes = {node["id"]: node for node in each.cli("lineage", "corpus", "--json").json()["nodes"]}
         assert nodes["between@v1"]["inputs"] == ["parent@v1"] and first in nodes["parent@v1"]["inputs"]
         assert all(name in nodes for node in nodes.values() for name in node["inputs"])
