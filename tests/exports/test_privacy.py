@@ -75,6 +75,19 @@ def test_no_file_has_a_local_path_or_a_credential(project, http, tmp_path, monke
     ]
 
 
+def test_a_child_hides_the_folders_that_its_parent_read_from(project, monkeypatch):
+    monkeypatch.setattr("tokenloom.exports.privacy._LOCAL_TOPS", ())
+    path = str(project.folder / "a.jsonl")
+    project.jsonl("a.jsonl", [{"text": "a", "note": f"read from {path}"}])
+    project.build({"path": path, "keep_fields": ["note"]})
+    project.build({"path": "tokenloom://corpus@v1", "keep_fields": ["note"]}, name="child")
+    child = contents_of(project.load("child"))
+    # As for a colleague, whose own folder and store lie elsewhere.
+    monkeypatch.setitem(child.artifact.params["recipe"], "folder", "/elsewhere")
+    monkeypatch.setattr(type(child.store.files), "describe", lambda *_: "/elsewhere/store")
+    assert Privacy(child).value(f"read from {path}", "note") == "read from .../a.jsonl"
+
+
 def test_a_file_is_named_below_its_source_and_no_two_become_one(project, tmp_path):
     for name in ("repo/src/a.txt", "repo/b.txt", "one/part.txt", "two/part.txt", "years/2030/x.txt"):
         project.write(name, name)

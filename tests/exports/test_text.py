@@ -17,7 +17,7 @@ from tests.project import Project
 from tests.reference import text_hash
 from tokenloom import lineage
 from tokenloom.errors import TextError, UsageError
-from tokenloom.exports import export
+from tokenloom.exports import ID_FORMATS, export
 from tokenloom.storage.local import LocalFiles
 
 BOTH = pytest.mark.parametrize("format", ["text", "jsonl"])
@@ -76,6 +76,19 @@ def test_repeats_come_once_and_equal_texts_at_other_places_stay(project, tmp_pat
     assert report["documents"] == len(rows) and report["repeats"] == data.train.num_documents - len(rows) > 32
 
 
+def test_no_format_of_ids_takes_a_version_with_a_barred_document(project, tmp_path):
+    path = project.jsonl("a.jsonl", ["first", "zebra", "last"])
+    project.build(path)
+    lineage.forget(text="zebra")
+    for format in ID_FORMATS:
+        with pytest.raises(UsageError, match="corpus@v1 holds a forgotten document"):
+            export("corpus", tmp_path / "out", format)
+    assert not (tmp_path / "out").exists()
+
+    project.build(path)
+    assert export("corpus", tmp_path / "out", "parquet")["splits"]["train"]["documents"] == 2
+
+
 def test_a_cut_document_comes_whole_and_after_its_edits(project, tmp_path):
     source = {"path": project.jsonl("a.jsonl", ["one cat", "two cats " * 50]), "tokens": 30}
     data = project.dataset(source | {"edit": [{"replace": "cat", "with": "dog"}]})
@@ -95,9 +108,6 @@ def test_a_barred_document_is_left_out_and_counted_once(project, tmp_path, forma
     assert [row["text"] for row in rows_of(tmp_path / "out")["train"]] == ["first", "last"]
     readme = (tmp_path / "out/README.md").read_text()
     assert "leaves out 1 document" in readme and "zebra" not in readme.lower()
-
-    export("corpus", tmp_path / "ids", "parquet")
-    assert pq.read_table(tmp_path / "ids/train.parquet")["title"].to_pylist() == ["FIRST", None, "LAST"] * 2
 
     lineage.forget(text="first"), lineage.forget(text="last")
     with pytest.raises(UsageError, match="no document to export"):

@@ -270,3 +270,26 @@ def test_a_row_whose_kept_field_holds_it_goes_too(project, options, where):
     assert holding(project) == set()
     project.build(source, holdout=holdout)
     assert holding(project) == set()
+
+
+@pytest.mark.parametrize("rule", [{"where": "n < 0"}, {"sample": 0.5}])
+def test_a_row_that_was_dropped_before_it_was_stored_is_not_shown_either(project, rule):
+    rows = [{"text": f"Note {n}: {SECRET if n % 2 else 'nothing'}", "n": n} for n in range(-1, 30)]
+    project.build({"path": project.jsonl("a.jsonl", rows), **rule})
+    assert MARK in str(lineage.dropped("corpus", limit=99))
+
+    lineage.forget(text=SECRET)
+    for row in lineage.dropped("corpus", limit=99)["documents"]:
+        text = rows[row["row"]]["text"]
+        assert (row["text"], "barred" in row) == ((None, True) if MARK in text else (text, False))
+
+
+def test_a_text_that_an_edit_took_out_is_not_shown_as_it_was_before(project):
+    path = project.jsonl("a.jsonl", [f"Dear all. {SECRET}", "Dear you. The patient is well."])
+    project.build({"path": path, "edit": [{"replace": "The patient.*", "with": ""}]})
+    assert MARK in lineage.explain("corpus", 0, before_edits=True)["before_edits"]
+
+    lineage.forget(text=SECRET)
+    assert lineage.explain("corpus", 0, before_edits=True)["before_edits"] is None
+    peeked = lineage.peek("corpus", before_edits=True)["documents"]
+    assert [each["before_edits"] for each in peeked] == [None, "Dear you. The patient is well."]

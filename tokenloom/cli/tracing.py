@@ -389,7 +389,11 @@ def _print_leaks(found: "Diff") -> None:
 
 
 def _before_and_after(text: str | None) -> str:
-    shown = "(neither the store nor its file has it any more)" if text is None else _readable(text)[:_TEXT_SHOWN]
+    shown = (
+        "(it was forgotten, or neither the store nor its file has it any more)"
+        if text is None
+        else _readable(text)[:_TEXT_SHOWN]
+    )
     return f"Before its edits:\n{shown}\n\nAfter them:"
 
 

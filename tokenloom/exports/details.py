@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tokenloom.exports.values import FieldType
-from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.fields import file_name, places_of, stored_fields
 from tokenloom.storage.signals import Signals
@@ -21,12 +19,14 @@ Clean = Callable[[Any, str], Any]  # gives what may be written of a value, by it
 
 
 class Details:
-    """Names that are `taken` get `fields.` or `signals.` before them. So does a field with a signal's name."""
+    """Makes the columns of kept fields and signals.
+
+    Names that are `taken` get `fields.` or `signals.` before them. So does a field with a signal's name.
+    """
 
     def __init__(self, dataset: Contents, taken: Collection[str], *, signals: bool, clean: Clean | None = None) -> None:
         self._dataset = dataset
         self._clean = clean
-        self._barred = np.array(barred_hashes(dataset.store), np.uint64)
         self._fields = _field_types(dataset)
         self._signals = Signals(dataset) if signals else None
         self.cleaned = Counter[str]()  # how many values were changed, by name
@@ -43,13 +43,11 @@ class Details:
         return sorted(self._signals.freed) if self._signals else []
 
     def columns(self, index: Columns) -> list[pa.Array]:
-        """In the order of `schema`. A barred document has no fields, since they may repeat its text."""
+        """The values of these documents, in the order of `schema`."""
         places = places_of(index["origin"], index["row"])
         columns = []
         if self._fields:
             rows = _parsed(stored_fields(self._dataset, places))
-            for position in np.flatnonzero(np.isin(index["hash"], self._barred)):
-                rows[position] = {}
             for name, field in self._fields.items():
                 columns.append(field.column(self._cleaned(name, [row.get(name) for row in rows])))
         for name, column in self._signals.columns(places).items() if self._signals else ():
@@ -85,7 +83,7 @@ def _all_fields(dataset: Contents, number: int) -> Iterator[list[dict[str, Any]]
 
 
 def _parsed(stored: Sequence[bytes]) -> list[dict[str, Any]]:
-    """All in one call, which is several times quicker. orjson would round a huge number."""
+    """Parses all the rows in one call, which is several times quicker. orjson would round a huge number."""
     rows: list[dict[str, Any]] = json.loads(b"[" + b",".join(stored) + b"]")
     return rows
 

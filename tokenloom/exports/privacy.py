@@ -13,7 +13,8 @@ from typing import Any
 
 from tokenloom.redaction import redact
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import sources_in
+from tokenloom.storage.layout import read_origins, sources_in
+from tokenloom.storage.parents import ancestors_of
 from tokenloom.storage.store import Record
 
 HIDDEN = "..."
@@ -45,11 +46,12 @@ class Privacy:
         recipe = dataset.artifact.params["recipe"]
         self._folder: str = recipe.get("folder") or "/"
         self._roots = {name: list(map(self._root, source["path"])) for name, source in sources_in(recipe).items()}
-        known = [self._folder, dataset.store.files.describe(), *(each["file"] for each in dataset.origins)]
+        known = [self._folder, dataset.store.files.describe(), *_files_behind(dataset)]
         tops = {path.split("/")[1] for path in known if path.startswith("/")} | set(_LOCAL_TOPS)
         starts = "|".join(map(re.escape, sorted(tops - {""})))
         self._local_path = re.compile(rf"(?<![^\s'\"`(=,:;<>\[])(?:file:/+|~[\w.-]*/|[A-Z]:\\|/(?:{starts})/)[^\s'\"]+")
-        self._token = token if len(token := os.environ.get("HF_TOKEN", "").strip()) >= 16 else None
+        token = os.environ.get("HF_TOKEN", "").strip()
+        self._token = token if len(token) >= 16 else None  # a shorter one could be an ordinary word
 
     def files(self) -> list[str]:
         """A name for each origin: its URL if that is public, or else its path below what its source names."""
@@ -101,7 +103,7 @@ class Privacy:
         return public
 
     def tokenizer(self, name: str) -> str:
-        """Only a tokenizer from the hub has a revision."""
+        """The tokenizer's name, unless it is a path. Only a tokenizer from the hub has a revision."""
         is_named = self._dataset.tokenizer["revision"] or re.fullmatch(r"\w+", name)
         return name if is_named else public_place(name)
 
@@ -127,8 +129,16 @@ class Privacy:
         return self._local_path.sub(lambda path: _last_part(path[0]), text)
 
 
+def _files_behind(dataset: Contents) -> list[str]:
+    """The files that a version read, and those that its parents did, since it may carry their kept fields."""
+    origins = list(dataset.origins)
+    for ancestor in ancestors_of(dataset.store, dataset.artifact):
+        origins += read_origins(dataset.store.files, ancestor)
+    return [origin["file"] for origin in origins]
+
+
 def public_place(place: str) -> str:
-    """A path or a URL from a recipe."""
+    """The form in which a path or a URL from a recipe may be published."""
     if _CHAIN.search(place):
         return "::".join(map(public_place, _CHAIN.split(place)))
     return _bare(place) if _is_public(place) else _last_part(_bare(place))
@@ -146,7 +156,7 @@ def _hide(record: Record, key: str) -> None:
 
 
 def _bare(place: str) -> str:
-    """With no user, and no query, since any part of one may be a secret."""
+    """A place with no user and no query, since any part of one may be a secret."""
     place = redact(place).removeprefix("file://")
     return re.split("[?#]", place)[0] if place.lower().startswith(("http://", "https://")) else place
 
@@ -165,7 +175,7 @@ def _is_public(place: str) -> bool:
 
 
 def _last_part(path: str) -> str:
-    """Not even that, if it is a user's name or a host's."""
+    """A path's last part after `.../`, or only `...` if that part is a user's name or a host's."""
     path = path.replace("\\", "/").rstrip("/")
     if _HOME.search(path) or _SCHEME.fullmatch(path):
         return HIDDEN

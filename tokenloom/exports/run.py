@@ -1,4 +1,4 @@
-"""The order of an export."""
+"""Runs an export: checks that the format can hold the version, and writes each split."""
 
 import os
 from typing import NotRequired, TypedDict
@@ -10,6 +10,7 @@ from tokenloom.exports.auto_tokenizer import write_tokenizer
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
 from tokenloom.exports.reading import has_masks
+from tokenloom.storage.barred import barred_hashes, dataset_holds
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.store import StoreUrl
 
@@ -41,7 +42,8 @@ def export(
     """Write a version to `out`, an empty or new folder or fsspec URL. Returns what `export --json` prints.
 
     A split with no tokens gets no files, because most readers fail on an empty one. A format with no place for
-    loss masks takes a version that has them only with `drop_masks`.
+    loss masks takes a version that has them only with `drop_masks`. The formats of ids refuse a version that holds
+    a forgotten document.
     """
     one_of(FORMATS, format=format)
     data = load(ref, store, check=True)
@@ -68,6 +70,7 @@ def _export_ids(
     contents: Contents, destination: Destination, format: str, drop_masks: bool
 ) -> tuple[dict[str, ExportedSplit], str]:
     chosen = WRITERS[format]
+    _refuse_barred(contents, format)
     if has_masks(contents) and not (chosen.holds_masks or drop_masks):
         others = ", ".join(name for name, writer in WRITERS.items() if writer.holds_masks)
         raise UsageError(
@@ -86,10 +89,17 @@ def _export_ids(
             if split.num_tokens:
                 chosen.write(contents, split, destination)
             files = sorted(destination.names[before:])
-            splits = {
-                split.name: ExportedSplit(tokens=split.num_tokens, documents=split.num_documents, files=files)
-            } | splits
-    return splits, tokenizer
+            splits[split.name] = ExportedSplit(tokens=split.num_tokens, documents=split.num_documents, files=files)
+    return dict(reversed(splits.items())), tokenizer
+
+
+def _refuse_barred(contents: Contents, format: str) -> None:
+    """Ids spell their text too. Leaving a document out would make them other ids than the version's."""
+    if dataset_holds(contents.store, contents.artifact, barred_hashes(contents.store)):
+        raise UsageError(
+            f"{contents.ref} holds a forgotten document, and its ids in {format} would spell the text: "
+            "build the recipe again and export the new version, or choose text or jsonl, which leave it out"
+        )
 
 
 def _export_text(

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, takewhile
+from itertools import chain, compress, takewhile
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -31,6 +31,7 @@ from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
 from tokenloom.storage.trained import trained_before
 from tokenloom.tokenizing.encoder import stored_encoder
+from tokenloom.tracing.forgotten import are_forgotten
 from tokenloom.tracing.pasts import pages_of
 from tokenloom.tracing.places import as_measured
 from tokenloom.tracing.texts import source_texts
@@ -41,9 +42,16 @@ _PASSED = [Reason.DUPLICATE, Reason.VALIDATION_COPY, Reason.NEAR_DUPLICATE, Reas
 
 
 class Drop(NamedTuple):
+    """One row that a build left out."""
+
     piece: HeldOutPiece
     reason: str
     values: dict[str, int]  # its row of the holdout's table
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its origin, and its row there."""
+        return self.values["origin"], self.values["row"]
 
 
 class Drops:
@@ -85,7 +93,7 @@ class Drops:
                         some = np.flatnonzero((rows["fate"] == number) & matching)[: quotas[piece.source, name]]
                         found += [_drop(piece, rows, at) for at in some]
                         quotas[piece.source, name] -= len(some)
-        return sorted(found, key=lambda drop: (drop.values["origin"], drop.values["row"]))
+        return sorted(found, key=lambda drop: drop.place)
 
     def searched(
         self, query: Query, keys: Collection[tuple[str, str]], limit: int
@@ -106,14 +114,20 @@ class Drops:
         return counts, leaders.items()
 
     def described(self, drops: list[Drop], *, texts: bool) -> list[DroppedRow]:
+        """The rows as an answer gives them. A barred one has no text, fields or signals."""
         barred = set(barred_hashes(self._dataset.store))
+        barred |= {drop.values["hash"] for drop in drops if drop.reason == "barred"}
+        with_text = [drop for drop in drops if drop.values["hash"] and drop.values["hash"] not in barred]
+        found = self.texts(with_text) if texts else {}
+        barred |= self._forgotten(drops, found)
+        unbarred = [drop for drop in drops if drop.values["hash"] not in barred]
+
         originals = self._originals({drop.values["match"] for drop in drops if drop.reason in _COPIES})
         by_versions = [drop.values for drop in drops if drop.reason in _BY_EARLIER_VERSIONS]
         earlier = self._earlier({values[name] for values in by_versions for name in ("hash", "match")})
-        barred |= {drop.values["hash"] for drop in drops if drop.reason == "barred"}
-        unbarred = [drop for drop in drops if drop.values["hash"] not in barred]
-        found = self.texts([drop for drop in unbarred if drop.values["hash"]]) if texts else {}
-        fields, signals, items = self._fields(unbarred, barred), _signals(unbarred), self._items(drops)
+        fields = self._fields(unbarred, barred)
+        signals = _signals(unbarred)
+        items = self._items(drops)
         pages = pages_of(self._dataset, [(value["origin"], value["row"], value["hash"]) for _, _, value in unbarred])
         rows = []
         for piece, reason, value in drops:
@@ -122,7 +136,7 @@ class Drops:
             where = place_of(self._dataset.origins[value["origin"]], value["row"])
             row = cast(DroppedRow, {"ref": self._dataset.ref, **where, "hash": digits, "reason": reason})
             if texts:
-                row["text"] = found.get(place)
+                row["text"] = None if value["hash"] in barred else found.get(place)
             if reason == "bad_row" and (fault := self._faults.get((where["source"], where["file"], where["row"]))):
                 row["fault"] = fault
             row.update(pages.get(place, {}))  # type: ignore[typeddict-item]
@@ -141,26 +155,37 @@ class Drops:
             rows.append(row)
         return rows
 
+    def _forgotten(self, drops: list[Drop], texts: dict[tuple[int, int], str]) -> set[int]:
+        """The hashes of those whose text a bar takes. `forget` has not seen a row that the store never held."""
+        known = {drop.values["hash"]: texts[drop.place] for drop in drops if drop.place in texts}
+        return set(compress(known, are_forgotten(self._dataset.store, list(known.values()))))
+
     @cached_property
     def _faults(self) -> dict[tuple[str, str, int], str]:
+        """What was wrong with each bad row, by its source, file and row."""
         file = self._dataset.artifact.files.get(SKIPPED_ROWS)
         reports = map(orjson.loads, read_file(self._files, file).splitlines() if file else [])
         return {(each["source"], each["file"], each["row"]): each["reason"] for each in reports}
 
     def texts(self, drops: list[Drop]) -> dict[tuple[int, int], str]:
-        """From the download or the file, or else from the ids, if it was tokenized."""
+        """The rows' texts by place, barred ones too: from the store or the file, or else from the ids."""
         wanted = [(value["origin"], value["row"], f"{value['hash']:016x}") for _, _, value in drops]
         found = {place: text for place, (text, _) in source_texts(self._dataset, wanted).items()}
-        rest = [
-            drop for drop in drops if drop.values["length"] and (drop.values["origin"], drop.values["row"]) not in found
-        ]
-        encoder, kind = rest and stored_encoder(self._dataset), np.dtype(self._dataset.version.dtype).newbyteorder("<")
-        for piece, _, value in rest:
-            start, end = (kind.itemsize * at for at in (value["offset"], value["offset"] + value["length"]))
+        tokenized = [drop for drop in drops if drop.values["length"] and drop.place not in found]
+        return found | self._decoded(tokenized) if tokenized else found
+
+    def _decoded(self, drops: list[Drop]) -> dict[tuple[int, int], str]:
+        """The texts that the rows' ids give, by place."""
+        encoder = stored_encoder(self._dataset)
+        found = {}
+        for drop in drops:
+            start = drop.values["offset"] * encoder.dtype.itemsize
+            size = drop.values["length"] * encoder.dtype.itemsize
             with suppress(FileNotFoundError):  # gc frees the ids of a piece that holds a barred document
-                data = self._files.read(self.manifest(piece.holdout.inputs[0]).files[IDS].path, start, end)
-                if encoder and len(data) == end - start:
-                    found[value["origin"], value["row"]] = encoder.decode(np.frombuffer(data, kind).tolist())
+                ids = self.manifest(drop.piece.holdout.inputs[0]).files[IDS]
+                data = self._files.read(ids.path, start, start + size)
+                if len(data) == size:
+                    found[drop.place] = encoder.decode(np.frombuffer(data, encoder.dtype).tolist())
         return found
 
     def _fields(self, drops: list[Drop], barred: set[int]) -> dict[tuple[int, int], dict[str, Any]]:

@@ -138,15 +138,15 @@ def _document(store: Store, manifests: Manifests, found: Found, value: int) -> _
 
 
 def _texts_in(dataset: Contents, drops: Drops, found: Found, value: int) -> Iterator[tuple[str, str]]:
-    """Each with the name of its source."""
+    """The texts that a version has for this hash, each with the name of its source."""
     for place in found["matches"]:
         if (place["ref"], int(place["hash"], 16)) == (dataset.ref, value):
             [[document]] = documents_in(dataset.splits[place["split"]], [(place["start"], place["start"] + 1)])
             yield document["text"], place["source"]
     if any(each["ref"] == dataset.ref for each in found["dropped"]):
-        for each in drops.described(drops.where(lambda rows: rows["hash"] == np.uint64(value)), texts=True):
-            if text := each.get("text"):
-                yield text, each["source"]
+        named = drops.where(lambda rows: rows["hash"] == np.uint64(value))
+        texts = drops.texts(named)
+        yield from ((text, drop.piece.source) for drop in named if (text := texts.get(drop.place)))
 
 
 def _later_row(

@@ -35,7 +35,7 @@ class Document(Place, Measured):
     url: NotRequired[str]  # of a page
     record: NotRequired[str]  # its id in the WARC file
     read_from: NotRequired[list[Earlier]]  # if its source is a version: its place there, and so on to the first file
-    before_edits: NotRequired[str | None]  # if it is asked for. None where no place has it any more
+    before_edits: NotRequired[str | None]  # if it is asked for. None where it is forgotten, or no place has it
 
 
 class Row(TypedDict):

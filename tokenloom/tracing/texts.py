@@ -33,6 +33,7 @@ from tokenloom.storage.store import Record, Store
 from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.answers import Document, Place, TextFrom
+from tokenloom.tracing.forgotten import are_forgotten
 from tokenloom.tracing.pasts import is_joined, pages_of, unedited
 from tokenloom.tracing.places import places_in, signals_of
 
@@ -129,9 +130,17 @@ def _add_earlier_places(dataset: Contents, documents: list[Document]) -> None:
 
 
 def text_before_edits(dataset: Contents, place: Place) -> str | None:
-    """A document's text as its source's edits got it, or None if neither the store nor its file has that any more."""
-    if place.get("barred"):
+    """A document's text as its source's edits got it.
+
+    It is None if neither the store nor its file has that any more, or if the edits took a forgotten text out of it.
+    """
+    text = None if place.get("barred") else _unedited_text(dataset, place)
+    if text and are_forgotten(dataset.store, [text])[0]:
         return None
+    return text
+
+
+def _unedited_text(dataset: Contents, place: Place) -> str | None:
     recipe = dataset.artifact.params["recipe"]
     source = sources_in(recipe)[place["source"]]
     names = [(origin["source"], origin["file"]) for origin in dataset.origins]
