@@ -1,0 +1,2 @@
+def signals(texts):
+    return {"bridges": [text.count("Brücke") for text in texts]}
