@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+TIDY := -o tmp_path_retention_policy=failed
+PYTEST := $(BIN)/pytest $(TIDY) -n 2 --dist loadfile --no-loadscope-reorder
 PEERS ?= .venv-peers
 PEERS_INSTALL := $(PEERS)/bin/python -m pip install --quiet --no-compile --constraint constraints-peers.txt
 LOWEST ?= .venv-lowest
@@ -22,11 +23,11 @@ test-all: setup
 
 # Other projects' readers need tokenizers 0.2x, so they have an environment of their own.
 test-peers: setup-peers
-	$(PEERS)/bin/pytest tests/peers tests/tokenizing
+	$(PEERS)/bin/pytest $(TIDY) tests/peers tests/tokenizing
 
 # A few tests through each dependency, on the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile -m "not slow" \
+	$(LOWEST)/bin/pytest $(TIDY) -m "not slow" \
 		tests/tokenizing/test_tokenizers.py tests/tokenizing/test_tiktoken.py tests/recipe/test_recipe.py \
 		tests/cli/test_commands.py tests/cli/test_schema.py tests/service/test_embedded_server.py \
 		tests/sources/test_formats.py tests/sources/test_http.py tests/sources/test_hub.py \
@@ -68,7 +69,7 @@ $(PEERS)/bin/python:
 # The line before it names the dependencies that they do use.
 $(PEERS)/.installed: pyproject.toml constraints-peers.txt | $(PEERS)/bin/python
 	@echo "Installing other projects' readers into $(PEERS). The first time takes a few minutes."
-	$(PEERS_INSTALL) --editable ".[transformers,gigatoken,trafilatura]" pytest hypothesis psutil \
+	$(PEERS_INSTALL) --editable ".[transformers,trafilatura]" pytest hypothesis psutil uv \
 		datatrove spacy accelerate lightning boto3 requests tifffile obstore \
 		dataclass-extensions importlib_resources bettermap google-cloud-storage
 	$(PEERS_INSTALL) --no-deps trl litdata megatron-core ai2-olmo-core cached-path
@@ -79,5 +80,5 @@ $(LOWEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
-		--editable ".[trafilatura]" "pytest>=8" "pytest-xdist>=3.6" "hypothesis>=6.100"
+		--editable ".[trafilatura]" "pytest>=8" "hypothesis>=6.100"
 	@touch $@

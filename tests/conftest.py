@@ -46,6 +46,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "s3_server" in item.fixturenames:  # it takes a quarter of a minute to start
             item.add_marker(pytest.mark.slow)
+    # These folders have the files that take minutes. They go first, so that no process is left alone with one.
+    items.sort(key=lambda item: item.path.parent.name not in ("faults", "service"))
 
 
 @pytest.fixture(autouse=True)
