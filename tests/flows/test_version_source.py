@@ -65,6 +65,44 @@ def test_it_is_filtered_further_by_source_fields_and_the_parents_signals(project
     assert 'did you mean "source"' in project.refusal(RecipeError, {"path": PARENT, "where": "sorce = 'a'"})
 
 
+def test_a_kept_field_gives_way_to_a_signal_of_its_name_and_to_the_path(project):
+    rows = [{"text": "one", "words": 9}, {"text": "one two three", "words": 0}]
+    source = {"path": project.jsonl("a.jsonl", rows), "keep_fields": ["words", "__path__"], "quality": "words >= 1"}
+    project.build(source, name="parent")
+    assert list(project.dataset({"path": PARENT, "where": "words > 2"}).train.texts()) == ["one two three"]
+    [row] = project.dataset({"path": PARENT, "where": "fields.words > 2"}).train.documents().to_pylist()
+    assert (row["fields.words"], row["fields.__path__"]) == (9, "a.jsonl")
+
+
+def test_a_holdout_by_that_the_parent_did_not_heed_is_warned_of(project):
+    rows = [{"text": text, "site": number % 7} for number, text in enumerate(prose(60))]
+    source, by_site = {"path": project.jsonl("a.jsonl", rows), "keep_fields": "site"}, {"fraction": 0.3, "by": "site"}
+    project.build(source, name="parent", holdout=0.3)
+    project.build(source, name="grouped", holdout=by_site)
+    [warning] = project.build(PARENT, holdout=by_site)["warnings"]
+    assert 'one value of "site" may be on two sides' in warning
+    assert project.build("tokenloom://grouped", holdout=by_site)["warnings"] == []
+    assert project.cli("verify", "corpus").code == 0
+
+
+def test_an_edit_leaves_the_parents_train_on_alone(project):
+    source = chat_source(project, [[*chat("Q", "first"), *chat("R", "last")]], train_on="last")
+    edit = {"edit": {"replace": "last", "with": "final"}}
+    direct = project.build(source | edit, name="direct", **with_template(project))
+    project.build(source, name="parent", **with_template(project))
+    assert project.build({"path": PARENT} | edit, **with_template(project))["fingerprint"] == direct["fingerprint"]
+
+
+def test_decoding_the_rows_of_ids_keeps_the_other_documents(project):
+    ids = {"path": project.jsonl("a.jsonl", [{"i": [65, 66]}]), "ids_field": "i"}
+    project.build(ids, project.jsonl("b.jsonl", ["Text"]), name="parent")
+    assert list(project.dataset({"path": PARENT, "text_field": "decoded"}).train.texts()) == ["AB", "Text"]
+    talk = chat_source(project, chats(2)) | {"name": "talk"}
+    project.build(ids, talk, name="mixed", **with_template(project))
+    child = project.dataset({"path": "tokenloom://mixed", "text_field": "decoded"}, **with_template(project))
+    assert list(child.train.texts()) == list(project.load("mixed").train.texts())
+
+
 def test_a_sample_of_a_sample_is_smaller(project):
     project.build({"path": project.jsonl("a.jsonl", prose(2000)), "sample": 0.2}, name="parent")
     share = project.dataset({"path": PARENT, "sample": 0.5}).train.num_documents
@@ -178,6 +216,7 @@ def test_workers_and_plan_read_a_version(project):
         ({"path": "tokenloom://parnt"}, SourceError, 'did you mean "parent"'),
         ({"path": "tokenloom://parent@v9"}, SourceError, "v9"),
         ({"path": "tokenloom://corpus"}, RecipeError, "its own result"),
+        ({"path": "tokenloom://corpus@latest"}, RecipeError, "its own result"),
         ({"path": "tokenloom://s3://bucket/parent"}, RecipeError, "tokenloom copy"),
         ({"path": PARENT, "split": "dev"}, SourceError, "it has train, validation"),
         ({"path": PARENT, "split": "validation"}, SourceError, "is empty"),

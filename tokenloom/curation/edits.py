@@ -35,6 +35,7 @@ _EMAIL = re.compile(
 _IPV4 = re.compile(r"[0-9](?<![A-Za-z0-9.].)[0-9]{0,2}(?:\.[0-9]{1,3}){3}(?![A-Za-z0-9]|\.[0-9])")
 _IPV6 = re.compile(r"[23](?<![A-Za-z0-9:].)[0-9A-Fa-f]{3}:[0-9A-Fa-f:]{1,34}[0-9A-Fa-f](?![A-Za-z0-9])")
 _NOT_SAID = ("role", "type", "id", "tool_call_id")  # the keys of a message that hold no one's words
+_SETTINGS = ("left_out", "train_on")  # and such keys beside the messages
 
 
 def code_marks(blocks: Iterable[str]) -> bytes:
@@ -163,7 +164,7 @@ def in_conversation(change: Change, conversation: Named) -> Named:
         return change(value, b"") if isinstance(value, str) else value
 
     records, rest = records_of(conversation)
-    others: Any = {key: value if key == "left_out" else changed(value) for key, value in rest.items()}
+    others: Any = {key: value if key in _SETTINGS else changed(value) for key, value in rest.items()}
     edited = changed(records)
     return conversation if (edited, others) == (records, rest) else stored(edited, others)
 

@@ -143,6 +143,8 @@ def _check_holdout_field(run: Runner, by: str, selections: list[Selection]) -> N
             result = "there the texts decide their sides"
             if each.source.validation_only:
                 result = "only copies of its texts are kept from training"
+            elif each.source.reads_a_version:
+                result = "its documents only keep the sides that they had"
             run.notice(f'{part} has no field "{by}" for holdout.by, so {result}')
 
 

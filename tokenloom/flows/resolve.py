@@ -7,7 +7,7 @@ from functools import partial
 from tokenloom.curation.bars import Bars
 from tokenloom.errors import BadRowError, SourceError, TokenizerError
 from tokenloom.flows.screening import check_rules, read_benchmark
-from tokenloom.recipe.model import Recipe, Source
+from tokenloom.recipe.model import Holdout, Recipe, Source
 from tokenloom.sources.locations import Listing, check_options, list_files, may_be_pages
 from tokenloom.sources.reading import Reading
 from tokenloom.steps import code, template, tokenizer
@@ -148,7 +148,7 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
             if not may_fail(source, error):
                 raise
             located.error = error
-        for warning in located.listing.warnings():
+        for warning in [*located.listing.warnings(), *_unheeded_groups(recipe, located)]:
             run.notice(f'source "{source.name}": {warning}')
     if not any(located.error for located in configs):
         check_options(source, [file for located in configs for file in located.listing.files])
@@ -163,6 +163,19 @@ def _locate_parent(run: Runner, recipe: Recipe, located: Located) -> Listing:
     if not located.reading.keep_fields:
         located.reading = replace(located.reading, keep_fields=tuple(handing_on.kept_fields(located.parent)))
     return handing_on.list_splits(located.parent, located.source)
+
+
+def _unheeded_groups(recipe: Recipe, located: Located) -> list[str]:
+    """A warning if `holdout.by` is set, and a parent gave this source's documents their sides by another rule."""
+    if not (located.parent and recipe.holdout.by) or located.source.validation_only:
+        return []
+    theirs = Holdout.model_validate(located.parent.artifact.params["recipe"].get("holdout", {}))
+    if theirs.model_dump(exclude={"max_tokens"}) == recipe.holdout.model_dump(exclude={"max_tokens"}):
+        return []
+    return [
+        f"its documents keep the sides that {located.parent.ref} gave them by another holdout, so one value of "
+        f'"{recipe.holdout.by}" may be on two sides, and verify then fails: build both with the same holdout'
+    ]
 
 
 def may_fail(source: Source, error: SourceError) -> bool:

@@ -23,6 +23,7 @@ from tokenloom.storage.reasons import Reason
 
 GROUP_BYTES = 8
 READY = "__ready__"  # in a version's row that is no plain text: a tuple of its conversation, or of its ids and mask
+DECODED = "decoded"  # the text of a version's row of ids
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or why there is neither
 
@@ -46,7 +47,7 @@ def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
         value = row.get(name)
         if type(value) is str:
             return value
-        if name == "text" and type(ready := row.get(READY)) is tuple:
+        if name in ("text", DECODED) and type(ready := row.get(READY)) is tuple:
             return _ready(*ready)
         return _as_text(field_of(row, name), f'field "{name}"')
 

@@ -11,10 +11,10 @@ from tokenloom.errors import RecipeError, RefError, SourceError, TextError
 from tokenloom.hashing import json_digest
 from tokenloom.messages import records_of, stored
 from tokenloom.sources.conversations import leaving_out
-from tokenloom.sources.fields import READY
+from tokenloom.sources.fields import DECODED, READY
 from tokenloom.sources.locations import Listing
 from tokenloom.sources.pieces import RowFile
-from tokenloom.sources.reading import Reading
+from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import Cutting, Row, Slice, slice_rows
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span, open_ref
@@ -22,7 +22,7 @@ from tokenloom.storage.fields import fields_at, places_of
 from tokenloom.storage.layout import SPLITS, sources_in
 from tokenloom.storage.parents import SCHEME, ParentSplit
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.signals import Signals
+from tokenloom.storage.signals import Signals, signal_names
 from tokenloom.storage.store import Store
 from tokenloom.tracing.exact import TextBatch, text_batches
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # workers do without pydantic
     from tokenloom.recipe.model import Source
 
 _ORDER = ("validation", "test", "train")  # so that a budget, which ends in the last, leaves the others whole
-_OWN_FIELDS = ("text", "messages", "tools", "decoded", "source", "file", "row", "hash")
+_OWN_FIELDS = ("text", "messages", "tools", DECODED, "source", "file", "row", "hash", PATH)
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class SplitFile(RowFile):
 def open_parent(store: Store, source: "Source", child: str) -> Contents:
     """The version that a source's path names. `child` is the name of the recipe."""
     ref = source.path[0].removeprefix(SCHEME)
-    if ref == child:
-        raise RecipeError(f'source "{source.name}" would read its own result at each build: name a version, {ref}@v1')
+    if ref in (child, f"{child}@latest"):
+        raise RecipeError(f'source "{source.name}" would read its own result at each build: name a version, {child}@v1')
     if "/" in ref:
         raise RecipeError(
             f'source "{source.name}": {SCHEME} takes a ref in the store of the build, such as web@v3. '
@@ -94,9 +94,14 @@ def list_splits(parent: Contents, source: "Source") -> Listing:
 
 
 def kept_fields(parent: Contents) -> dict[str, str]:
-    """The parent's kept fields, by their names in the rows. One whose name is taken has `fields.` before it."""
-    names = parent.artifact.meta["fields"]["names"] if "fields" in parent.artifact.meta else []
-    return {f"fields.{name}" if name in _OWN_FIELDS else name: name for name in names}
+    """The parent's kept fields, by their names in the rows.
+
+    One that is named like a row's own field, or like a signal, has `fields.` before it.
+    """
+    if "fields" not in parent.artifact.meta:
+        return {}
+    taken = {*_OWN_FIELDS, *signal_names(parent)}
+    return {f"fields.{name}" if name in taken else name: name for name in parent.artifact.meta["fields"]["names"]}
 
 
 class _Rows:
@@ -108,7 +113,11 @@ class _Rows:
         self._sources = sources_in(parent.artifact.params["recipe"])
         self._kept = kept_fields(parent)
         named = {*reading.optional_fields, *(reading.needed_fields() or ())} - {*_OWN_FIELDS, *self._kept}
-        self._signals = Signals(parent, None if reading.transform else named) if named or reading.transform else None
+        self._signals: Signals | None = None
+        if reading.transform:  # which may look at any of them
+            self._signals = Signals(parent)
+        elif named:
+            self._signals = Signals(parent, named)
 
     def all(self) -> Iterator[tuple[int, Row, int]]:
         """Each with its number and its size."""
@@ -131,21 +140,25 @@ class _Rows:
                 row |= self._conversation(text, self._sources[origin["source"]].get("train_on"))
             elif position in batch.ids:
                 ready = self._ids(batch.ids[position], index["start"][position], index["length"][position])
-                row |= {"decoded": text, READY: ready}
+                row |= {DECODED: text, READY: ready}
             else:
                 row["text"] = text
+                if self._reading.text_field == DECODED:  # which is for rows of ids, and must not lose the others
+                    row[DECODED] = text
             yield index["number"][position], row, len(text)
 
     def _learnt(self, places: NDArray[np.int64]) -> list[dict[str, Any]]:
         """Each document's kept fields, and those of its signals that the source names."""
         rows: list[dict[str, Any]] = [{} for _ in places]
-        for name, column in self._signals.columns(places).items() if self._signals else ():
-            for row, value in zip(rows, column.to_pylist(), strict=True):
-                row[name] = value
-        if self._signals and self._signals.freed:
-            raise SourceError(min(self._signals.freed))
-        for row, fields in zip(rows, fields_at(self._parent, places), strict=True) if self._kept else ():
-            row |= {name: fields.get(own_name) for name, own_name in self._kept.items()}
+        if self._signals:
+            for name, column in self._signals.columns(places).items():
+                for row, value in zip(rows, column.to_pylist(), strict=True):
+                    row[name] = value
+            if self._signals.freed:
+                raise SourceError(min(self._signals.freed))
+        if self._kept:
+            for row, fields in zip(rows, fields_at(self._parent, places), strict=True):
+                row |= {name: fields.get(own_name) for name, own_name in self._kept.items()}
         return rows
 
     def _conversation(self, text: str, train_on: str | None) -> dict[str, Any]:
