@@ -163,7 +163,8 @@ class Dataset:
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> str:
         """Write the files that `AutoTokenizer.from_pretrained` loads, with any chat template. Gives the folder."""
         for name, content in tokenizer_files(self._contents).items():
-            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         return os.fspath(folder)
 
@@ -194,7 +195,10 @@ def load(ref: str, store: StoreUrl = None, *, check: bool | None = None) -> Data
 
 
 def _find(store: Store, ref: str) -> tuple[Version, DatasetArtifact, bool]:
-    """The store decides what a ref means. Only if it does not answer does a pulled copy stand in."""
+    """A ref's version, its dataset, and whether it is pulled.
+
+    The store decides what a ref means. Only if it does not answer does a pulled copy stand in.
+    """
     records = pulled_records(store)
     try:
         copy = resolve_ref(records, ref)
@@ -252,7 +256,7 @@ def _id_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _fingerprint(paths: list[str], dtype: str) -> str:
-    """Of the files' whole content, so it is worked out only when asked for, and remembered on the node."""
+    """The fingerprint of plain files. It reads them whole, so each file's digest is remembered on the node."""
     known, digests = Digests(cache_folder()), []
     for path in paths:
         with open(path, "rb", buffering=0) as opened:

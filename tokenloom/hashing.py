@@ -16,7 +16,7 @@ _SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 class Named(str):
-    """A document that is known by its first line alone."""
+    """A conversation as text. Its hash is that of its first line alone, which has its messages."""
 
     __slots__ = ()
 
@@ -46,7 +46,10 @@ def hash_each(documents: Iterable[bytes]) -> bytes:
 
 
 class Sides(NamedTuple):
-    """Test takes the lowest places and validation the highest, so that neither's fraction moves the other."""
+    """Where the sides meet, among the places that hashes have.
+
+    Test takes the lowest places and validation the highest, so that neither's fraction moves the other.
+    """
 
     test_below: int
     validation_from: int
@@ -56,7 +59,7 @@ class Sides(NamedTuple):
         return cls(round(test_fraction * PLACES), PLACES - round(fraction * PLACES))
 
     def numbers(self, hashes: Any) -> Any:
-        """For a hash or an array of them: 0 for train, 1 for validation and 2 for test."""
+        """The side of a hash, or of each in an array: 0 for train, 1 for validation and 2 for test."""
         place = hashes % BUCKETS * _STEPS + hashes // BUCKETS % _STEPS
         return (place >= self.validation_from) + 2 * (place < self.test_below)
 

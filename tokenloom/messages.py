@@ -27,12 +27,8 @@ ALIASES = {
     **dict.fromkeys(["ipython", "function", "tool_response", "tool_result"], "tool"),
 }
 THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
-WORDY_KEYS = (
-    "functions",
-    "function_calls",
-    "tools",
-    "tool_responses",
-)  # in which some templates take more of a message
+# Some templates take more of a message from these.
+WORDY_KEYS = ("functions", "function_calls", "tools", "tool_responses")
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _INLINE_THOUGHT = re.compile(r"\s*(?:<(?:\w+:)?think>)?((?:(?!<(?:\w+:)?think>).)*?)</(?:\w+:)?think>\s*", re.DOTALL)
@@ -40,7 +36,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class UnreadableError(Exception):
-    """The end of a sentence about a row."""
+    """A row that is no conversation. Its message is the end of a sentence about the row."""
 
 
 class Call(NamedTuple):
@@ -155,7 +151,7 @@ def records_of(stored: str) -> tuple[list[Record], Rest]:
 
 
 def inline_thought(text: str) -> re.Match[str] | None:
-    """One that an assistant's text begins with. Its opening tag is often left to the template."""
+    """The thought that an assistant's text begins with, if any. Its opening tag is often left to the template."""
     return _INLINE_THOUGHT.match(text) if "think>" in text else None
 
 

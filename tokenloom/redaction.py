@@ -45,7 +45,6 @@ def _redact_url(match: re.Match[str]) -> str:
     rest = _USER.sub("", rest)
     if scheme.lower() in ("http", "https") and "?" in rest:
         place, query = rest.split("?", 1)
-        rest = (
-            place + "?" + "&".join(f"{part.split('=')[0]}=***" if "=" in part else "***" for part in query.split("&"))
-        )
+        masked = (f"{part.split('=')[0]}=***" if "=" in part else "***" for part in query.split("&"))
+        rest = f"{place}?{'&'.join(masked)}"
     return f"{scheme}://{rest}"

@@ -24,7 +24,7 @@ def settle(future: Future[R], work: Callable[[], R]) -> None:
 
 
 def spawn(work: Callable[[], R]) -> Future[R]:
-    """On a daemon thread, which cannot hold up an exit."""
+    """Do the work on a daemon thread, which cannot hold up an exit."""
     future: Future[R] = Future()
     threading.Thread(target=settle, args=(future, work), daemon=True).start()
     return future

@@ -78,7 +78,7 @@ class Edges(NamedTuple):
         return (self.sums.take(ends) - self.sums.take(starts)) * self.inverses.take(starts)
 
     def between(self, apart: int) -> Hashes:
-        """From each edge to the one so many after it."""
+        """The hash from each edge to the one so many after it."""
         return (self.sums[apart:] - self.sums[:-apart]) * self.inverses[:-apart]
 
     def after(self, count: int, total: int) -> "Edges":

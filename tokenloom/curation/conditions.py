@@ -243,13 +243,9 @@ def _kind(node: _Node) -> Kind:
             return "any"
     if (name := _name(node)) in _ALIKE:
         return _common_kind(list(_children(node)))
-    return (
-        FUNCTIONS[name][1]
-        if name in FUNCTIONS
-        else "any"
-        if name.startswith(("ARRAY", "STRUCT")) or node["class"] == "FUNCTION"
-        else "truth"
-    )
+    if name in FUNCTIONS:
+        return FUNCTIONS[name][1]
+    return "any" if name.startswith(("ARRAY", "STRUCT")) or node["class"] == "FUNCTION" else "truth"
 
 
 def _may_be_nan(node: _Node) -> bool:
@@ -270,7 +266,8 @@ def _wrap(node: _Node, around: str) -> None:
             yield from places(child)
 
     outer = _expression(tree_of(around))
-    (place := next(places(outer))).clear()
+    place = next(places(outer))
+    place.clear()
     place.update(node)
     node.clear()
     node.update(outer)
@@ -301,7 +298,8 @@ class _Reader:
     def read(self, node: _Node, need: Kind, comparison: int | None = None) -> None:
         children, name = list(_children(node)), _name(node)
         needs: list[Kind]
-        kind = _common_kind(children) if (compares := name.startswith("COMPARE_")) or name in _ALIKE else "any"
+        compares = name.startswith("COMPARE_")
+        kind = _common_kind(children) if compares or name in _ALIKE else "any"
         texts = [text for each in children if (text := _text(each))] if compares and kind == "text" else []
         equality = name.removeprefix("COMPARE_") in _EQUALITIES
         if node["class"] == "COLUMN_REF":

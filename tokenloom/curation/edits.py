@@ -67,7 +67,7 @@ def _lines(text: str, code: bytes) -> Iterable[tuple[str, bool]]:
 
 
 def _fenced(lines: list[str]) -> list[bool]:
-    """A fence that is never closed is no code block, but a rule or a typo."""
+    """Which lines lie in fenced blocks. A fence that is never closed is no code block, but a rule or a typo."""
     is_code = [False] * len(lines)
     first, opening = 0, ""
     for number, line in enumerate(lines):
@@ -123,7 +123,7 @@ def emails(text: str, code: bytes) -> str:
 
 
 def ips(text: str, code: bytes) -> str:
-    """Public addresses alone: the others name nobody, and manuals are full of them."""
+    """Replace public IP addresses. The others name nobody, and manuals are full of them."""
 
     def masked(match: re.Match[str]) -> str:
         try:

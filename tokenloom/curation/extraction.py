@@ -30,7 +30,7 @@ def extractor_version(extractor: str) -> str:
 
 
 def extract(html: str, extractor: str) -> Extracted:
-    """The parsers are native code, so a build calls this in a process that it can afford to lose."""
+    """A page's text. The parsers are native code, so a build calls this in a process that it can afford to lose."""
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 

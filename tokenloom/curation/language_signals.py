@@ -41,7 +41,7 @@ def identify(text: str) -> tuple[str | None, float]:
 
 @cache
 def stop_words_of(language: str) -> frozenset[str]:
-    """It is empty if no list is known. English has the eight of the Gopher paper."""
+    """A language's stop words, or none if no list is known. English has the eight of the Gopher paper."""
     if language == "en":
         return frozenset(STOP_WORDS)
     import stopwordsiso

@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 
 
 class Model(NamedTuple):
-    """Both have an entry for each feature. The weights have one more, for the bias."""
+    """A trained classifier. Both arrays have an entry for each feature, and the weights one more, for the bias."""
 
     rarities: NDArray[np.float32]
     weights: NDArray[np.float32]
@@ -57,7 +57,7 @@ class _Rows(NamedTuple):
 
 
 def train(examples: Sequence[str], others: Sequence[str]) -> Model:
-    """Both classes weigh the same, however many texts each has."""
+    """Train a model. Both classes weigh the same, however many texts each has."""
     size = len(examples) + len(others)
     texts, features = _features([*examples, *others])
     holders = np.bincount(features, minlength=1 << _BITS)

@@ -44,7 +44,7 @@ class Banding(NamedTuple):
         return min(every, key=faults)
 
     def keys(self, sketches: Sketches) -> Hashes:
-        """One for each text and band. Two bands never share a key, so all can be sorted together."""
+        """A key for each text and band. Two bands never share a key, so all can be sorted together."""
         values = sketches[:, : self.bands * self.rows].reshape(len(sketches), self.bands, self.rows)
         keys = np.tile(scramble(np.arange(1, self.bands + 1, dtype=np.uint64)), (len(sketches), 1))
         for row in range(self.rows):

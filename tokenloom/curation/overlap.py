@@ -25,7 +25,7 @@ class Grams(NamedTuple):
 
 
 def grams(items: Sequence[str], size: int) -> Grams:
-    """Sorted by hash and item, each once. An item that has none cannot be checked."""
+    """The runs of the items' words, sorted by hash and item, each once. An item that has none cannot be checked."""
     parts, before = [Grams(*(np.empty(0, kind) for kind in ("u8", "i8", "i8", "u8")))], 0
     for block in blocks(items):
         letters = Letters(block)
@@ -103,7 +103,8 @@ class Benchmark:
 
 def first_items(benchmarks: Sequence[Benchmark], words: Words) -> Numbers:
     """For each benchmark and text, the earliest item that the text overlaps, or -1."""
-    earliest = np.full((len(benchmarks), len(words.texts)), none := np.iinfo(np.int64).max)
+    none = np.iinfo(np.int64).max
+    earliest = np.full((len(benchmarks), len(words.texts)), none)
     for first, division in words.divisions(max(benchmark.size for benchmark in benchmarks)):
         for own, benchmark in zip(earliest, benchmarks, strict=True):
             for texts, starts, _ in benchmark.hits(division):

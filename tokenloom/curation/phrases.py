@@ -33,7 +33,10 @@ class Found(NamedTuple):
 
 
 class Phrase(ABC):
-    """It is a row of units: bytes, or letters. Up to 64 different units are its parts, and each part has a bit."""
+    """A phrase, as a row of units: bytes, or letters.
+
+    Up to 64 different units are its parts, and each part has a bit.
+    """
 
     heeds_neighbours: bool  # whether what stands beside an occurrence decides if it is one
 
@@ -101,7 +104,7 @@ class ExactPhrase(Phrase):
 
 
 class WordedPhrase(Phrase):
-    """It occurs where a text has the same normalised words in a row, with punctuation taken in either way."""
+    """A phrase that occurs where a text has the same normalised words in a row, with punctuation taken either way."""
 
     heeds_neighbours = True
 

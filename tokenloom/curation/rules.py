@@ -123,7 +123,7 @@ def limits_of(rules: Mapping[str, str]) -> dict[str, list[float]]:
 
 
 def check_signals(rules: Mapping[str, str], is_text: Mapping[str, bool | None], rank_by: str | None = None) -> None:
-    """`is_text` has every signal, with None where it is not known."""
+    """Refuse a rule that misuses a signal. `is_text` has every signal, with None where it is not known."""
     known = [*_NAMED, *is_text]
     conditions = {label: parse(sql) for label, sql in rules.items()}
     if rank_by:

@@ -42,7 +42,8 @@ def _occurrences(keys: Hashes) -> tuple[Numbers, Flags]:
     ordered = keys[order]
     starts = np.flatnonzero(np.diff(ordered, prepend=~ordered[:1]))
     counts, later = np.empty(len(keys), np.int64), np.ones(len(keys), bool)
-    counts[order] = np.repeat(sizes := np.diff(starts, append=len(keys)), sizes)
+    sizes = np.diff(starts, append=len(keys))
+    counts[order] = np.repeat(sizes, sizes)
     later[np.minimum.reduceat(order, starts)] = False
     return counts, later
 
@@ -127,7 +128,10 @@ class _Block:
         return found
 
     def _of_grams(self, hashes: Hashes) -> dict[str, NDArray[Any]]:
-        """An n-gram can repeat only where the one shorter repeats, so each round has fewer to look at."""
+        """The signals of repeated n-grams.
+
+        An n-gram can repeat only where the one shorter repeats, so each round has fewer to look at.
+        """
         found, lengths = {}, self._ends - self._starts
         before, owners = np.append(0, np.cumsum(lengths)), np.append(self._owners, -1)
         firsts, keys = np.arange(len(hashes)), scramble(hashes + self._salts)

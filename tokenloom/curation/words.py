@@ -64,7 +64,7 @@ class Division(NamedTuple):
         return firsts, firsts + np.minimum(counts, size).take(texts), texts
 
     def hashes(self, firsts: Numbers, ends: Numbers) -> Hashes:
-        """Of runs of words, from their letters alone."""
+        """The hashes of runs of words, from their letters alone."""
         return scramble(self.edges.spans(firsts, ends))
 
     def every_run(self, size: int) -> Hashes:

@@ -59,7 +59,8 @@ def _languages(texts: Iterable[str]) -> Counter[str]:
 def _first_texts(files: list[InputFile], file_format: str) -> list[str]:
     """From the first piece of some files, evenly spaced."""
     reading = Reading(format=file_format)
-    chosen = files[:: -(-len(files) // (4 if files[0].remote or page_format(files[0].name) == "warc" else _TEXTS))]
+    most_files = 4 if files[0].remote or page_format(files[0].name) == "warc" else _TEXTS
+    chosen = files[:: -(-len(files) // most_files)]
     texts: list[str] = []
     for file in chosen:
         with closing(cut_files([file], reading, 0)) as pieces:

@@ -84,7 +84,7 @@ def without_template(survey: Survey, options: Options) -> Options:
 
 
 def refuse_parts_left(survey: Survey, used: list[str]) -> None:
-    """Of an example whose keys read these fields."""
+    """Refuse an example that has a part beyond the fields that its keys read."""
     taken = [field for field in survey.fields if field.name in used]
     beside = [f"{name.rpartition('.')[0]}.{part}" for name in used if "." in name for part in (*_SYSTEMS, *_TOOLS)]
     has_messages = any(field.kind == "messages" and field.name != "history" for field in taken)
@@ -99,7 +99,7 @@ def refuse_parts_left(survey: Survey, used: list[str]) -> None:
 
 
 def refuse_half(survey: Survey, text: Field | None) -> None:
-    """Of rows with no known layout, from which this field alone would be taken."""
+    """Refuse rows with no known layout, if this field alone would be only half of each."""
     for role in survey.usual(("role", "from"), "text"):
         if role.mostly(lambda value: str(value).lower() in (*ROLES, *ALIASES, "human", "gpt")):
             raise PartialRowError(
@@ -126,7 +126,7 @@ def refuse_half(survey: Survey, text: Field | None) -> None:
 
 
 def ids_options(survey: Survey) -> Options:
-    """For rows that are already tokenized, or none."""
+    """The keys for rows that are already tokenized, or none."""
     lists = [field for field in survey.fields if field.kind == "ids" and field.name not in _MASKS]
     if not lists:
         return {}
@@ -148,7 +148,7 @@ def refuse_half_of_the_ids(survey: Survey, name: str) -> None:
 
 
 def _conversation(survey: Survey) -> Options:
-    """Where the prompt, the answer or both are messages."""
+    """The keys for rows in which the prompt, the answer or both are messages."""
     found = [field for field in survey.fields if field.kind == "messages" and survey.is_usual(field)]
     found = [field for field in found if field.name.lower() not in (*_REJECTED, "history", "chat_history")]
     answer = _answer(survey)
@@ -206,7 +206,7 @@ def _fields_of(survey: Survey, options: Options, key: str) -> list[Field]:
 
 
 def _chosen(survey: Survey) -> list[Field]:
-    """Some files give that name to a prompt."""
+    """The fields with a chosen answer. Some files give that name to a prompt."""
     found = survey.usual(_CHOSEN, *_ANSWERING)
     return [
         field for field in found if field.kind != "messages" or most("assistant" in each for each in field.speakers)
@@ -214,7 +214,7 @@ def _chosen(survey: Survey) -> list[Field]:
 
 
 def _answer(survey: Survey) -> Field | None:
-    """Of a worked solution and its final number, the solution."""
+    """The field with the answer. Of a worked solution and its final number, it is the solution."""
     if chosen := _chosen(survey):
         return chosen[0]
     answers = survey.usual(_ANSWERS, *_ANSWERING) or survey.usual(_TARGETS, "text")

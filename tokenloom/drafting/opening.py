@@ -24,7 +24,7 @@ _LONG_TEXT_BYTES = 1 << 20
 
 
 def opened(file: InputFile, file_format: str) -> tuple[Options, list[Row]]:
-    """Those keys, and the file's first rows."""
+    """The keys that turn a file into rows, and its first rows."""
     options: Options = {} if file_format == "auto" else {"format": (file_format, "as was asked")}
     is_text = formats.format_by_name(file.name) == "text" and file_format in ("auto", "text")
     if is_text and (file.size or 0) > _LONG_TEXT_BYTES:

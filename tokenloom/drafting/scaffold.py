@@ -99,7 +99,7 @@ class _Drafter:
         return None
 
     def _listed(self, path: str) -> list[InputFile]:
-        """Data or not. None is opened, since a repository may hold broken links."""
+        """All the files at a path, data or not. None is opened, since a repository may hold broken links."""
         source = _every_split(path, "text")
         return (
             [] if path.startswith("hf://") else list_files(source, None, os.getcwd(), self._store, pinned=False).files
@@ -115,7 +115,7 @@ class _Drafter:
             self._add_data(path, role)
 
     def _add_code(self, path: str, everything: list[InputFile], role: Options) -> None:
-        """Its JSON and CSV files are settings and fixtures, so none is read as rows."""
+        """Add a source of code. Its JSON and CSV files are settings and fixtures, so none is read as rows."""
         suffixes = sorted({_suffix(file) for file in everything if file.below not in _FOREIGN} & (CODE | NOTES))
         if len(everything) == 1 or (glob.has_magic(path) and not os.path.isdir(path)):
             place, files = path, everything
@@ -245,7 +245,10 @@ def scaffold(
 
 
 def _has_template(tokenizer: str) -> bool:
-    """One that cannot be had here is taken to have one, and the build will say if it has not."""
+    """Whether a tokenizer has a chat template.
+
+    One that cannot be had here is taken to have one, and the build will say if it has not.
+    """
     try:
         return bool(find_templates(resolve(tokenizer, os.getcwd()), None, None, "")["sources"])
     except (TokenizerError, UnavailableError):
@@ -253,7 +256,7 @@ def _has_template(tokenizer: str) -> bool:
 
 
 def some_names(names: list[str]) -> str:
-    """On one line, whatever they hold."""
+    """The first of these names, on one line whatever they hold."""
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(_quoted(name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
@@ -261,7 +264,9 @@ def some_names(names: list[str]) -> str:
 def _trait(files: list[InputFile]) -> str:
     """What tells these files from the rest of their folder: the name of one, or the suffix of several."""
     suffixes = {file.name.partition(".")[2] for file in files}
-    return _name(files[0].name, whole=True) if len(files) == 1 else suffixes.pop() if len(suffixes) == 1 else ""
+    if len(files) == 1:
+        return _name(files[0].name, whole=True)
+    return suffixes.pop() if len(suffixes) == 1 else ""
 
 
 def _places(files: list[InputFile], store: Store) -> list[str]:
@@ -307,7 +312,9 @@ def _groups(
     for file in files:
         key = formats.format_by_name(file.name) if file.remote or len(files) > _FILES_OPENED else file
         try:
-            draft = sampled[key] = sampled[key] if key in sampled else draft_for(file, file_format, has_template)
+            if key not in sampled:
+                sampled[key] = draft_for(file, file_format, has_template)
+            draft = sampled[key]
         except UnavailableError:
             raise
         except SourceError as error:

@@ -45,7 +45,7 @@ class Field:
 
     @cached_property
     def has_words(self) -> bool:
-        """Ids, versions, dates, URLs and people's names have too few."""
+        """Whether its texts are of several words. Ids, versions, dates, URLs and people's names have too few."""
         words = sum(len(WORD.findall(text[:1000])) for text in self.texts)
         return bool(self.texts) and words >= 2.5 * len(self.texts)
 
@@ -89,7 +89,7 @@ class Survey:
         self.fields = [Field(name, found) for name, found in values.items() if name != "__key__"]
 
     def named(self, names: Iterable[str]) -> list[Field]:
-        """In the order of the names, whatever their case."""
+        """The fields with these names, whatever their case, in the order of the names."""
         return [field for name in names for field in self.fields if field.name.lower() == name]
 
     def usual(self, names: Iterable[str], *kinds: Kind) -> list[Field]:

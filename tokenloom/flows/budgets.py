@@ -23,7 +23,10 @@ _UNKNOWN_SHARE = 0.001  # of a source's tokens, past which the build warns
 
 
 def fill_budgets(run: Runner, recipe: Recipe, resolved: Resolved) -> list[Selection]:
-    """What each source gives, with a fallback after the source it backs. Only an increment may give no token at all."""
+    """Read each source as far as its budget, and give the selections, with a fallback after the source that it backs.
+
+    Only an increment may give no token at all.
+    """
     reader, budgets = _SourceReader(run, recipe, resolved), recipe.budgets()
     for source in recipe.sources:
         run.progress.reading(source.name, 0, expected_tokens(resolved.sources[source.name], budgets[source.name]))
@@ -98,7 +101,10 @@ class _SourceReader:
         for warning in heavy_losses(selection):
             self._run.notice(warning)
         got = selection.tokens
-        if not budget or not source.fallback or got >= (below := min(source.fallback_below or budget, budget)):
+        if not budget or not source.fallback:
+            return [selection]
+        below = min(source.fallback_below or budget, budget)
+        if got >= below:
             return [selection]
         selection.doubts.append(f'it may be short of its budget: falls back on "{source.fallback}"')
         reason = "; ".join(selection.errors) or f'"{source.name}" gave {got:,} tokens, fewer than {below:,}'

@@ -73,7 +73,7 @@ def read_piece(run: Runner, chain: Chain, cut: Cut) -> ReadPiece:
 
 
 def make_text(run: Runner, make: Make, barring: Barring, chain: Chain, cut: Cut) -> Text:
-    """From a piece's rows to its documents' final texts: download, extract, transform, join and edit."""
+    """Turn a piece's rows into its documents' final texts: download, extract, transform, join and edit."""
     text = Text(cut.piece, cut.load, chain.located.reading)  # says where the documents are, and reads nothing yet
     if chain.join and cut.turn:
         rows = _documents(Barring(run, make, NO_BARS), text)  # a bar takes a whole joined document

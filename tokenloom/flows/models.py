@@ -27,7 +27,10 @@ _PIECES = 4  # the first of each
 
 
 def models_of(run: Runner, recipe: Recipe, resolved: Resolved, located: Located) -> dict[str, Artifact]:
-    """By the names of the scores. The sample does not depend on the budget, so no budget changes a score."""
+    """The model behind each of a source's scores, by the score's name.
+
+    A classifier's sample does not depend on the budget, so no budget changes a score.
+    """
     source, folder = located.source, recipe.folder or ""
     models: dict[str, Artifact] = {}
     drawn: list[Artifact] = []
@@ -70,6 +73,7 @@ def _from_hub(path: str) -> str:
 
 
 def _draw_from(run: Runner, chain: Chain) -> list[Artifact]:
+    """Draw a classifier's sample from all of a source, or from the starts of some files of a large one."""
     files = chain.located.listing.files
     if sum(math.inf if file.size is None else file.size for file in files) <= _WHOLE_BYTES:
         return _draw_from_start(run, chain, math.inf)
@@ -83,7 +87,10 @@ def _draw_from(run: Runner, chain: Chain) -> list[Artifact]:
 
 
 def _draw_from_start(run: Runner, chain: Chain, pieces: float) -> list[Artifact]:
-    """A fault in a file only ends the sample. Reading the source will meet it, if it lies within the budget."""
+    """Draw from a source's first pieces.
+
+    A fault in a file only ends the sample. Reading the source will meet it, if it lies within the budget.
+    """
     room = Room(math.inf, math.inf) if pieces == math.inf else Room(0, 0)
     drawn: list[Artifact] = []
     window = Window(run, chain.located, partial(_draw, run, chain), joins=bool(chain.join))

@@ -61,7 +61,7 @@ class Origins:
         for cut, (number, _) in zip(piece.wanted, places, strict=True):
             file = piece.files[cut.file]
             if number == len(self._extent.origins):
-                name = f"{file.label}::{cut.member}" if cut.member else file.label
+                name = cut.label_in(file)
                 origin = {"source": self._source.name, "file": name, **file.pin(), "lined": cut.lined, "slices": []}
                 if self._located.reading.uses_path:
                     origin["below"] = piece.path(cut)
@@ -114,7 +114,8 @@ class Origins:
             warnings.append(f"{self._bad_pages:,} page(s) could not be extracted, and are counted as bad_row")
         warnings += self._emptied_by_nulls()
         rows = sum(kept.holdout.meta["rows"] for kept in self._extent.pieces)
-        dropped, bad = dict(self._extent.dropped), len(self._extent.bad_rows) - self._bad_pages
+        dropped = dict(self._extent.dropped)
+        bad = len(self._extent.bad_rows) - self._bad_pages
         unusable = sum(dropped.get(reason.name.lower(), 0) for reason in NO_DOCUMENT)
         if self._fieldless and unusable == rows:
             raise SourceError(self._message(self._fieldless))
@@ -166,9 +167,8 @@ class Origins:
     def _why(self, reason: str) -> str:
         if not reason.startswith(WRONG_TYPE):
             return reason
-        return (
-            f"{reason} (the fields are: {', '.join(fields_of(self._located.listing.files[0], self._located.reading))})"
-        )
+        names = fields_of(self._located.listing.files[0], self._located.reading)
+        return f"{reason} (the fields are: {', '.join(names)})"
 
 
 def _place(report: BadRowReport) -> str:

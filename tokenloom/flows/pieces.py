@@ -76,7 +76,7 @@ class ReadPiece(NamedTuple):
 
 
 def chain_of(recipe: Recipe, resolved: Resolved, located: Located, models: dict[str, Artifact]) -> Chain:
-    """`models` are those behind the source's scores."""
+    """Work out a source's settings for each step. `models` are those behind its scores."""
     if located.is_identified and not resolved.identified:  # the sources before it were not searched with it in mind
         raise RecipeError(f'the reserve "{located.source.name}" has web pages: say so with extract: main')
     source, template = located.source, resolved.pins.template
@@ -96,7 +96,11 @@ def chain_of(recipe: Recipe, resolved: Resolved, located: Located, models: dict[
 
 
 def _sample_seed(recipe: Recipe, located: Located) -> int:
-    """A parent may be a sample itself. Under the same seed, a larger share of it would be all of it."""
+    """The seed of a source's `sample`.
+
+    A source that reads a version has a seed of its own. Its parent may be a sample itself, and under the same seed a
+    larger share of that would be all of it.
+    """
     if not located.parent:
         return recipe.sample_seed
     return derive_key(f"sample of {located.parent.version.name}", recipe.sample_seed) >> 1

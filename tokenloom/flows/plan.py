@@ -110,7 +110,7 @@ def _forecast(run: PlanRunner, selection: Selection, changes: "_Changes") -> For
 
 
 def _is_downloaded_anew(run: PlanRunner, text: Artifact) -> bool:
-    """A new join or edit of stored text fetches nothing."""
+    """Whether making this text means a download. A new join or edit of stored text fetches nothing."""
     return any(map(run.made, text.inputs)) if text.step in ("join", "edit") and text.inputs else run.made(text)
 
 
@@ -151,7 +151,7 @@ class _Changes:
         reasons = []
         for cut in piece.wanted:
             file = piece.files[cut.file]
-            origin = self._origins.get((source, file.label + (f"::{cut.member}" if cut.member else "")))
+            origin = self._origins.get((source, cut.label_in(file)))
             if origin and cut.digest in [known["digest"] for known in origin["slices"]]:
                 continue
             further = origin and origin["size"] == file.size and cut.first_row > origin["slices"][-1]["first_row"]

@@ -36,7 +36,10 @@ _RECENT_CARDS = 20  # several stores may have versions of one name
 
 
 def run_in_flow(launch: Launch, show: Callable[[Report], object]) -> Report:
-    """`show` puts the result in the UI. A flow's function that is called by itself runs with no server."""
+    """Run a graph with its jobs as the current flow's tasks.
+
+    `show` puts the result in the UI. A flow's function that is called by itself runs with no server.
+    """
     if not FlowRunContext.get():
         return launch.run()
     watching = watcher.get() or Watcher(launch.progress)
@@ -81,7 +84,10 @@ class _ProgressBar:
 
 
 def artifact_key(name: str, kind: str) -> str:
-    """Keys take only lower case, digits and dashes. A digest keeps apart names that differ in the rest."""
+    """The key of a dataset's card, lineage or evaluation in Prefect.
+
+    Keys take only lower case, digits and dashes. A digest keeps apart names that differ in the rest.
+    """
     plain = re.sub("[^a-z0-9-]", "-", name.lower())
     return f"{plain}-{kind}" if plain == name else f"{plain}-{json_digest(name)[:6]}-{kind}"
 
@@ -98,7 +104,7 @@ def report_build(result: Report, name: str, store: StoreUrl) -> None:
 
 
 def _latest_version(name: str, store: StoreUrl) -> Report | None:
-    """An increment that finds nothing fresh names no version in its result."""
+    """The summary of a name's latest version, for an increment that found nothing fresh and so names none."""
     with suppress(TokenloomError):
         opened = Store.existing(store)
         version = resolve_ref(opened, name)
@@ -126,7 +132,7 @@ def _lacks_card(ref: str) -> bool:
 
 
 def _show_card(ref: str, store: StoreUrl) -> bool:
-    """With the lineage, and whether that worked."""
+    """Put a version's card and lineage in the UI, and say whether that worked."""
     name, url = ref.partition("@")[0], store_url(store)
     try:
         # No sample documents: forget could not reach their text in Prefect's database.

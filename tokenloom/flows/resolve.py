@@ -156,7 +156,10 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
 
 
 def _locate_parent(run: Runner, recipe: Recipe, located: Located) -> Listing:
-    """A source that names no `keep_fields` keeps those of its version."""
+    """Open the version that a source reads, and list its splits.
+
+    A source that names no `keep_fields` keeps those of the version.
+    """
     from tokenloom.tracing import handing_on  # other builds do without
 
     located.parent = handing_on.open_parent(run.store, located.source, recipe.name)

@@ -30,14 +30,16 @@ class Screening:
 
 def read_benchmark(run: Runner, recipe: Recipe, wanted: Benchmark) -> tuple[Benchmarked, str]:
     """Read a benchmark for `decontaminate`. Give its artifact, and its commit if it is on the hub."""
-    source, folder, title = wanted.as_source(), recipe.folder or "", f"benchmark {wanted.name}"
+    source, folder = wanted.as_source(), recipe.folder or ""
+    title = f"benchmark {wanted.name}"
     configs: list[str | None] = [*source.config] or [None]
     try:
         listings = [
             run.call("resolve", f"resolve {title}", partial(list_files, source, config, folder, run.store), title)
             for config in configs
         ]
-        check_options(source, files := [file for listing in listings for file in listing.files])
+        files = [file for listing in listings for file in listing.files]
+        check_options(source, files)
         job = benchmark.job(files, Reading.of(source, folder), source.skip_docs, wanted.split_on, wanted.ngram)
         read = run.make(job, wanted.name, after=[title])
     except SourceError as error:
@@ -71,7 +73,7 @@ def check_rules(recipe: Recipe, source: Source) -> None:
 def screening_of(
     recipe: Recipe, source: Source, benchmarks: dict[str, Benchmarked], models: dict[str, Artifact]
 ) -> Screening:
-    """`models` are those behind the source's scores."""
+    """Work out what is measured of a source, and how it is judged. `models` are those behind its scores."""
     rules = _rules(source)
     of_signals = _signal_measures(recipe, source, rules, models)
     measures = list(of_signals)

@@ -125,7 +125,7 @@ class Waves:
 
 
 class _NamedFields:
-    """Some row must have each field that a source names, or the name is misspelt."""
+    """Checks that some row has each field that a source names. If none has, the name is misspelt."""
 
     def __init__(self, located: Located) -> None:
         self._located = located
@@ -140,7 +140,10 @@ class _NamedFields:
             self.refuse_unseen(f"as far as its first {limits.ROWS_BEFORE_A_FIELD:,} rows, ")
 
     def refuse_unseen(self, within: str = "") -> None:
-        """It is the recipe's fault, so neither `on_error` nor a fallback hides it."""
+        """Raise an error for a field that no row has had.
+
+        It is the recipe's fault, so neither `on_error` nor a fallback hides it.
+        """
         if self.unseen and self._rows:
             fault = lacks_field(self._located.reading, self.unseen[0], self._located.listing.files)
             raise RecipeError(f'source "{self._located.source.name}": {within}{fault}')

@@ -283,7 +283,7 @@ class Window(Generic[R]):
         return size, pieces
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
-        """False if the window was closed first."""
+        """Wait for a condition. False if the window was closed first."""
         with self._changed:
             self._changed.wait_for(lambda: self._closed or condition())
             return not self._closed

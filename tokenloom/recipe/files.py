@@ -129,7 +129,7 @@ def _scaled(fields: dict[str, Any], scale: float) -> dict[str, Any]:
 
 
 def _as_trial(fields: dict[str, Any]) -> dict[str, Any]:
-    """Under another name, so that a scaled build never becomes the latest version of the real one."""
+    """The recipe under another name, so that a scaled build never becomes the latest version of the real one."""
     name = fields["name"]
     trial = fields | {"name": f"{name.removesuffix('-trial')}-trial"}
     if "fresh_from" in fields:  # the trial of an increment follows the real versions, even if there are none yet

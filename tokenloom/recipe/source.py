@@ -64,7 +64,7 @@ def _language(value: Any) -> str:
 
 
 def _function_name(value: Any) -> Any:
-    """Workers import a function by name, and its module's source is in the cache key."""
+    """A function as module:name. Workers import a function by name, and its module's source is in the cache key."""
     module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
     if callable(value) and module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
         return f"{module}:{name}"

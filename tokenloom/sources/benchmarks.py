@@ -29,15 +29,19 @@ def read_items(
 
     `split_on` is as the benchmark gives it: None if it does not say what an item is in a text file.
     """
-    items, rows, seen, members = [], 0, set[str](), Counter[str]()
+    items = []
+    rows = 0
+    seen = set[str]()  # the optional fields that some row had
+    members = Counter[str]()  # of archives, that were passed over
     for file in files:
         for slices in cut_files([file], reading, skip):
             skip -= sum(each.skip for each in slices)
             members.update({each.member: each.passed_over for each in slices if each.passed_over})
             for slice_ in Piece([file], slices).wanted:
-                name = file.label + (f"::{slice_.member}" if slice_.member else "")
+                name = slice_.label_in(file)
                 for batch in read_piece(Piece([file], [slice_]), reading):
-                    rows, seen = rows + len(batch.rows), seen | batch.seen
+                    rows += len(batch.rows)
+                    seen |= batch.seen
                     for problem in batch.problems:
                         line = problem.line or (slice_.lined and slice_.first_row + problem.row + 1)
                         place = f" line {line}" if line else f" row {slice_.first_row + problem.row}"

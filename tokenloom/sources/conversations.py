@@ -29,7 +29,10 @@ def _or_bad_row(read: Callable[_Arguments, Read]) -> Callable[_Arguments, Read]:
 
 @_or_bad_row
 def of_messages(value: Any, row: Record, leave_out: Sequence[Optional] = (), rejected: Any = None) -> Read:
-    """`rejected` is the whole of another conversation, or only another last answer."""
+    """The conversation in a list of messages.
+
+    `rejected` is the whole of another conversation, or only another last answer.
+    """
     turns = turns_of(listed(value, "messages"))
     if not turns:
         return Reason.BLANK
@@ -52,6 +55,7 @@ def of_pair(
     *,
     as_chat: bool,
 ) -> Read:
+    """The conversation of a prompt and its completion, each of which is a text or messages."""
     if _is_text(prompt) and _is_text(completion):
         if not completion.strip():
             return BadRow("has nothing to train on: its completion is empty") if prompt.strip() else Reason.BLANK
@@ -76,7 +80,10 @@ def is_conversation(value: Any) -> bool:
 
 
 def _is_text(value: Any) -> bool:
-    """Messages may come as JSON text. Those with a fault must not pass for an answer's words."""
+    """Whether a value is plain text.
+
+    Messages may come as JSON text, and those with a fault must not pass for an answer's words.
+    """
     if not isinstance(value, str):
         return False
     try:
@@ -103,12 +110,15 @@ def _shared(first: list[Turn], second: list[Turn]) -> int:
 
 
 def _after(prompt: list[Turn], answer: list[Turn]) -> list[Turn]:
-    """An answer may repeat its prompt."""
+    """An answer without its prompt, which it may repeat."""
     return answer[len(prompt) :] if answer[: len(prompt)] == prompt else answer
 
 
 def _system(row: Record) -> str:
-    """ShareGPT, Alpaca and OpenOrca keep the system's message in a field of its own, and Anthropic has it in parts."""
+    """A row's system prompt, if it has one.
+
+    ShareGPT, Alpaca and OpenOrca keep the system's message in a field of its own, and Anthropic has it in parts.
+    """
     system = row.get("system") or row.get("system_prompt")
     if isinstance(system, list) and all(isinstance(part, dict) and "text" in part for part in system):
         system = turns_of([{"role": "system", "content": system}])[0].record["content"]
@@ -123,7 +133,7 @@ def _opened(turns: list[Turn], row: Record) -> list[Turn]:
 
 
 def _exchanges(row: Record) -> list[list[str]]:
-    """Alpaca's earlier ones. Any other value is a field that only shares the name."""
+    """The earlier exchanges in Alpaca's `history`. Any other value is a field that only shares the name."""
     history = row.get("history")
     if not isinstance(history, list) and not str(history).startswith("[["):
         return []
@@ -167,7 +177,7 @@ def _conversation(
     *,
     has_prompt: bool = True,
 ) -> Read:
-    """Only the answer is trained on, if the row sets a prompt apart."""
+    """The stored form of a prompt and its answer. Only the answer is trained on, if the row sets a prompt apart."""
     for key in ("images", "videos", "audios"):
         if isinstance(row.get(key), list) and row[key]:
             raise UnreadableError(f"has {key}, which are not text")

@@ -144,7 +144,10 @@ class Documents:
     def name_last(self, content: Content) -> None:
         """Give a rejected row its text's hash, so that `find` can say why it is not there."""
         if isinstance(content, str) and content and not content.isspace():
-            self.hashes[-8:] = document_hash(content).to_bytes(8, "little")
+            self.set_last_hash(document_hash(content))
+
+    def set_last_hash(self, value: int) -> None:
+        self.hashes[-8:] = value.to_bytes(8, "little")
 
     def withdraw(self, position: int, reason: Reason) -> None:
         self.reasons[position], self.contents[position] = reason, ""
@@ -203,14 +206,14 @@ class Documents:
         }
 
     def _drop(self, origin: int, row: int, why: Content) -> None:
+        reason = why if isinstance(why, Reason) else Reason.BLANK
         if isinstance(why, BadRow):
+            reason = Reason.BAD_ROW
             kind = "fatal" if why.fatal else "page" if why.of_a_page else "bad"
             self.problems.append(Problem(origin, row, why.reason, why.line, kind, why.passing))
         self.origins.append(origin)
         self.rows.append(row)
-        self.reasons.append(
-            why if isinstance(why, Reason) else Reason.BAD_ROW if isinstance(why, BadRow) else Reason.BLANK
-        )
+        self.reasons.append(reason)
         self.hashes += bytes(8)
         self.contents.append(why if isinstance(why, str) else "")
         self.sizes.append(0)
@@ -218,7 +221,7 @@ class Documents:
 
 
 def _after_skip(rows: Rows, skip: int) -> Rows:
-    """A fault that may hide rows is never within a skip."""
+    """The rows after the first `skip`. A fault that may hide rows is never skipped."""
     faults = [(number, row) for number, row in itertools.islice(rows, skip) if isinstance(row, BadRow) and row.fatal]
     return itertools.chain(faults, rows)
 
@@ -234,7 +237,7 @@ def _judge(where: str, slice_: Slice, file: InputFile) -> "Judge":
 
 
 def completed(rows: Rows, slice_: Slice, reading: Reading, path: str) -> Rows:
-    """With the file's path if that is used, and a table's conversations as they were before they became a table's."""
+    """The rows with their file's path, if that is used, and without the nulls that a table adds to conversations."""
     tabled = reading.is_chat and slice_.kind in ("parquet", "arrow")
 
     def complete(row: dict[str, Any]) -> dict[str, Any]:
@@ -254,9 +257,8 @@ def read_piece(
     Pages outside the `sample` are not extracted.
     """
     extract = extractor(reading)
-    text_field = (
-        None if reading.transform or reading.template or reading.ids_field or reading.is_chat else reading.text_field
-    )
+    is_plain = not (reading.transform or reading.template or reading.ids_field or reading.is_chat)
+    text_field = reading.text_field if is_plain else None
     batch = Documents()
     for origin, slice_ in enumerate(piece.wanted):
         file = piece.files[slice_.file]
@@ -279,7 +281,9 @@ def read_piece(
                     verdict = verdicts.get(number, True)
                     kept = carried(row, reading) if reading.carries_fields and type(row) is dict else b""
                     if isinstance(kept, BadRow):
-                        verdict, kept = kept if verdict is True else verdict, b""
+                        if verdict is True:
+                            verdict = kept
+                        kept = b""
                     past = None
                     if verdict is not True:
                         content: Content = verdict or Reason.WHERE
@@ -358,7 +362,7 @@ def with_fields(batches: Iterable[Documents], piece: Piece, reading: Reading) ->
 
 
 def _rows_for_fields(piece: Piece, reading: Reading) -> Iterator[tuple[tuple[int, int], Row]]:
-    """Each with its origin and number. Of Parquet, only the columns that hold the fields are read."""
+    """A piece's rows, each with its origin and number. Of Parquet, only the columns with the fields are read."""
     narrow = replace(reading, transform=None, template=None, text_field=reading.optional_fields[-1])
     for origin, slice_ in enumerate(piece.wanted):
         file = piece.files[slice_.file]
@@ -378,7 +382,7 @@ def lacks_field(reading: Reading, name: str, files: list[InputFile], key: str = 
 
 
 def fields_of(file: InputFile, reading: Reading) -> list[str]:
-    """Those of its first rows, for an error. Of a table, a build reads only the columns that it needs."""
+    """The fields of a file's first rows, for an error. Of a table, a build reads only the columns that it needs."""
     whole = replace(
         reading,
         text_field="",

@@ -19,7 +19,7 @@ ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of a 
 
 
 def checked_encoding(head: bytes, declared: str) -> str:
-    """UTF-16 with no mark is often valid UTF-8, and would be read without any error."""
+    """The encoding to read in. UTF-16 with no mark is often valid UTF-8, and would be read without any error."""
     encoding = encoding_of(head, declared)
     if encoding == "utf-8" and _SPACED_BY_ZEROS.search(head[:16]):
         raise UnicodeError(ZEROS)
@@ -27,7 +27,10 @@ def checked_encoding(head: bytes, declared: str) -> str:
 
 
 def is_binary(head: bytes, declared: str, *, whole: bool) -> bool:
-    """It takes many control characters. Where the `whole` file is one row, one beside a stray byte is enough."""
+    """Whether a file's first bytes show it to be no text.
+
+    It takes many control characters. Where the `whole` file is one row, one beside a stray byte is enough.
+    """
     decoder = codecs.getincrementaldecoder(encoding_of(head, declared))("replace")
     text = decoder.decode(head).rstrip("\x1a")  # DOS ends a file so
     controls = len(_CONTROLS.findall(text))

@@ -29,6 +29,7 @@ Content = str | bytes | Reason | BadRow  # text, ids as little-endian uint32, or
 
 
 def extractor(reading: Reading) -> Callable[[dict[str, Any]], Content]:
+    """The function that gives a row's content under these options."""
     if reading.transform:
         function = load_function(
             "transform", reading.transform, reading.transform_version, reading.folder, reading.transform_digest
@@ -86,7 +87,7 @@ def _prompt(names: tuple[str, ...], row: dict[str, Any]) -> Any:
 
 
 def _spelt(value: Any) -> Any:
-    """An answer may be a number."""
+    """The value, with a number as its text: an answer may be one."""
     return str(value) if type(value) in (int, float) else value
 
 
@@ -129,7 +130,10 @@ def _nine_bit_ids(value: Any) -> Content:
 
 
 def field_of(row: dict[str, Any], name: str) -> Any:
-    """A key may hold dots itself, as WebDataset's `meta.json` does. The longest that fits is taken."""
+    """A field's value, or why there is none.
+
+    A key may hold dots itself, as WebDataset's `meta.json` does. The longest that fits is taken.
+    """
     key = name
     while key not in row:
         key, dot, _ = key.rpartition(".")
@@ -146,7 +150,7 @@ def field_of(row: dict[str, Any], name: str) -> Any:
 
 
 def has_field(row: dict[str, Any], name: str) -> bool:
-    """Even as null, though not below a null."""
+    """Whether a row has a field. One that is null counts, but not one that lies below a null."""
     if (value := field_of(row, name)) is not Reason.NULL or name in row:
         return value is not Reason.MISSING
     return isinstance(field_of(row, name.rpartition(".")[0]), dict | list)
@@ -163,7 +167,7 @@ def too_deep(name: str, value: Any) -> BadRow | None:
 
 
 def carried(row: dict[str, Any], reading: Reading) -> bytes | BadRow:
-    """Under `holdout.by` the hash of that field, and then what `keep_fields` keeps, as JSON."""
+    """What later steps get of a row: the hash of its `holdout.by` field, and then its `keep_fields` as JSON."""
     by = reading.holdout_by
     values = {name: field_of(row, name) for name in (*reading.keep_fields, by) if name}
     for name, value in values.items():
@@ -177,7 +181,10 @@ def carried(row: dict[str, Any], reading: Reading) -> bytes | BadRow:
 
 
 def _group(value: Any) -> bytes:
-    """Equal for one value in any format: 7, 7.0, "7" and "7.0" are one, and an empty cell is a null."""
+    """The hash of a value of `holdout.by`.
+
+    It is equal in any format: 7, 7.0, "7" and "7.0" are one, and an empty cell is a null.
+    """
     value = None if isinstance(value, Reason) else _comparable(without_nulls(_plain(value)))
     if value in (None, ""):
         return bytes(GROUP_BYTES)
@@ -196,14 +203,14 @@ def _comparable(value: Any) -> Any:
 
 
 def without_nulls(value: Any) -> Any:
-    """A table gives every struct of a column all the keys that any has."""
+    """The value without its null keys. A table gives every struct of a column all the keys that any has."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def _plain(value: object) -> object:
-    """As strict JSON and Arrow can both hold it: with no NaN, infinity or lone surrogate."""
+    """The value as strict JSON and Arrow can both hold it: with no NaN, infinity or lone surrogate."""
     if isinstance(value, dict):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -239,12 +246,15 @@ def _as_text(value: Any, what: str) -> Content:
 
 
 def _filled(parts: list[tuple[str, str | None]], row: dict[str, Any]) -> Content:
-    """A null field is empty, as it would be in a CSV file. A row whose fields are all empty is blank."""
+    """A template, filled from a row.
+
+    A null field is empty, as it would be in a CSV file. A row whose fields are all empty is blank.
+    """
     texts = []
     for _, name in parts:
         value = field_of(row, name) if name else ""
-        text = "" if value is Reason.NULL else str(value) if type(value) in (int, float) else value
-        if not isinstance(text := _as_text(text, f'field "{name}"'), str):
+        text = "" if value is Reason.NULL else _as_text(_spelt(value), f'field "{name}"')
+        if not isinstance(text, str):
             return text
         texts.append(text)
     if not "".join(texts).strip():

@@ -55,7 +55,8 @@ def patiently(label: str, attempt: Callable[[], R], *, hint: str = "") -> R:
 
     def next_wait(state: Any) -> float:
         failure, waited = state.outcome.exception(), state.idle_for
-        failures[kind := failure.kind] += 1
+        kind = failure.kind
+        failures[kind] += 1
         spent = failures[kind] >= _TRIES[kind]
         if failure.told > _LONGEST_TOLD_WAIT or (spent and (kind != "busy" or waited >= _BUSY_PATIENCE)):
             raise UnavailableError(f"cannot fetch {label}: {failure.reason}; try again later")
@@ -170,7 +171,10 @@ def _validator(headers: Mapping[str, str]) -> str | None:
 
 
 class HttpFile(io.RawIOBase):
-    """`sequential` keeps one response open; otherwise each read asks for exactly its bytes."""
+    """A file at an HTTP address.
+
+    `sequential` keeps one response open; otherwise each read asks for exactly its bytes.
+    """
 
     def __init__(
         self, url: str, size: int | None, validator: str | None, headers: Mapping[str, str], *, sequential: bool

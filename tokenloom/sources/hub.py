@@ -66,7 +66,8 @@ def _listing(commit: Commit, source: Source, config: str | None, patterns: list[
     commit.entries("")  # a wrong name or revision shows here, and not as a missing file
     chooser = Chooser(commit, source.format)
     if patterns:
-        entry, (names, ignored) = {}, chooser.named(patterns, each_needed=bool(source.data_files))
+        entry = {}
+        names, ignored = chooser.named(patterns, each_needed=bool(source.data_files))
     else:
         entry = read_config(commit, config)
         names, ignored = chooser.split(entry, source.split)

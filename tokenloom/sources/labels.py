@@ -24,7 +24,7 @@ class Labelled(bytes):
 
 
 def with_labels(content: bytes, row: dict[str, Any], labels: Any) -> bytes | BadRow:
-    """Without the row's padding. `labels` is None if the source names no such field."""
+    """A row's ids without its padding, and with their mask. `labels` is None if the source names no such field."""
     ids = np.frombuffer(content, "<u4")
     attended = _numbers(row.get("attention_mask"), len(ids))
     real = slice(None) if attended is None else attended != 0

@@ -79,7 +79,10 @@ def list_files(source: Source, config: str | None, folder: str, store: Store, *,
 
 @contextmanager
 def _pointing_out_spaces(path: str) -> Iterator[None]:
-    """A stray space is easy to miss, and makes a hub path name another repository."""
+    """Add a note to an error about a path that begins or ends with white space.
+
+    A stray space is easy to miss, and makes a hub path name another repository.
+    """
     try:
         yield
     except SourceError as error:
@@ -104,7 +107,7 @@ def _quoted(path: str) -> str:
 
 
 def _files_at(path: str, source: Source, folder: str, excluded: Excluded, listing: Listing) -> list[InputFile]:
-    """A name is tried as it is before its braces are expanded."""
+    """The files that one path names. A name is tried as it is before its braces are expanded."""
     ignored: list[str] = []
     found, root = _at(path, source, folder, ignored)
     if not found and not source.extract and any(map(page_format, ignored)):
@@ -183,7 +186,8 @@ def _local(path: str, source: Source, folder: str, ignored: list[str]) -> tuple[
     for match in sorted(glob.glob(pattern, root_dir=base, recursive=True)):
         found = os.path.join(base, match)
         if not os.path.isdir(found):
-            paths += [found] if not is_clutter(match) and _matched(found, pattern, source, ignored) else []
+            if not is_clutter(match) and _matched(found, pattern, source, ignored):
+                paths.append(found)
         elif "**" not in pattern and (not is_clutter(f"{match}/") or os.path.basename(match) == parts[-1]):
             paths += _data_in(found, list(_walk(found)), source, ignored, _read_local)
     _check_delta(glob.glob(f"{glob.escape(base)}/{_DELTA_LOG}/*"), paths, _read_local)
@@ -216,7 +220,8 @@ def _read_local(path: str) -> bytes:
 
 
 def _fsspec(url: str, source: Source, ignored: list[str]) -> tuple[list[InputFile], str]:
-    (system, path), known = file_system(url), len(ignored)
+    system, path = file_system(url)
+    known = len(ignored)
     own, chain, outer = url.partition("::")  # its tail may be a chained file system
     url_of = _url_maker(own, path)
     try:
@@ -266,7 +271,10 @@ def _glob(system: Any, pattern: str, root: str) -> dict[str, dict[str, Any]]:
 
 
 def _matched(path: str, pattern: str, source: Source, ignored: list[str]) -> bool:
-    """A glob that names a suffix takes all it matches; one that ends in `*` chooses as a folder does."""
+    """Whether a glob takes a file that it matches.
+
+    A glob that names a suffix takes all it matches; one that ends in `*` chooses as a folder does.
+    """
     return not pattern.endswith("*") or _is_data(path, source, ignored)
 
 
@@ -283,7 +291,10 @@ def _is_unnamed_tar(path: str) -> bool:
 
 
 def _check_delta(logs: Iterable[str], paths: list[str], read: Callable[[str], bytes]) -> None:
-    """A Delta table keeps the files of deleted and updated rows, and only its log tells them from the others."""
+    """Refuse a Delta table that has files of replaced rows.
+
+    A Delta table keeps the files of deleted and updated rows, and only its log tells them from the others.
+    """
     present = set(paths)
     for log in (path for path in logs if f"/{_DELTA_LOG}/" in path and path.endswith(".json")):
         table = log.partition(_DELTA_LOG)[0]
@@ -340,12 +351,18 @@ def may_be_pages(source: Source, names: Iterable[str]) -> bool:
 
 
 def all_text(source: Source, files: Iterable[InputFile]) -> bool:
-    """Text files find their own document starts as they are cut; other formats need their rows joined."""
+    """Whether all the files are plain text.
+
+    Text files find their own document starts as they are cut; other formats need their rows joined.
+    """
     return _named_formats(source, files) == {"text"}
 
 
 def _named_formats(source: Source, files: Iterable[InputFile]) -> set[str] | None:
-    """None where only reading tells: in an archive, or for a name that shows no format."""
+    """The formats of the files, by their names.
+
+    None where only reading tells: in an archive, or for a name that shows no format.
+    """
     formats = (
         {source.format}
         if source.format != "auto"

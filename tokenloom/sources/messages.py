@@ -46,7 +46,7 @@ def listed(value: Any, what: str) -> list[Any]:
 
 
 def parsed(value: Any, fault: str) -> Any:
-    """A table often holds an object as JSON text."""
+    """The value, or what it says if it is JSON text. A table often holds an object so."""
     try:
         return json.loads(value) if isinstance(value, str | bytes) else value
     except (ValueError, RecursionError):
@@ -105,7 +105,7 @@ def _is_wrapped(call: Any) -> bool:
 
 
 def _records(role: str, keys: Record) -> list[Record]:
-    """One, unless its parts hold tools' results, each of which is a message."""
+    """The records of a message. There is one, unless its parts hold tools' results, each of which is a message."""
     others = {key: value for key, value in keys.items() if key not in ("role", "from", "content", "value", "weight")}
     content = keys.get("content", keys.get("value"))
     if content is None:

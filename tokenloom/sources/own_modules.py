@@ -102,14 +102,17 @@ class OwnModules:
         return [entry for entry in added if not _is_installed(entry)] + self._roots
 
     def _owns(self, name: str) -> bool:
-        """An installed package goes before a file or folder of the same name."""
+        """Whether a module is the user's own. An installed package goes before a file or folder of the same name."""
         top = name.partition(".")[0]
         if top in ("tokenloom", "__main__") or top in sys.stdlib_module_names:
             return False
         return bool(PathFinder.find_spec(top, self._search_path())) and not PathFinder.find_spec(top, _installed())
 
     def _find_entry(self, name: str) -> ModuleSpec | None:
-        """Beside the recipe, or else wherever Python finds it. Then the modules beside it are the user's own too."""
+        """Find a module beside the recipe, or else wherever Python does.
+
+        Then the modules beside it are the user's own too.
+        """
         if spec := _find(name, self._roots):
             return spec
         top = None
@@ -141,7 +144,7 @@ class OwnModules:
             self.pinned[spec.name] = Pinned(Path(spec.origin), Path(spec.origin).read_bytes())
 
     def _pin_later_imports(self) -> None:
-        """Those inside functions, which have not run yet."""
+        """Pin the modules that are imported inside functions, which have not run yet."""
         scanned: set[str] = set()
         while waiting := self.pinned.keys() - scanned:
             scanned |= waiting
@@ -155,7 +158,10 @@ class OwnModules:
 
 
 class _Loader(SourceFileLoader):
-    """Python's own would take the compiled copy of a file that was edited within one second."""
+    """Runs a module from its pinned bytes.
+
+    Python's own would take the compiled copy of a file that was edited within one second.
+    """
 
     def __init__(self, name: str, pinned: Pinned) -> None:
         super().__init__(name, str(pinned.path))
@@ -209,7 +215,7 @@ def _is_installed(folder: str) -> bool:
 
 
 def _find(name: str, roots: Sequence[str]) -> ModuleSpec | None:
-    """Without running the packages above it."""
+    """Find a module without running the packages above it."""
     *packages, last = name.split(".")
     folders = [str(Path(root, *packages)) for root in roots]
     spec = PathFinder.find_spec(last, folders)

@@ -75,7 +75,7 @@ class Reading:
 
     @classmethod
     def of_keys(cls, source: Mapping[str, Any]) -> "Reading":
-        """From a source's keys, without looking for its transform."""
+        """The options in a source's keys, without looking for its transform."""
         shared = {option.name: source[option.name] for option in fields(cls) if option.name in source}
         shared["keep_fields"] = tuple(dict.fromkeys(shared.get("keep_fields", ())))
         prompt = shared.get("prompt_field") or ()
@@ -136,17 +136,17 @@ class Reading:
 
     @property
     def further_fields(self) -> tuple[str, ...]:
-        """All that are read if they are there."""
+        """All the fields that are read if they are there."""
         return self.optional_fields + (BESIDE if self.is_chat else MASK_FIELDS if self.ids_field else ())
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
-        """Those that are read too, and are null where a row or a file lacks them."""
+        """The fields that are read beside the text, and are null where a row or a file lacks them."""
         return self.named_fields + ((self.holdout_by,) if self.holdout_by else ())
 
     @property
     def named_fields(self) -> tuple[str, ...]:
-        """Those of them that the source itself names, so that some row must have each."""
+        """The optional fields that the source itself names, so that some row must have each."""
         return tuple(name for names in self.naming.values() for name in names)
 
     @property

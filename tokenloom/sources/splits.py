@@ -9,7 +9,10 @@ from tokenloom.sources.inputs import InputFile
 
 
 def check_split(source: Source, files: list[InputFile]) -> None:
-    """Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must fit every file."""
+    """Refuse a `split` that chooses nothing among these files.
+
+    Only a save_to_disk folder has splits to choose from. Elsewhere a split that is set must fit every file.
+    """
     wanted = splits_named(source.split)
     for file in files if "split" in source.model_fields_set else ():
         unnamed = source.split != "train" and source.split not in "/".join(file.url.split("/")[-2:])

@@ -16,7 +16,7 @@ _loading = threading.Lock()
 
 
 class UserFunction:
-    """Freshly loaded, with its own copy of every module of the user's that it imports."""
+    """A user's function, freshly loaded with its own copy of every module of the user's that it imports."""
 
     def __init__(self, key: str, function: str, folder: str) -> None:
         self._modules = OwnModules(folder)
@@ -43,7 +43,7 @@ class UserFunction:
         return self._modules.is_current()
 
     def describe(self, error: BaseException) -> str:
-        """With the last line of the user's own that it passed."""
+        """An error in words, with the last line of the user's own that it passed."""
         said = f"{type(error).__name__}: {str(error)[:200]}"
         names = {str(file.path): _as_written(name, file.path) for name, file in self._modules.pinned.items()}
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
@@ -59,7 +59,10 @@ def _as_written(module: str, path: Path) -> str:
 
 
 def load_function(key: str, function: str, version: str, folder: str, digest: str | None = None) -> UserFunction:
-    """Loaded once in a process, and again for another version or after an edit. A worker passes the flow's `digest`."""
+    """A user's function.
+
+    It is loaded once in a process, and again for another version or after an edit. A worker passes the flow's `digest`.
+    """
     with _loading:
         known = _loaded.pop((function, version, folder), None)
         is_usable = known and (known.digest == digest if digest else known.is_current())

@@ -40,7 +40,7 @@ class Judge:
         self.nulls = set(self._condition.fields)  # in every row so far
 
     def verdicts(self, run: list[tuple[int, Row]]) -> dict[int, bool | BadRow]:
-        """By row number, for the rows that have fields."""
+        """The verdict on each row that has fields, by its number."""
         found: dict[int, bool | BadRow] = {}
         groups: dict[tuple[Any, ...], dict[int, list[Any]]] = defaultdict(dict)
         for number, row in run:
@@ -155,7 +155,7 @@ def _as(kind: Kind, value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """As a JSON file would give it, and as Arrow can hold it."""
+    """The value as a JSON file would give it, and as Arrow can hold it."""
     if type(value) is str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if type(value) is int:

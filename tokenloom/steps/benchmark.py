@@ -43,7 +43,10 @@ class _Given(NamedTuple):
 
 
 def job(files: list[InputFile], reading: Reading, skip: int, split_on: str | None, ngram: int) -> Job[Params, Result]:
-    """A file with no stamp is read by every build. Pieces are measured again only if its n-grams have changed."""
+    """The job that reads a benchmark.
+
+    A file with no stamp is read by every build. Pieces are measured again only if its n-grams have changed.
+    """
     known = [[file.label, file.key()] for file in files]
     known += [[file.below for file in files]] * reading.uses_path
     params = Params(

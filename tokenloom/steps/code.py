@@ -31,8 +31,10 @@ def jobs(recipe: "Recipe") -> list[Job[Params, Result]]:
 
 
 def _functions(recipe: "Recipe") -> Iterator[tuple[str, str, str]]:
-    sources = [*recipe.sources, *recipe.reserves]
-    for source in [*sources, *(benchmark.as_source() for benchmark in recipe.decontaminate)]:
+    """The key, the name and the version of each of the recipe's own functions."""
+    from tokenloom.recipe.model import everything_read
+
+    for source in everything_read(recipe):
         if source.transform:
             yield "transform", source.transform, source.transform_version
         if source.signals:

@@ -72,7 +72,7 @@ class _Placed(NamedTuple):
 
 
 def jobs(recipe: "Recipe", sources: Sequence[Selected]) -> list[Job[Params, Result]]:
-    """One for each split that has tokens."""
+    """A job for each split that has tokens."""
     size, found = recipe.shard_tokens, []
     hand_shards = min(max(1, _HAND_TOKENS // size), _HAND_SHARDS)
     for split in SPLITS:
@@ -141,7 +141,8 @@ def _hand(windows: list[_Placed], sources: Sequence[SelectedSplit], first_origin
         listing = sources[source].listing_for(own["first"], own["count"])
         hand["shares"].append(Share(listing=listing, first_origin=first_origins[source]))
     for number, start, end, own in windows:
-        places, firsts, counts = used.searchsorted(own["source"]).tolist(), own["first"].tolist(), own["count"].tolist()
+        places = used.searchsorted(own["source"]).tolist()
+        firsts, counts = own["first"].tolist(), own["count"].tolist()
         hand["windows"].append(
             Window(number=number, start=start, end=end, sources=places, firsts=firsts, counts=counts)
         )

@@ -28,7 +28,7 @@ def job(text: Text) -> Job[TextParams, RowCounts]:
 
 
 def first_drawn(texts: Drawn) -> Drawn:
-    """The order goes by the hashes, so no order of files changes which these are."""
+    """Excerpts of the first texts in a random order. It goes by their hashes, so no order of files changes it."""
     places = ranks(np.array(list(texts), np.uint64), "like", 0).tolist()
     first = heapq.nsmallest(MOST, zip(places, texts, strict=True))
     return {value: excerpt(texts[value], SEEN_CHARACTERS) for _, value in first}
@@ -59,7 +59,7 @@ def _work(draft: Draft, params: TextParams, reader: Reader) -> RowCounts:
 
     for number, (value, text) in enumerate(drawn_from(batches()).items()):
         stored.add(0, number, text)
-        stored.hashes[-8:] = value.to_bytes(8, "little")
+        stored.set_last_hash(value)
     return cast(RowCounts, {**write_documents(draft, [stored]), "passing": passing})
 
 

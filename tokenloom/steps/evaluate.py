@@ -63,6 +63,7 @@ class Result(TypedDict):
 
 
 def pin_model(name: str) -> Model:
+    """Find a model in a folder or on the hub, with a revision that changes whenever its files do."""
     if os.path.isdir(name):
         digests = []
         for path in sorted(path for path in Path(name).iterdir() if path.is_file()):
@@ -129,7 +130,8 @@ def job(
 def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], Callable[[int], None]]) -> Result:
     from tokenloom.distill.evaluation import score
 
-    (data, pinned, advance), side = given, params.get("split", "validation")
+    data, pinned, advance = given
+    side = params.get("split", "validation")
     models = {role: _load(model, data) for role, model in pinned.items()}
     seq_len = _seq_len(params["seq_len"], [model.config for model in models.values()])
     recipe = contents_of(data).artifact.params["recipe"]
@@ -138,7 +140,8 @@ def _work(draft: Draft, params: Params, given: tuple[Dataset, dict[str, Model], 
     scored, losses = [], []
     overall: dict[str, float] = {}
     for source in contents_of(data).artifact.meta["sources"]:
-        split, own_keys = getattr(data, side).source(source["name"]), keys.get(source["name"], ())
+        split = getattr(data, side).source(source["name"])
+        own_keys = keys.get(source["name"], ())
         is_masked = not split.mask().all()
         apart = is_masked or not _CONVERSATION_KEYS.isdisjoint(own_keys)
         batches = partial(_batches, split, seq_len, params["batch_size"], apart=apart)
@@ -184,14 +187,18 @@ def _loss_columns(source: int, hashes: NDArray[np.uint64], scores: "Scores") -> 
 
 
 def _batches(split: Split, seq_len: int, batch_size: int, *, apart: bool) -> Iterator["Rows"]:
-    """A conversation that could see others would be easier to predict than it is in use."""
+    """A split as batches to score, with each document in a row of its own if they must be `apart`.
+
+    A conversation that could see others would be easier to predict than it is in use.
+    """
     from tokenloom.distill.evaluation import lone_documents, windows
 
     return (lone_documents if apart else windows)(split, seq_len, batch_size)
 
 
 def _decoded_bytes(data: Dataset, split: Split) -> int:
-    encoder, ends = stored_encoder(contents_of(data)), np.cumsum(split.documents()["length"].to_numpy())
+    encoder = stored_encoder(contents_of(data))
+    ends = np.cumsum(split.documents()["length"].to_numpy())
     return sum(len(encoder.decode(ids.tolist()).encode()) for ids in np.split(split.tokens(), ends[:-1]))
 
 
@@ -246,7 +253,7 @@ def _loading(model: Model) -> Iterator[dict[str, Any]]:
 
 
 def _check_vocabulary(model: Model, size: int, data: Dataset) -> None:
-    """By each id's text where the model has a tokenizer.json, and else by size."""
+    """Refuse a model with another vocabulary: by each id's text if it has a tokenizer.json, or else by size."""
     fault = f"{model.name} does not have the vocabulary of {data.ref}"
     if size < data.vocab_size or (not model.tokenizer and size >= data.vocab_size + _PADDING):
         raise UsageError(f"{fault}: it has {size:,} ids, and the dataset {data.vocab_size:,}")

@@ -9,8 +9,8 @@ from tokenloom.steps.select import Selection
 from tokenloom.steps.step import Job, Step
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Draft, File, read_file
-from tokenloom.storage.fields import places_of
 from tokenloom.storage.layout import FIELDS, INDEX, ROWS, SPLITS
+from tokenloom.storage.lookups import places_of
 from tokenloom.storage.rows import DOCUMENT, Places, placed
 
 
@@ -51,11 +51,10 @@ def jobs(selections: Sequence[Selection]) -> Iterator[Job[Params, Result]]:
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
     files = draft.store.files
-    index, table = tables.read_columns(files, given.tokenized), tables.open_table(files, given.fields).read()
-    rows, positions = (
-        np.frombuffer(read_file(files, given.rows), DOCUMENT, given.kept),
-        tables.to_numpy(table["position"]),
-    )
+    index = tables.read_columns(files, given.tokenized)
+    table = tables.open_table(files, given.fields).read()
+    rows = np.frombuffer(read_file(files, given.rows), DOCUMENT, given.kept)
+    positions = tables.to_numpy(table["position"])
     origin, row = index["origin"][positions], index["row"][positions]
     own = np.flatnonzero(np.isin(places_of(origin, row), places_of(rows["origin"], rows["row"])))
     places = places_of(*placed(origin[own], row[own], params["places"], params["first_origin"]))

@@ -80,8 +80,12 @@ def job(
     sketched: Sequence[Sketched],
     beside: Sequence[Artifact] = (),
 ) -> Job[DatasetParams, DatasetResult]:
-    """`beside` are artifacts that change no token, and that lineage should show and gc keep: provenance."""
-    tokenizer, extents = pins.tokenizer, [extent for selection, _ in sources for extent in selection.extents]
+    """The job that makes the dataset.
+
+    `beside` are artifacts that change no token, and that lineage should show and gc keep: provenance.
+    """
+    tokenizer = pins.tokenizer
+    extents = [extent for selection, _ in sources for extent in selection.extents]
     has_test = recipe.holdout.test_fraction or any(selected.meta["test"]["documents"] for _, selected in sources)
     splits = layout.SPLITS if has_test else layout.SPLITS[:2]
     origins = [origin for extent in extents for origin in extent.origins]
@@ -216,7 +220,8 @@ def _work(draft: Draft, params: DatasetParams, given: _Given) -> DatasetResult:
         )
         if given.trained:
             splits[name]["trained_tokens"] = sum(given.trained[name])
-    dtype, name = Spec.of(given.tokenizer).dtype, params["recipe"]["tokenizer"]["name"]
+    dtype = Spec.of(given.tokenizer).dtype
+    name = params["recipe"]["tokenizer"]["name"]
     counts = [[each["name"], each["tokens"], each["documents"], each["dropped"]] for each in params["sources"]]
     places = [[each["source"], each["file"], [cut["digest"] for cut in each["slices"]]] for each in given.origins]
     result = DatasetResult(

@@ -41,6 +41,8 @@ from tokenloom.storage.versions import (
 
 @dataclass(frozen=True)
 class Freshness:
+    """What a recipe's `fresh_from` stands for in this build."""
+
     refs: list[str]
     indexes: list[File]
     held_out: list[tuple[SplitName, File]]  # the indexes whose texts must keep their sides
@@ -159,7 +161,10 @@ def _work(draft: Draft, params: Foreign, given: _Given) -> Record:
 
 
 def refuse_retraining(store: Store, name: str, fresh: Freshness, dataset: Artifact) -> None:
-    """An increment's bare name means only its latest version, which is a mistake once an older one would come back."""
+    """Refuse an increment that would train again on what one of its older versions did.
+
+    An increment's bare name means only its latest version, which is a mistake once an older one would come back.
+    """
 
     def hashes(of: Trained) -> Iterator[Hashes]:
         return (group["hash"] for file in of.indexes for group in read_groups(store.files, file, ["hash"]))

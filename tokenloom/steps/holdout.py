@@ -78,7 +78,10 @@ def job(
     budget: int | None,
     verdicts: Verdicts,
 ) -> Job[Params, Result]:
-    """Its key has the piece's own verdicts and not the search, so that a change elsewhere does not make it again."""
+    """The job that gives one piece's documents their sides.
+
+    Its key has the piece's own verdicts and not the search, so that a change elsewhere does not make it again.
+    """
     params = Params(
         budget=budget,
         sides=(rule.sides.test_below, rule.sides.validation_from),

@@ -155,7 +155,7 @@ class _Joiner:
         content = row.content if row.reason == Reason.KEPT else Reason(row.reason)
         self.out.add(row.origin, row.row, content, fields=row.fields)
         if row.reason == Reason.WHERE:  # `find` knows it by its own text
-            self.out.hashes[-8:] = row.hash.to_bytes(8, "little")
+            self.out.set_last_hash(row.hash)
 
     def _refuse(self, row: _Row, reason: str) -> None:
         self.out.add(row.origin, row.row, BadRow(reason, fatal=True))

@@ -40,7 +40,7 @@ class _Given(NamedTuple):
 def jobs(
     selections: Sequence[Selection], dealt: Sequence[deal.Dealt], packing: Sequence[Job[pack.Params, pack.Result]]
 ) -> list[Job[Params, Result]]:
-    """None at all, unless a source gave conversations."""
+    """A job for each shard, or none at all unless a source gave masks."""
     pieces = [kept.tokens for each in selections for extent in each.extents for kept in extent.pieces]
     if not any(each.meta.get("first_mask_row") for each in pieces):
         return []
@@ -58,7 +58,8 @@ def jobs(
 
 
 def _work(draft: Draft, params: Params, given: _Given) -> Result:
-    files, trained = draft.store.files, np.zeros(len(params["first_origins"]), np.int64)
+    files = draft.store.files
+    trained = np.zeros(len(params["first_origins"]), np.int64)
     pieces = (piece for share in deal.read_hand(files, given.hand)["shares"] for piece in share["listing"]["pieces"])
     first_rows = {piece["ids"]: piece["first_mask_row"] for piece in pieces if piece["first_mask_row"]}
     position, last = -params["skip"], True
@@ -72,15 +73,20 @@ def _work(draft: Draft, params: Params, given: _Given) -> Result:
             np.add.at(trained, sources, np.add.reduceat(mask, starts, dtype=np.int64))
             flips = np.flatnonzero(np.diff(mask[low:high], prepend=last)) + position + low
             writer.write(flips.astype("<i8").data)
-            position, last = position + len(mask), bool(mask[high - 1])
+            position += len(mask)
+            last = bool(mask[high - 1])
         writer.write(np.array([params["tokens"]], "<i8").data)
     return Result(trained=trained.tolist())
 
 
 def _mask(files: Files, paths: list[str], window: Columns, first_rows: dict[str, int], end: int) -> NDArray[np.bool_]:
-    """`end` is how many ids a cut adds. They are not trained on, or a model would learn to stop in mid-answer."""
+    """Which tokens of a window are trained on.
+
+    `end` is how many ids a cut adds. They are not trained on, or a model would learn to stop in mid-answer.
+    """
     lengths = window["length"].astype(np.int64)
-    mask, starts = np.ones(int(lengths.sum()), bool), np.cumsum(lengths) - lengths
+    mask = np.ones(int(lengths.sum()), bool)
+    starts = np.cumsum(lengths) - lengths
     for piece in np.unique(window["piece"]).tolist():
         if (first := first_rows.get(paths[piece])) is None:
             continue
@@ -89,7 +95,8 @@ def _mask(files: Files, paths: list[str], window: Columns, first_rows: dict[str,
         rows = np.unique(consecutive(lows, (offsets + lengths[own] - 1) // MASK_TOKENS + 1))
         runs = np.split(rows + first, np.flatnonzero(np.diff(rows) > 1) + 1)
         read = read_rows(files, [RowRange(paths[piece], int(run[0]), int(run[-1]) + 1) for run in runs], MASK)
-        bits, sources = np.unpackbits(read["bits"]), rows.searchsorted(lows) * MASK_TOKENS + offsets
+        bits = np.unpackbits(read["bits"])
+        sources = rows.searchsorted(lows) * MASK_TOKENS + offsets
         for start, source, length in zip(starts[own].tolist(), sources.tolist(), lengths[own].tolist(), strict=True):
             mask[start : start + length] = bits[source : source + length]
         cut = own[lengths[own] < window["whole"][own]]

@@ -82,7 +82,7 @@ def _language(files: Files, texts: list[str]) -> Columns:
 
 
 def stop_words(languages: list[str]) -> Measure:
-    """It takes the place of the built-in signal, which is English."""
+    """The measure of these languages' stop words. It takes the place of the built-in signal, which is English."""
     by = [language_signals.stop_words_version(), UNICODE, languages]
     return Measure("stop words", by, partial(_stop_words, languages))
 

@@ -37,7 +37,7 @@ Mixed = Artifact[Params, Result]
 
 
 def jobs(splits: Sequence[Dealt]) -> list[Job[Params, Result]]:
-    """One for each hand."""
+    """A job for each hand."""
     return [_job(dealt, at) for dealt in splits for at in range(0, dealt.meta["tokens"], dealt.params["hand_tokens"])]
 
 
@@ -64,7 +64,7 @@ class _Mixture:
         self.ids_paths = [path for each in self._sources for path in each.ids_paths]
 
     def read(self, files: Files, window: Window) -> tuple[Columns, Numbers]:
-        """Its index, and where each document ends in the split."""
+        """A window's index, and where each of its documents ends in the split."""
         sources, firsts, counts = np.array([window["sources"], window["firsts"], window["counts"]], np.int64)
         stored = np.lexsort((firsts, sources))  # runs are read source by source, and each from its start
         parts = []
@@ -90,7 +90,8 @@ def _work(draft: Draft, params: Params, file: File) -> Result:
     shards: list[ShardCounts] = []
     current = None
     for start in range(params["first_shard"] * size, params["end"], size):
-        end, rows, skip = min(params["end"], start + size), 0, 0
+        end = min(params["end"], start + size)
+        rows = skip = 0
         overlapping = [window for window in hand["windows"] if window["start"] < end and window["end"] > start]
         with draft.open(f"{shard_name(params['split'], start // size)}.parquet") as writer, ExitStack() as stack:
             for window in overlapping:

@@ -32,7 +32,10 @@ class Result(TypedDict):
 
 
 def job(file: InputFile) -> Job[Params, Result]:
-    """A file with no stamp is copied by every build. Pieces are scored again only if its bytes have changed."""
+    """The job that pins a model.
+
+    A file with no stamp is copied by every build. Pieces are scored again only if its bytes have changed.
+    """
     stamp = json_digest(file.key())
     return STEP.job(Params(file=file.label, stamp=stamp), [], lambda: file, Result())
 
@@ -61,7 +64,7 @@ _models: dict[str, Any] = {}
 
 
 def loaded(file: File, load: Callable[[], Any]) -> Any:
-    """A model is loaded once a worker."""
+    """The model in this file. Each worker loads it only once."""
     if file.sha256 not in _models:
         if len(_models) == _KEPT_MODELS:
             del _models[next(iter(_models))]
@@ -84,7 +87,10 @@ def _load(name: str, files: Files, file: File) -> Any:
 
 
 def _scores(name: str, file: File, label: str, files: Files, texts: list[str]) -> Columns:
-    """It sees each text as one line, as it is. The mark for the end of a line would make it stop there."""
+    """Each text's probability of the label.
+
+    The model sees a text as one line, since the mark for the end of a line would make it stop there.
+    """
     model = loaded(file, partial(_load, name, files, file))
     labels = {each.removeprefix(_PREFIX): each for each in model.get_labels()}
     if label not in labels:

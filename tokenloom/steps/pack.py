@@ -61,7 +61,8 @@ def _work(draft: Draft, params: Params, index_file: File) -> Result:
                 documents[cut] = bytes(documents[cut][:kept]) + end_id
             for start in range(0, len(documents), 512):
                 data = memoryview(b"".join(documents[start : start + 512]))[skip : skip + left]
-                skip, left = 0, left - writer.write(data)
+                left -= writer.write(data)
+                skip = 0
             del documents
     if left:
         raise DamagedError(f"the index of {params['shard']} does not fill it", index_file.path)
@@ -75,11 +76,12 @@ def windows(files: Files, index_file: File) -> Iterator[tuple[list[str], Columns
         index = {
             name: tables.to_numpy(pieces.indices if name == "piece" else table[name]) for name in table.column_names
         }
-        paths, ends, start = pieces.dictionary.to_pylist(), np.cumsum(index["whole"], dtype=np.int64), 0
+        paths = pieces.dictionary.to_pylist()
+        ends = np.cumsum(index["whole"], dtype=np.int64)
+        start = 0
         while start < len(ends):
-            end = min(
-                int(ends.searchsorted(int(ends[start]) + 2 * order.WINDOW_TOKENS, "right")), start + _WINDOW_DOCUMENTS
-            )
+            fitting = int(ends.searchsorted(int(ends[start]) + 2 * order.WINDOW_TOKENS, "right"))
+            end = min(fitting, start + _WINDOW_DOCUMENTS)
             yield paths, {name: column[start:end] for name, column in index.items()}
             start = end
 

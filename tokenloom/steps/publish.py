@@ -39,7 +39,10 @@ def publish(
             raise OutdatedError(f"another increment of {name} was published meanwhile")
         for latest in read_versions(store, name, history.kept[-1:]):
             same = (latest.fingerprint, latest.provenance) == (meta["fingerprint"], meta["provenance"])
-            if same and (standing := dataset if latest.dataset == dataset.id else lookup(store, latest.dataset)):
+            if not same:
+                continue
+            standing = dataset if latest.dataset == dataset.id else lookup(store, latest.dataset)
+            if standing:
                 return unbarred(latest), standing, False
         before_writing()
         lease.renew()

@@ -132,7 +132,10 @@ def _values(rank_by: str, columns: dict[str, Any], count: int) -> NDArray[np.flo
 
 
 def _count_not_english(columns: dict[str, Any]) -> tuple[int, int]:
-    """English prose has three of the eight stop words within a few lines, and five within a page."""
+    """How many documents are long enough to judge, and how many of those do not read as English.
+
+    English prose has three of the eight stop words within a few lines, and five within a page.
+    """
     characters, stop_words = tables.to_numpy(columns["characters"]), tables.to_numpy(columns["stop_words"])
     judged = characters >= 300
     too_few = stop_words < np.where(characters >= 2000, 5, 3)
@@ -140,7 +143,10 @@ def _count_not_english(columns: dict[str, Any]) -> tuple[int, int]:
 
 
 def _apply_rules(piece: _Piece, params: Params, columns: dict[str, Any]) -> None:
-    """They are applied from the last to the first, so that a document goes under the first that it fails."""
+    """Drop the documents that fail a rule.
+
+    The rules are applied from the last to the first, so that a document goes under the first that it fails.
+    """
     passing = piece.passing()
     for number, (label, sql) in reversed(list(enumerate(params["rules"]))):
         try:

@@ -171,7 +171,10 @@ class _PieceRows(TypedDict):
 
 
 def jobs(selections: Sequence[Selection], *, restart: bool) -> list[Job[Params, Result]]:
-    """With `restart`, shorter sources start again, up to the very document that ends the longest."""
+    """A job for each source.
+
+    With `restart`, shorter sources start again, up to the very document that ends the longest.
+    """
     counts = [sum(extent.counts("train")["documents"] for extent in each.extents) for each in selections]
     closing = max(number for number, documents in enumerate(counts) if documents == max(counts))
     return [
@@ -181,7 +184,9 @@ def jobs(selections: Sequence[Selection], *, restart: bool) -> list[Job[Params, 
 
 
 def _job(selection: Selection, documents: int | None) -> Job[Params, Result]:
-    pieces, every, origins = [], [], 0
+    pieces = []  # those that kept a document
+    every = []  # each piece's places, and the first origin of its extent
+    origins = 0
     for extent in selection.extents:
         for kept in extent.pieces:
             every.append((kept.places, origins))
@@ -271,7 +276,8 @@ def _to_budget(chunks: Iterator[order.Lengths], params: Params) -> Iterator[orde
     to_cut, cut_length = params.get("cut", (-1, 0))
     while left and (lengths := next(chunks, None)) is not None:
         if 0 <= to_cut < len(lengths):
-            (lengths := lengths.copy())[to_cut] = cut_length
+            lengths = lengths.copy()
+            lengths[to_cut] = cut_length
         to_cut -= len(lengths)
         if params["documents"]:
             lengths = lengths[:left]
@@ -313,7 +319,7 @@ class SelectedSplit:
         self.ids_paths = [piece["ids"] for piece in self._pieces]
 
     def listing_for(self, firsts: order.Numbers, counts: order.Numbers) -> Listing:
-        """With only the pieces that hold these runs of positions."""
+        """Its listing, with only the pieces that hold these runs of positions."""
         lows, highs = self._piece_at(firsts), self._piece_at(firsts + counts - 1)
         reached = consecutive(lows, np.minimum(highs - lows + 1, len(self._pieces)))
         numbers = np.unique(reached % len(self._pieces))
@@ -335,7 +341,7 @@ class SelectedSplit:
         return index
 
     def _piece_at(self, positions: order.Numbers) -> order.Numbers:
-        """The pieces of a repeat are numbered on from the last."""
+        """The piece that holds each position. Those of a repeat are numbered on from the last."""
         repeats, within = np.divmod(positions, self._listing["distinct"])
         numbers: order.Numbers = repeats * len(self._pieces) + self._firsts.searchsorted(within, "right") - 1
         return numbers

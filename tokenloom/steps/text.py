@@ -75,7 +75,7 @@ class Text:
 
     @property
     def extractors(self) -> list[str]:
-        """Those that its slices need. There are none unless it has pages."""
+        """The extractors that its slices need. There are none unless it has pages."""
         return sorted(set(filter(None, (self.reading.extractor_for(each.format) for each in self.piece.wanted))))
 
     @property
@@ -84,7 +84,7 @@ class Text:
 
     @property
     def params(self) -> TextParams:
-        """With `inputs`, all that the documents depend on."""
+        """All that the documents depend on, beside `inputs`."""
         params = TextParams()
         if self.piece.files and not self.stored:
             params["slices"] = self.piece.key()

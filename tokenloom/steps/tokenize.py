@@ -114,8 +114,10 @@ def _encoder(files: Files, tokenizer: Pinned) -> Encoder:
 def _chat_encoder(files: Files, tokenizer: Pinned, template: PinnedTemplate) -> "ChatEncoder":
     from tokenloom.tokenizing.chat import ChatEncoder
 
-    if not (encoder := _chat_encoders.get(key := tokenizer.digest + template.digest)):
-        definition, templates = read_file(files, tokenizer.files[TOKENIZER]), read_file(files, template.files[TEMPLATE])
+    key = tokenizer.digest + template.digest
+    if not (encoder := _chat_encoders.get(key)):
+        definition = read_file(files, tokenizer.files[TOKENIZER])
+        templates = read_file(files, template.files[TEMPLATE])
         encoder = ChatEncoder(_encoder(files, tokenizer), definition, orjson.loads(templates))
         _chat_encoders.clear()
         _chat_encoders[key] = encoder
@@ -176,7 +178,8 @@ def _append_mask(writer: Writer, masks: list[NDArray[np.bool_] | int]) -> int:
         return 0
     mask = np.concatenate([np.ones(each, bool) if isinstance(each, int) else each for each in masks])
     writer.write(bytes(-writer.size % MASK.itemsize))
-    first, bits = writer.size // MASK.itemsize, np.packbits(np.pad(mask, (0, -len(mask) % MASK_TOKENS)))
+    first = writer.size // MASK.itemsize
+    bits = np.packbits(np.pad(mask, (0, -len(mask) % MASK_TOKENS)))
     writer.write(sealed(MASK, {"bits": bits.reshape(-1, MASK_TOKENS // 8)}, first))
     return int(first)
 

@@ -27,13 +27,12 @@ Pinned = Artifact[Params, TokenizerSpec]
 
 
 def job(options: "Tokenizer", definition: Definition) -> Job[Params, TokenizerSpec]:
-    engine, digest, special = definition.engine, definition.digest, options.special_text
     params = Params(
         eos=options.eos,
         bos=options.bos,
-        special_text=special,
-        engine=engine,
-        digest=digest,
+        special_text=options.special_text,
+        engine=definition.engine,
+        digest=definition.digest,
         eos_token=definition.eos_token,
     )
 

@@ -75,6 +75,14 @@ def read_manifest(store: Store, artifact_id: str) -> Artifact | None:
     return Artifact.from_record(record) if record else None
 
 
+def inputs_made_by(store: Store, artifact: Artifact, step: str) -> list[Artifact]:
+    """Those of an artifact's inputs that one step made. It is an error if any has lost its manifest."""
+    found = {name: read_manifest(store, name) for name in artifact.inputs if name.startswith(f"{step}/")}
+    if lost := [name for name, each in found.items() if not each]:
+        raise DamagedError(f"{store.files.describe()} has lost the manifest of {lost[0]}")
+    return list(filter(None, found.values()))
+
+
 def all_artifact_ids(store: Store, step: str = "") -> list[str]:
     paths = store.files.listing(f"artifacts/{step}".rstrip("/"))
     return [path.removeprefix("artifacts/").removesuffix(".json") for path in paths if path.endswith(".json")]
@@ -92,9 +100,8 @@ def lookup(store: Store, artifact_id: str) -> Artifact | None:
     if any(file.path in store.damaged for file in files):
         return None
     entries = store.files.each(lambda file: store.files.entry(file.path), files)
-    return (
-        artifact if all(entry and entry.size == file.size for entry, file in zip(entries, files, strict=True)) else None
-    )
+    is_whole = all(entry and entry.size == file.size for entry, file in zip(entries, files, strict=True))
+    return artifact if is_whole else None
 
 
 def damage(files: Files, path: str, fault: str) -> DamagedError:
@@ -202,7 +209,7 @@ class Draft:
             writer.write(data)
 
     def copy(self, name: str, files: Files, file: File) -> None:
-        """From another store, checked against its hash."""
+        """Add a file from another store, checked against its hash."""
         with self.open(name) as writer:
             for chunk in read_chunks(files, file):
                 writer.write(chunk)
@@ -246,7 +253,10 @@ class Manifests:
         self._read: dict[str, Artifact | None] = {}
 
     def get(self, artifact_ids: Iterable[str]) -> dict[str, Artifact | None]:
-        """None stands for a manifest that is missing or damaged, and is tried again the next time."""
+        """These artifacts, by id.
+
+        None stands for a manifest that is missing or damaged, and is tried again the next time.
+        """
         wanted = list(dict.fromkeys(artifact_ids))
         new = [artifact_id for artifact_id in wanted if not self._read.get(artifact_id)]
         self._read |= zip(new, self._store.files.each(self._one, new), strict=True)

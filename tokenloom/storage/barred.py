@@ -46,7 +46,10 @@ def sample_in(record: Record) -> list[int]:
 
 
 def bar(store: Store, document: int, reason: str, *, sample: Sequence[int] = (), taken_by: Sequence[int] = ()) -> None:
-    """`taken_by` are the bars because of which this document has one, if it was not named itself."""
+    """Write a document's bar.
+
+    `taken_by` are the bars because of which this document has one, if it was not named itself.
+    """
     record = {"created": now(), "reason": reason, "runs": _digits(sample), "taken_by": _digits(taken_by)}
     add_bar(store, document, record)
 
@@ -56,7 +59,7 @@ def _digits(hashes: Sequence[int]) -> list[str]:
 
 
 def add_bar(store: Store, document: int, record: Record) -> None:
-    """A bar that stands keeps its date and reason, and gains the sample if it had none."""
+    """Write a bar's record. A bar that stands keeps its date and reason, and gains the sample if it had none."""
     if store.add(bar_path(document), record) or not record.get("runs"):
         return
     standing = store.get(bar_path(document)) or record
@@ -139,7 +142,7 @@ def holders_among(store: Store, stored: dict[str, Artifact], documents: list[int
 def _files_holding(store: Store, artifact: Artifact, documents: Hashes) -> list[str]:
     names = []
     for table, with_it in ((INDEX, [IDS, BANDS]), (DOCUMENTS, [DOCUMENTS]), (UNFINISHED, [UNFINISHED])):
-        with suppress(DamagedError):  # which one that gc has removed is
+        with suppress(DamagedError):  # as for a table that gc has freed
             if table in artifact.files and _has_kept(store, artifact.files[table], documents):
                 names += with_it
     for table in (FIELDS, MEASURES):
@@ -170,7 +173,10 @@ class _EarlierStages:
         return [part for start in starts for part in self._rows_from(join, start)]
 
     def _before_edit(self, store: Store, edit: Artifact, documents: Hashes) -> list[_Part]:
-        """An edit keeps its rows in their places, so its input has the same ones under their earlier hashes."""
+        """The tables that had these documents before an edit.
+
+        An edit keeps its rows in their places, so its input has the same ones under their earlier hashes.
+        """
         barred = np.isin(read_columns(store.files, edit.files[DOCUMENTS], ["hash"])["hash"], documents)
         found: list[_Part] = []
         for earlier in filter(None, map(self._stored.get, edit.inputs)) if barred.any() else ():
@@ -181,7 +187,7 @@ class _EarlierStages:
         return found
 
     def _rows_from(self, join: Artifact, start: tuple[int, int]) -> Iterator[_Part]:
-        """They are in the join's input, and in earlier pieces if the document began there."""
+        """The tables with a joined document's rows: the join's input, and earlier ones if it began there."""
         pending, seen = [join], {join.id}
         while pending:
             join = pending.pop()

@@ -163,7 +163,7 @@ class Cache:
                 free += held
 
     def _drop_if_abandoned(self, part: Path, own_lock: str) -> bool:
-        """A partial file was left by a killed process, unless someone else holds its lock."""
+        """Delete a partial file that a killed process left, which it is unless someone else holds its lock."""
         lock = part.name[:2]
         with suppress(Timeout), nullcontext() if lock == own_lock else self._lock(lock).acquire(timeout=0):
             part.unlink()

@@ -31,6 +31,8 @@ class Runs(NamedTuple):
 
 
 class Contents:
+    """A published version, with its splits."""
+
     def __init__(self, store: Store, version: Version, artifact: DatasetArtifact, node: Node) -> None:
         self.store, self.version, self.artifact, self.node = store, version, artifact, node
         self.ref = version.ref
@@ -65,7 +67,7 @@ class Contents:
 
 
 def open_version(store: Store, version: Version) -> Contents:
-    """Read in place: a query should not fill the cache of the machine that asks it."""
+    """Open a version to be read in place: a query should not fill the cache of the machine that asks it."""
     return Contents(store, version, dataset_of(store, version), Node(store.files, in_place=True))
 
 
@@ -107,7 +109,7 @@ class Span:
         return np.unique(np.clip(self.shards.starts - self.start, 0, self.num_tokens))
 
     def contents(self) -> Contents:
-        """Of its version, for whatever needs the documents."""
+        """The version that it belongs to, for whatever needs the documents."""
         if self.owner is None:
             raise UsageError("plain token files have no document index")
         return self.owner
@@ -180,9 +182,12 @@ class Scattered(Span):
     @cached_property
     def _documents(self) -> tuple[Numbers, Numbers]:
         """Where each starts in the whole split; and where here, and then the end."""
-        there, here, filled = np.empty(self.num_documents, np.int64), np.zeros(self.num_documents + 1, np.int64), 0
+        there = np.empty(self.num_documents, np.int64)
+        here = np.zeros(self.num_documents + 1, np.int64)
+        filled = 0
         for index in self.contents().train.indexes(("origin", "length")):
-            count = np.count_nonzero(own := self._own_origins[index["origin"]])
+            own = self._own_origins[index["origin"]]
+            count = np.count_nonzero(own)
             there[filled : filled + count] = index["start"][own]
             here[filled + 1 : filled + 1 + count] = here[filled] + np.cumsum(index["length"][own])
             filled += int(count)
@@ -195,7 +200,8 @@ class Scattered(Span):
         return edges
 
     def runs(self, starts: Numbers, sizes: Numbers) -> Runs:
-        (there, here), ends = self._documents, starts + sizes
+        there, here = self._documents
+        ends = starts + sizes
         owners, numbers = ranges(here.searchsorted(starts, "right") - 1, here.searchsorted(ends))
         low, high = np.maximum(starts[owners], here[numbers]), np.minimum(ends[owners], here[numbers + 1])
         return Runs(owners, there[numbers] + low - here[numbers], high - low)
@@ -217,11 +223,11 @@ class Scattered(Span):
     def indexes(
         self, names: tuple[str, ...], start: int = 0, end: int | None = None
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        (there, here), end = self._documents, min(self.num_tokens if end is None else end, self.num_tokens)
+        there, here = self._documents
+        end = min(self.num_tokens if end is None else end, self.num_tokens)
         if start < end:
             first, last = here.searchsorted([start, end - 1], "right") - 1
             for index in self.contents().train.indexes((*names, "origin"), int(there[first]), int(there[last]) + 1):
                 own = self._own_origins[index["origin"]]
-                yield {name: index[name][own] for name in names} | {
-                    "start": here[there.searchsorted(index["start"][own])]
-                }
+                starts = here[there.searchsorted(index["start"][own])]
+                yield {name: index[name][own] for name in names} | {"start": starts}

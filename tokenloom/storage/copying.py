@@ -134,7 +134,10 @@ def _carry_bars(source: Store, artifacts: dict[str, Artifact], target: Store) ->
 def _standing_alone(
     source: Store, dataset: DatasetArtifact, artifacts: dict[str, Artifact], target: Store
 ) -> list[Artifact]:
-    """The dataset first. A `fresh_from` ref that means nothing in the target, or another version, goes with it."""
+    """The artifacts to copy, with the dataset first.
+
+    A `fresh_from` ref that means nothing in the target, or another version, becomes an artifact that goes with it.
+    """
     kept, brought = list[str](), list[Artifact]()
     for ref in dataset.params["fresh_from"]:
         earlier = resolve_ref(source, ref, removed_too=True)
@@ -170,13 +173,14 @@ class _Carrier:
         self.sent: list[File] = []
 
     def carry(self, files: set[File], *, needed: bool, again: bool = False) -> None:
-        """One that is not `needed` may have been deleted for holding a barred document."""
+        """Copy these files. One that is not `needed` may have been deleted for holding a barred document."""
 
         def one(file: File) -> None:
             if not again and (entry := self._target.files.entry(file.path)) and entry.size == file.size:
                 return
             if needed or self._source.files.entry(file.path):
-                (draft := Draft(self._target)).copy(file.path, self._source.files, file)
+                draft = Draft(self._target)
+                draft.copy(file.path, self._source.files, file)
                 draft.place_files()
                 self.sent.append(file)
 
@@ -200,7 +204,7 @@ class _Carrier:
 
 
 def _publish(target: Store, version: Version) -> tuple[Version, bool]:
-    """Under its own number if that is free, so that a ref means one thing in both stores."""
+    """Publish a copy, under its own number if that is free, so that a ref means one thing in both stores."""
     while True:
         history = history_of(target, version.name)
         for there in read_versions(target, version.name, history.kept):

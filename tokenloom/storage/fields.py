@@ -30,7 +30,8 @@ def stored_fields(dataset: Contents, places: NDArray[np.int64]) -> list[bytes]:
     firsts = dataset.artifact.meta["fields"]["firsts"]
     numbers = np.searchsorted(firsts, places, "right") - 1
     order = np.argsort(numbers, kind="stable")
-    for wanted in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ():
+    by_file = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    for wanted in filter(len, by_file):
         if (number := int(numbers[wanted[0]])) >= 0:
             table = _lookup(dataset).table(number)
             is_there, rows = rows_at(table, places[wanted])  # a source with no keep_fields has no file
@@ -50,7 +51,10 @@ def _lookup(dataset: Contents) -> Lookup:
 
 
 def field_columns(dataset: Contents, places: NDArray[np.int64], taken: Sequence[str]) -> dict[str, pa.Array]:
-    """A field whose name is `taken` gets `fields.` before it. One whose values differ in type is JSON text."""
+    """A column for each kept field.
+
+    A field whose name is `taken` gets `fields.` before it. One whose values differ in type is JSON text.
+    """
     rows, columns = fields_at(dataset, places), {}
     for name in dataset.artifact.meta["fields"]["names"]:
         values = [row.get(name) for row in rows]

@@ -43,7 +43,8 @@ class _Garbage:
 
     def confirmed_by(self, earlier: "_Garbage") -> "_Garbage":
         """Only what two looks agree on goes, so a listing that once left something out removes nothing."""
-        artifacts, files = set(earlier.artifacts), {p: size for p, size in self.files.items() if p in earlier.files}
+        artifacts = set(earlier.artifacts)
+        files = {path: size for path, size in self.files.items() if path in earlier.files}
         return replace(
             self,
             versions=[version for version in self.versions if version in earlier.versions],
@@ -54,6 +55,7 @@ class _Garbage:
 
 
 def collect(store: Store, keep_last: int | None, *, delete: bool) -> Collected:
+    """Find what is garbage, and with `delete` remove it."""
     at_least(1, keep_last=1 if keep_last is None else keep_last)
     if not store.files.entry(MARKER):
         raise StoreError(f"{store.files.describe()} is not a Tokenloom store")
@@ -88,12 +90,18 @@ def _is_link(store: Store, folder: str) -> bool:
 
 
 def _own_files(store: Store, folder: str) -> dict[str, Entry]:
-    """What lies behind a link is outside the store, and may be another store's."""
+    """A folder's files, unless it is a link.
+
+    What lies behind a link is outside the store, and may be another store's.
+    """
     return {} if _is_link(store, folder) else store.files.listing(folder)
 
 
 def _refuse_hidden_versions(store: Store) -> None:
-    """A listing of all names passes over links, though a ref follows them."""
+    """Refuse a store with versions behind a link.
+
+    A listing of all names passes over links, though a ref follows them.
+    """
     if isinstance(store.files, LocalFiles):
         for folder in store.files.root.glob("datasets/*"):
             if folder.is_symlink() and folder.is_dir() and histories(store, folder.name):
@@ -101,7 +109,7 @@ def _refuse_hidden_versions(store: Store) -> None:
 
 
 def _may_be_a_record(store: Store, path: str) -> bool:
-    """Bars, removals and new leases pass through scratch under no lease."""
+    """Whether a scratch file may be a record. Bars, removals and new leases pass through scratch under no lease."""
     with suppress(FileNotFoundError):
         return _RECORD_START.startswith(store.files.read(path, 0, len(_RECORD_START)))
     return True
@@ -156,7 +164,7 @@ def _mark(store: Store, manifests: Manifests, keep_last: int | None, barred: set
 def _versions(
     store: Store, keep_last: int | None, noted: set[str]
 ) -> tuple[list[Version], list[Version], list[Version]]:
-    """Those that stay, those that were removed before, and those that `keep_last` removes now.
+    """The versions that stay, those that were removed before, and those that `keep_last` removes now.
 
     A noted version stays, because it may be about to get a tag.
     """
@@ -178,7 +186,7 @@ def _versions(
 def _sparing_parents(
     manifests: Manifests, kept: list[Version], doomed: list[Version]
 ) -> tuple[list[Version], list[Version]]:
-    """`keep_last` removes no version that a kept one was read from, so that its recipe still builds."""
+    """The kept and the doomed versions, with the parents of kept ones spared, so that their recipes still build."""
     datasets = filter(None, manifests.get(version.dataset for version in kept).values())
     names = [name for dataset in datasets for name in dataset.inputs if name.startswith(f"{parents.STEP_NAME}/")]
     ancestors = filter(None, manifests.upstream(names).values())

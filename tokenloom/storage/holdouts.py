@@ -20,7 +20,10 @@ _LOW_BITS = (1 << 20) - 1
 
 @dataclass(frozen=True, eq=False)
 class HeldOutPiece:
-    """Its rows have positions, from 0, by which all its tables go. Nothing is read until it is asked for."""
+    """One piece of a version.
+
+    Its rows have positions, from 0, by which all its tables go. Nothing is read until it is asked for.
+    """
 
     dataset: Contents
     manifests: Manifests
@@ -56,7 +59,7 @@ class HeldOutPiece:
         return found
 
     def hashes(self) -> NDArray[np.uint64]:
-        """For each position."""
+        """The hash at each position."""
         return tables.read_columns(self.dataset.store.files, self.tokenized.files[INDEX], ["hash"])["hash"]
 
     def read(self, table: tables.Parquet, names: list[str]) -> pa.Table:
@@ -117,7 +120,7 @@ def manifest_of(dataset: Contents, manifests: Manifests, name: str) -> Artifact:
 
 
 def pieces_of(dataset: Contents, manifests: Manifests) -> list[HeldOutPiece]:
-    """In the order of their origins and rows. The first release listed none."""
+    """A version's pieces, in the order of their origins and rows. Store format 1 lists none."""
     pieces, before = [], 0
     for source in dataset.artifact.meta["sources"]:
         if "selection" in source:

@@ -32,7 +32,7 @@ PIECES = "pieces.json"  # of a selection
 FIELDS = "fields.parquet"  # what keep_fields keeps, of a tokenized piece or of its kept documents
 MEASURES = "measures.parquet"  # of a measured piece
 SKETCHES = "sketches.parquet"  # of the documents that a group of pieces keeps
-BANDS = "bands.rows"  # of a piece that an earlier release screened
+BANDS = "bands.rows"  # of a screened piece, in older stores
 MODEL = "model.bin"  # behind a score
 ITEMS = "items.parquet"  # of a benchmark
 
@@ -47,7 +47,7 @@ class SideCounts(Counts):
 
 
 class ShardCounts(Counts):
-    """Its documents are those that start in it."""
+    """A shard's counts. Its documents are those that start in it."""
 
     skip: int  # tokens of its first document that lie in earlier shards
 
@@ -113,7 +113,7 @@ class SourceSummary(Counts):
     edits: NotRequired[list[EditSummary]]
     scores: NotRequired[list[ScoreSummary]]
     cut_off: NotRequired[float | None]  # under take: best, the last document's rank_by, on every side
-    selection: NotRequired[str]  # its artifact's id. The first release made none
+    selection: NotRequired[str]  # its artifact's id. Store format 1 has none
 
 
 class BenchmarkSummary(TypedDict):
@@ -208,7 +208,7 @@ def sketches_name(number: int) -> str:
 
 
 def sketch_files(artifact: Artifact) -> list[File]:
-    """A dataset has them if it was built with `near_dedupe`. Only `fresh_from` and `diff` read them."""
+    """A dataset's files of sketches, which it has under `near_dedupe`. Only `fresh_from` and `diff` read them."""
     return [file for name, file in artifact.files.items() if name.startswith("sketches-")]
 
 

@@ -45,6 +45,8 @@ class Held(NamedTuple):
 
 
 class Lease:
+    """A running build's or sweep's record in the store, which a thread renews until it is released."""
+
     def __init__(self, store: Store, kind: Kind, stop: threading.Event | None = None) -> None:
         self.id = uuid.uuid4().hex
         self._store = store

@@ -38,7 +38,7 @@ from tokenloom.wording import short_bytes
 
 @contextmanager
 def removal_explained(store: Store, version: Version) -> Iterator[None]:
-    """A removed version's files are meant to go, so their loss is no damage."""
+    """Turn the loss of a removed version's files into a RefError. They are meant to go, so it is no damage."""
     try:
         yield
     except DamagedError:
@@ -52,6 +52,8 @@ def removal_explained(store: Store, version: Version) -> Iterator[None]:
 
 
 class Node:
+    """Opens a version's files on this machine."""
+
     def __init__(
         self,
         files: Files,

@@ -8,8 +8,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from tokenloom.errors import DamagedError
-from tokenloom.storage.artifacts import Artifact, read_manifest
+from tokenloom.storage.artifacts import Artifact, inputs_made_by
 from tokenloom.storage.layout import Origin, ShardCounts, read_origins, shard_name
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import read_columns
@@ -60,10 +59,7 @@ class ParentSplit(NamedTuple):
 
 def parents_of(store: Store, child: Artifact) -> list[Parent]:
     """The parents of a dataset, or of a parent."""
-    found = {name: read_manifest(store, name) for name in child.inputs if name.startswith(f"{STEP_NAME}/")}
-    if lost := [name for name, artifact in found.items() if not artifact]:
-        raise DamagedError(f"{store.files.describe()} has lost the manifest of {lost[0]}")
-    return list(filter(None, found.values()))
+    return inputs_made_by(store, child, STEP_NAME)
 
 
 def ancestors_of(store: Store, child: Artifact) -> list[Parent]:

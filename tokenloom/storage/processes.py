@@ -26,7 +26,7 @@ def this_machine() -> str | None:
 
 
 def has_exited(pid: int) -> bool:
-    """Of a process of `this_machine`."""
+    """Whether a process of `this_machine` is gone."""
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -44,7 +44,11 @@ def free_abandoned() -> None:
         for path in Path(tempfile.gettempdir()).glob("tokenloom-*"):
             if match := _NAME.fullmatch(path.name):
                 with suppress(OSError):  # it is another user's, or another process was first
-                    if has_exited(int(match[2])) if match[1] == here else time.time() - path.stat().st_mtime > _STALE:
+                    if match[1] == here:
+                        is_abandoned = has_exited(int(match[2]))
+                    else:
+                        is_abandoned = time.time() - path.stat().st_mtime > _STALE
+                    if is_abandoned:
                         path.unlink()
 
 

@@ -1,4 +1,4 @@
-"""Why a row is in neither split, or KEPT. The numbers are an index's `fate` column; summaries use the names."""
+"""Why a row is in no split, or KEPT. The numbers are an index's `fate` column; summaries use the names."""
 
 from collections.abc import Sequence
 from enum import IntEnum

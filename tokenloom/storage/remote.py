@@ -45,7 +45,10 @@ def connect(url: str) -> tuple[Any, str]:
 
 
 def _unless_cut(loop: Any, context: dict[str, Any]) -> None:
-    """A cut upload fails its request, which is reported. aiohttp would also print a traceback for it."""
+    """Report an event loop's error, unless it is a cut connection.
+
+    A cut upload fails its request, which is reported. aiohttp would also print a traceback for it.
+    """
     if not isinstance(context.get("exception"), ConnectionError):
         loop.default_exception_handler(context)
 
@@ -97,7 +100,7 @@ def is_busy(error: Exception) -> bool:
 
 
 def kind_of(error: Exception) -> Fault:
-    """Each backend has errors of its own. One that is not known may pass."""
+    """What kind of fault an error is. Each backend has errors of its own, and one that is not known may pass."""
     name, response, status = type(error).__name__, _response(error), _status(error)
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or status == HTTPStatus.INSUFFICIENT_STORAGE:
         return "full"
@@ -243,10 +246,11 @@ class RemoteFiles(Files):
                 found = files_below(system, full)
         except FileNotFoundError:
             raise StoreUnreachableError(f"cannot list {self.describe(folder)}, though it exists") from None
-        return {
-            (folder + "/" + name.lstrip("/").removeprefix(full.lstrip("/")).lstrip("/")).lstrip("/"): _entry(info)
-            for name, info in found.items()
-        }
+        entries = {}
+        for name, info in found.items():
+            below = name.lstrip("/").removeprefix(full.lstrip("/")).lstrip("/")
+            entries[f"{folder}/{below}".lstrip("/")] = _entry(info)
+        return entries
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError), self._at(path) as (system, full):
@@ -261,6 +265,8 @@ class RemoteFiles(Files):
 
 def _entry(info: dict[str, Any]) -> Entry:
     when = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if info.get(key)), None)
-    # A file whose age cannot be told counts as new, so that gc leaves it while any build runs.
-    modified = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, int | float) else 2.0**62
-    return Entry(info["size"], modified)
+    if isinstance(when, datetime):
+        when = when.timestamp()
+    elif not isinstance(when, int | float):
+        when = 2.0**62  # a file whose age cannot be told counts as new, so that gc leaves it while any build runs
+    return Entry(info["size"], when)

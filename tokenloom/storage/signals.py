@@ -52,7 +52,7 @@ def read_learnt(piece: HeldOutPiece, file: File, what: str) -> bytes:
 
 
 def measures_of(piece: HeldOutPiece) -> list[Artifact]:
-    """Those that give signals. Of two signals of one name, the later one's counts."""
+    """A piece's measures that give signals. Of two signals of one name, the later one's counts."""
     if not (screened := piece.screened):
         return []
     kinds = screened.params.get("signals", ["signals", _OWN])  # store format 2 does not list them
@@ -88,7 +88,7 @@ def _groups_with(stored: Parquet, positions: Numbers, names: list[str]) -> pa.Ta
 
 
 def signals_at(piece: HeldOutPiece, positions: Numbers) -> list[Found]:
-    """For a few of a piece's rows, kept or not. One that was dropped before it was measured has no signals."""
+    """The signals of a few of a piece's rows, kept or not. One that was dropped before it was measured has none."""
     try:
         table = read_signals(piece, around=positions)
     except DamagedError as error:
@@ -101,7 +101,7 @@ def signals_at(piece: HeldOutPiece, positions: Numbers) -> list[Found]:
 
 
 def _finite(value: Value) -> Value:
-    """JSON has no infinity, so the greatest number stands for that."""
+    """The value as JSON can hold it: the greatest number stands for infinity."""
     return min(max(value, -sys.float_info.max), sys.float_info.max) if isinstance(value, float) else value
 
 
@@ -176,7 +176,7 @@ class Signals:
 
     @cached_property
     def _pieces(self) -> list[HeldOutPiece]:
-        """Those that begin at a known place. A joined piece begins with the first document that it kept."""
+        """The pieces that begin at a known place. A joined piece begins with the first document that it kept."""
         self._manifests.get(piece.holdout_id for piece in self._all if not piece.places)
         return [piece for piece in self._all if piece.places or any(map(piece.count, SPLITS))]
 
@@ -191,7 +191,9 @@ class Signals:
     def _by_piece(self, places: Numbers) -> Iterator[tuple[int, NDArray[np.intp]]]:
         """Each piece that holds any of these places, and which of them."""
         order = np.argsort(places)
-        rising, numbers, done = places[order], range(len(self._pieces)), 0
+        rising = places[order]
+        numbers = range(len(self._pieces))
+        done = 0
         while numbers and done < len(rising):
             after = bisect_right(numbers, int(rising[done]), key=self._first_place)
             end = int(rising.searchsorted(self._first_place(after))) if after in numbers else len(rising)
@@ -221,7 +223,10 @@ class Signals:
         return _by_place(table.drop_columns(list(KEYS)), places)
 
     def _stored_types(self, pieces: Sequence[HeldOutPiece]) -> Iterator[tuple[str, pa.DataType]]:
-        """A measure's columns are the same in all of a source's pieces, unless it is the recipe's own function."""
+        """The name and type of each signal that these pieces stored.
+
+        A measure's columns are the same in all of a source's pieces, unless it is the recipe's own function.
+        """
         settled: set[str] = set()
         for piece in pieces:
             kinds = [measure.params["kind"] for measure in measures_of(piece)]

@@ -90,7 +90,7 @@ def _by_range(
 
 
 def _distinct(held: list[Hashes]) -> Hashes:
-    """It empties the list."""
+    """The distinct hashes, sorted. It empties the list."""
     hashes = np.concatenate(list(_emptying(held)))
     hashes.sort()
     is_first = np.ones(len(hashes), np.bool_)
@@ -156,7 +156,7 @@ def _read_back(file: IO[bytes], kind: np.dtype[Any]) -> Iterator[Rows]:
 
 
 def temporary_file() -> IO[bytes]:
-    """One with no name, so that not even a killed process leaves it behind."""
+    """A temporary file with no name, so that not even a killed process leaves it behind."""
     with _explained():
         return tempfile.TemporaryFile(buffering=0)
 

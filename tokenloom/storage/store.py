@@ -66,7 +66,7 @@ class Store:
 
     @classmethod
     def existing(cls, url: StoreUrl = None) -> Self:
-        """For where a mistyped store must not pass as an empty one."""
+        """A store that must be there, for where a mistyped one must not pass as empty."""
         if not (store := cls.open(url)).files.entry(MARKER):
             raise StoreError(
                 f"{store.files.describe()} is not a Tokenloom store: check its spelling, or build into it first"
@@ -88,7 +88,7 @@ class Store:
         return store
 
     def _marked_format(self) -> int | None:
-        """None if the marker is damaged."""
+        """The format in the store's marker, or None if that is damaged."""
         with suppress(ValueError, TypeError, KeyError):
             return int(orjson.loads(self.files.read(MARKER))["format"])
         return None

@@ -55,9 +55,8 @@ def to_table(columns: Mapping[str, Any]) -> pa.Table:
 
 def table_writer(writer: Writer, schema: pa.Schema) -> pq.ParquetWriter:
     dictionaries = [column.name for column in schema if pa.types.is_dictionary(column.type)]
-    codecs = {
-        name: "none" if name in ("hash", "check", "sketch") else "zstd" for name in schema.names
-    }  # which are noise
+    noise = ("hash", "check", "sketch")  # which does not compress
+    codecs = {name: "none" if name in noise else "zstd" for name in schema.names}
     return pq.ParquetWriter(writer, schema, compression=codecs, use_dictionary=dictionaries, write_statistics=False)
 
 

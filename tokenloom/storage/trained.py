@@ -6,9 +6,8 @@ Of a version in another store it is copied, as an artifact, so that no later que
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from tokenloom.errors import DamagedError
 from tokenloom.hashing import json_digest
-from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids, read_manifest
+from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids, inputs_made_by
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import (
     ORIGINS,
@@ -35,7 +34,7 @@ class Trained(NamedTuple):
     sketches: list[File]  # of all its splits. It has none unless it was built with `near_dedupe`
 
     def files(self) -> dict[str, File]:
-        """By their names in such an artifact."""
+        """Its files, by their names in the artifact of a foreign version."""
         files = {ORIGINS: self.origins}
         files |= {f"{number:07}.parquet": file for number, file in enumerate(self.indexes)}
         for side, indexes in self.held_out.items():
@@ -47,7 +46,7 @@ class Trained(NamedTuple):
 
 
 class Foreign(TypedDict):
-    """The parameters of such an artifact."""
+    """The parameters of the artifact that stands for a version in another store."""
 
     ref: str  # STORE/name@v3
     fingerprint: str
@@ -72,7 +71,7 @@ def trained_of(ref: str, dataset: DatasetArtifact) -> Trained:
 
 
 def trained_in(store: Store, version: Version) -> Trained:
-    """Of a version in this store, removed or not."""
+    """What a version in this store trained on, whether or not it was removed."""
     trained = trained_of(version.ref, dataset_of(store, version))
     held_out = [file for indexes in trained.held_out.values() for file in indexes]
     if is_removed(store, version) and not all(store.files.entry(file.path) for file in held_out):
@@ -85,12 +84,14 @@ def foreign(files: Files, version: Version) -> Foreign:
 
 
 def name_and_number(params: Mapping[str, Any]) -> tuple[str, str]:
-    """Those of such an artifact's version, as `web` and `v3`."""
+    """The name and number of a foreign version, as `web` and `v3`."""
     name, _, number = params["ref"].rpartition("/")[2].partition("@")
     return name, number
 
 
 def copied(artifact: Artifact) -> Trained:
+    """What a foreign version trained on, from its artifact."""
+
     def indexes(start: str) -> list[File]:
         return [file for name, file in artifact.files.items() if name.startswith(start)]
 
@@ -101,7 +102,7 @@ def copied(artifact: Artifact) -> Trained:
 
 
 def carried_id(params: Foreign) -> str:
-    """The id of such an artifact if `copy` made it. It then stands for its version in this store."""
+    """The id of a foreign version's artifact if `copy` made it. It then stands for its version in this store."""
     return f"{STEP_NAME}/{json_digest(params)[:32]}"
 
 
@@ -116,10 +117,8 @@ def carried_versions(store: Store, name: str) -> list[Artifact]:
 
 
 def foreign_inputs(store: Store, dataset: DatasetArtifact) -> list[Artifact]:
-    found = {name: read_manifest(store, name) for name in dataset.inputs if name.startswith(f"{STEP_NAME}/")}
-    if lost := [name for name, artifact in found.items() if not artifact]:
-        raise DamagedError(f"{store.files.describe()} has lost the manifest of {lost[0]}")
-    return list(filter(None, found.values()))
+    """The versions in other stores that a dataset is fresh from."""
+    return inputs_made_by(store, dataset, STEP_NAME)
 
 
 def trained_before(store: Store, dataset: DatasetArtifact) -> list[Trained]:

@@ -44,7 +44,7 @@ def verify(store: Store, version: Version) -> Verdict:
 
 
 def damage_in(store: Store, version: Version, dataset: DatasetArtifact) -> list[str]:
-    """Where its bytes are not the published ones."""
+    """The problems with a version whose bytes are not the published ones."""
     with ThreadPoolExecutor(4) as threads:
         faults = list(threads.map(lambda file: _damage(store, file), dict.fromkeys(dataset.files.values())))
     return [fault for fault in faults if fault] or _wrong_content(store, version, dataset)
@@ -137,7 +137,7 @@ def _parted_groups(store: Store, dataset: DatasetArtifact) -> list[str]:
 
 
 def _groups(store: Store, holdout: Artifact, tokenized: Artifact, side: SplitName) -> Hashes:
-    """Those of a piece's documents on one side. A document is known in its piece by the offset of its ids."""
+    """The groups of a piece's documents on one side. A document is known in its piece by the offset of its ids."""
     first = sum(holdout.meta[each]["documents"] for each in STORED_SIDES[: STORED_SIDES.index(side)])
     end = first + holdout.meta[side]["documents"]
     offsets = np.frombuffer(read_file(store.files, holdout.files[ROWS]), DOCUMENT)["offset"][first:end]

@@ -108,7 +108,7 @@ def kept_versions(store: Store, name: str = "") -> list[Version]:
 
 
 def add_version(store: Store, version: Version, *, atomic: bool = True) -> bool:
-    """Of several builds that want this number, one gets True."""
+    """Write a version's record. Of several builds that want this number, one gets True."""
     path = version_path(version.name, version.number)
     with nullcontext() if atomic else claiming(store, path):
         return (atomic or not store.files.entry(path)) and store.add(path, asdict(version))
@@ -195,7 +195,7 @@ def _removal_path(name: str, number: int) -> str:
 
 
 def remove_version(store: Store, version: Version, *, withdrawn: bool = False) -> None:
-    """A `withdrawn` one was taken back by its own build, so nothing has trained on it."""
+    """Mark a version as removed. A `withdrawn` one was taken back by its own build, so nothing has trained on it."""
     store.put(_removal_path(version.name, version.number), {"created": now(), "withdrawn": withdrawn})
     untag(store, version)
 

@@ -87,8 +87,13 @@ class JsonlDataset(_Share, Dataset[Record]):
             if self._record(number, line) is not None:
                 offsets.append(offset)
                 sizes.append(len(line))
-        count, ranks = len(offsets), (self.rank, self.rank + 1)
-        start, end = (r * count // self.world_size if balanced else r * -(-count // self.world_size) for r in ranks)
+        count = len(offsets)
+        if balanced:
+            start = self.rank * count // self.world_size
+            end = (self.rank + 1) * count // self.world_size
+        else:
+            each = -(-count // self.world_size)
+            start, end = self.rank * each, (self.rank + 1) * each
         self._offsets, self._sizes = offsets[start:end], sizes[start:end]
         if not self._offsets:
             self._warn_empty()

@@ -77,7 +77,10 @@ def shuffle(items: Iterable[T], buffer_size: int, seed: int = 0) -> Iterator[T]:
 
 
 def _below(generator: random.Random, count: int) -> int:
-    """From the Mersenne Twister's raw bits, because Python may change how `randrange` and `shuffle` use them."""
+    """A random number below `count`.
+
+    It comes from the Mersenne Twister's raw bits, because Python may change how `randrange` and `shuffle` use them.
+    """
     while (value := generator.getrandbits(int(count).bit_length())) >= count:
         pass
     return value

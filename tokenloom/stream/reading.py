@@ -34,7 +34,10 @@ Document = str | Mapping[str, Any] | Sequence[int] | NDArray[Any]  # a text, a l
 
 
 class Rows:
-    """Can be iterated again, from the start. `dropped` counts the last pass's other rows by reason."""
+    """A source's documents.
+
+    Can be iterated again, from the start. `dropped` counts the last pass's other rows by reason.
+    """
 
     def __init__(self, source: Source, files: list[InputFile], reading: Reading) -> None:
         self._source, self._files, self._reading = source, files, reading
@@ -62,7 +65,7 @@ class Rows:
                 raise SourceError(lacks_field(self._reading, name, self._files))
 
     def _documents(self, file: InputFile, part: Slice) -> Iterator[dict[str, Any]]:
-        name = file.label + (f"::{part.member}" if part.member else "")
+        name = part.label_in(file)
         # Lone surrogates stay until `encode`, so that `partition` finds the hash that a build would.
         for batch in read_piece(Piece([file], [part]), self._reading, keep_surrogates=True):
             self._seen |= batch.seen

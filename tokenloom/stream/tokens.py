@@ -72,7 +72,7 @@ def _encodable(document: Document, text_field: str) -> str | Ids:
 
 
 def _gathered(contents: Iterator[str | Ids]) -> Iterator[list[str | Ids]]:
-    """Batches start small, so that a short experiment reads little."""
+    """The contents in batches. These start small, so that a short experiment reads little."""
     batch: list[str | Ids] = []
     size, limit = 0, 1 << 14
     try:
@@ -80,7 +80,8 @@ def _gathered(contents: Iterator[str | Ids]) -> Iterator[list[str | Ids]]:
             batch.append(content)
             if (size := size + len(content) + ROW_BYTES) >= limit:
                 yield batch
-                batch, size, limit = [], 0, min(2 * limit, BATCH_BYTES)
+                batch, size = [], 0
+                limit = min(2 * limit, BATCH_BYTES)
     except Exception:  # what came before a fault may be all that the caller needs
         yield batch
         raise

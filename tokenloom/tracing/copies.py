@@ -47,6 +47,8 @@ class _Row(NamedTuple):
 
 
 class Copies:
+    """Finds documents' texts in the store's tables, or else in their sources' files."""
+
     def __init__(self, dataset: Contents) -> None:
         self._dataset = dataset
         self._read: dict[str, int] = {}  # each table's or file's number in the database
@@ -182,7 +184,10 @@ class Copies:
 def _slice_rows(
     piece: pieces.Piece, slice_: Slice, reading: Reading, members: dict[str, int], is_unchanged: bool
 ) -> Iterator[_Row]:
-    """A conversation's hash leaves out its tools, so only a slice that is as it was can vouch for one."""
+    """The documents of one slice of a file.
+
+    A conversation's hash leaves out its tools, so only a slice that is as it was can vouch for one.
+    """
     for batch in read_piece(piece, reading, keep_surrogates=True):
         for value, row, content in zip(batch.columns()["hash"].tolist(), batch.rows, batch.contents, strict=True):
             is_conversation = isinstance(content, Named)

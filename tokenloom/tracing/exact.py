@@ -36,6 +36,8 @@ _REPLACEMENT = "\ufffd".encode()
 
 @dataclass(frozen=True)
 class TextBatch:
+    """The exact texts of some neighbouring documents of a split."""
+
     index: Columns  # hash, origin, row, start, length, whole, and number among those that were asked for
     texts: pa.LargeStringArray
     conversations: Flags  # such a text is in the form of `messages.stored`
@@ -192,7 +194,7 @@ class _Texts:
         return [text[low:high].tobytes() for low, high in zip(lows, highs, strict=True)]
 
     def _whole_ids(self, document: dict[str, int]) -> NDArray[Any] | None:
-        """Those of a cut document are in its piece, unless gc has freed that."""
+        """All of a document's ids. Those of a cut one are in its piece, or None if gc has freed that."""
         start = document["start"]
         if document["length"] == document["whole"]:
             return self._span.read(start, start + document["length"])
@@ -210,7 +212,10 @@ class _Texts:
         return None
 
     def _as_given(self, ids: NDArray[Any], value: int) -> NDArray[Any] | None:
-        """A row that was given as ids is known by those. It may have had its begin and end ids already."""
+        """The ids as a row gave them, or None if the document is no row of ids.
+
+        Such a row is known by their hash, and may have had its begin and end ids already.
+        """
         for low in {0, len(self._spec.begin)}:
             for high in {len(ids), len(ids) - len(self._spec.end)}:
                 if document_hash((given := ids[low:high].astype("<u4")).tobytes()) == value:

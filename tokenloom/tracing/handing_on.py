@@ -18,8 +18,9 @@ from tokenloom.sources.reading import PATH, Reading
 from tokenloom.sources.slices import Cutting, Row, Slice, slice_rows
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span, open_ref
-from tokenloom.storage.fields import fields_at, places_of
+from tokenloom.storage.fields import fields_at
 from tokenloom.storage.layout import SPLITS, sources_in
+from tokenloom.storage.lookups import places_of
 from tokenloom.storage.parents import SCHEME, ParentSplit
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.signals import Signals, signal_names
@@ -35,6 +36,8 @@ _OWN_FIELDS = ("text", "messages", "tools", DECODED, "source", "file", "row", "h
 
 @dataclass(frozen=True)
 class SplitFile(RowFile):
+    """One split of a parent, as an input file."""
+
     store: Store = field(compare=False)
     part: ParentSplit
 
@@ -77,7 +80,7 @@ def open_parent(store: Store, source: "Source", child: str) -> Contents:
 
 
 def list_splits(parent: Contents, source: "Source") -> Listing:
-    """`split: train` is the default, and gives all of them."""
+    """The files of a source that reads a version. `split: train` is the default, and gives all its splits."""
     if source.split not in parent.splits:
         raise SourceError(f'{parent.ref} has no split "{source.split}"; it has {", ".join(parent.splits)}')
     stamp = json_digest([parent.version.fingerprint, parent.version.provenance, barred_hashes(parent.store)])
@@ -120,7 +123,7 @@ class _Rows:
             self._signals = Signals(parent, named)
 
     def all(self) -> Iterator[tuple[int, Row, int]]:
-        """Each with its number and its size."""
+        """Each row, with its number in the split and its size."""
         for batch in text_batches(self._span, once=True):
             barred = [(number, Reason.BARRED, 0) for number in batch.barred_numbers.tolist()]
             yield from sorted([*self._of(batch), *barred], key=lambda each: each[0])
@@ -162,7 +165,10 @@ class _Rows:
         return rows
 
     def _conversation(self, text: str, train_on: str | None) -> dict[str, Any]:
-        """It carries its source's `train_on` along, so that the same turns are trained on under any template."""
+        """The fields of a conversation's row.
+
+        It carries its source's `train_on` along, so that the same turns are trained on under any template.
+        """
         records, rest = records_of(text)
         if train_on:
             rest["train_on"] = train_on
@@ -170,7 +176,10 @@ class _Rows:
         return {"messages": records, "tools": rest.get("tools"), READY: (str(stored(records, rest)),)}
 
     def _ids(self, ids: NDArray[Any], start: int, length: int) -> tuple[bytes, bytes]:
-        """With their mask, if the version has masks. Of a cut row, only the part in the split has one."""
+        """A row's ids, and their mask if the version has masks.
+
+        A cut row then gives only the part that is in the split, since the rest has no mask.
+        """
         if not self._span.shards.have_masks:
             return ids.tobytes(), b""
         begin = self._parent.tokenizer["begin"]

@@ -20,7 +20,7 @@ Work = Callable[[Draft], Record]
 
 
 def job(stage: str, params: Mapping[str, Any], inputs: Sequence[Artifact], work: Work) -> Job[Record, Record]:
-    """`params` and `inputs` must hold all that `work` depends on. It is pickled."""
+    """A job of one stage. `params` and `inputs` must hold all that `work` depends on, and `work` is pickled."""
     return STEP.job({"stage": stage, **params}, inputs, lambda: work, "run")
 
 

@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 
 
 def job(own: Sequence[Run], earlier: Sequence[Run], keys: KeyRange, rule: Rule) -> Job[Record, Record]:
-    """It writes its findings as a run whose keys are the documents' places."""
+    """The job for one range of keys. It writes its findings as a run whose keys are the documents' places."""
     own_inputs, own_shards = runs.shards_of(own, keys)
     earlier_inputs, earlier_shards = runs.shards_of(earlier, keys)
     params = {"keys": list(keys), "own": len(own_inputs), **rule.key()}
@@ -61,6 +61,8 @@ def _work(own: list[list[Shard]], earlier: list[list[Shard]], keys: KeyRange, ru
 
 
 def _by_text(own: Rows, before: Rows, rule: Rule) -> Iterator[Rows]:
+    """The findings that go by documents' hashes."""
+
     def found(finding: Finding, which: NDArray[np.bool_]) -> Rows:
         return findings(finding, own["place"][which], own["hash"][which])
 
@@ -83,7 +85,10 @@ def _by_text(own: Rows, before: Rows, rule: Rule) -> Iterator[Rows]:
 
 
 def _by_band(own: Rows, before: Rows, near: Likeness) -> Iterator[Rows]:
-    """A band only names a candidate. Texts that share a menu or a licence share bands too, so the sketches decide."""
+    """The findings that go by the bands of their sketches.
+
+    A band only names a candidate. Texts that share a menu or a licence share bands too, so the sketches decide.
+    """
 
     def found(finding: Finding, candidates: Rows, firsts: Rows) -> Rows:
         alike = near.holds(candidates["sketch"], firsts["sketch"])

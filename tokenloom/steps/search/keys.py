@@ -96,7 +96,7 @@ class _Entries:
         return self.add(Kind.TEXT, holder, hashes, hashes, sides, places)
 
     def add_bands(self, holder: Holder, hashes: Keys, sketches: Sketches, sides: Any, places: Any = 0) -> None:
-        """A text with no words has none."""
+        """Add the bands of some documents' sketches. A text with no words has none."""
         if self._near:
             worded = sketches[:, 0] != 0
             sides, places = (np.broadcast_to(each, len(hashes))[worded] for each in (sides, places))
@@ -105,7 +105,7 @@ class _Entries:
             documents["sketch"] = minhash.brief(sketches)[worded]
 
     def in_order(self) -> Iterator[Rows]:
-        """By key, and then as they were added."""
+        """The entries by key, and then in the order in which they were added."""
         documents = runs.joined(self._documents, self._kind)
         counts = np.repeat([part.shape[1] for part in self._keys], [len(part) for part in self._keys])
         owners = np.arange(len(documents), dtype=np.uint32).repeat(counts.astype(np.intp))
@@ -119,7 +119,7 @@ class _Entries:
             yield entries
 
     def firsts_in_order(self) -> Iterator[Rows]:
-        """Of the documents that came before, only a key's first of each kind of holder is ever asked for."""
+        """Only each key's first entry of each kind of holder, which is all that a later search asks for."""
         for entries in self.in_order():
             starts = [runs.starts_a_key(entries[column]) for column in ("key", "kind", "holder")]
             yield entries.compress(np.logical_or.reduce(starts))
@@ -143,7 +143,7 @@ def _deciding(index: Columns) -> Keys:
 
 
 def grouped(items: Iterable[T], entries: Callable[[T], int]) -> list[list[T]]:
-    """In order, and as many together as one job can sort."""
+    """Part the items into groups, in order, with as many in each as one job can sort."""
     groups: list[list[T]] = []
     room = 0
     for item in items:
@@ -170,7 +170,10 @@ def inputs_of(pieces: Sequence[Piece]) -> list[Artifact]:
 def own_job(
     number: int, group: Sequence[Piece], sides: Sides | None, near: Likeness | None, values: Sequence[Run]
 ) -> Job[Record, Record]:
-    """`values` are those of `holdout.by` that validation-only sources have. With no `sides`, none are compared."""
+    """The job that writes the keys of a group that is searched for.
+
+    `values` are those of `holdout.by` that validation-only sources have. With no `sides`, none are compared.
+    """
     value_inputs, value_shards = runs.shards_of(values)
     params = {"group": number, "sides": sides and list(sides), "bands": near and list(near.banding)}
     work = partial(_own, number, [_files_of(piece) for piece in group], sides, near, value_shards)
@@ -228,6 +231,7 @@ def _find_strays(draft: Draft, texts: list[tuple[Rows, Keys]], values: list[list
 def settled_job(
     group: Sequence[SettledPiece], holder: Holder, near: Likeness | None, *, dedupe: bool
 ) -> Job[Record, Record]:
+    """The job that writes the keys of pieces that later documents are compared with."""
     params = {"holder": holder.name.lower(), "bands": near and list(near.banding), "dedupe": dedupe}
     inputs = [*(piece.holdout for piece in group), *(piece.sketches for piece in group if piece.sketches)]
     pieces = [(_files_of(piece), piece.holdout) for piece in group]
@@ -237,7 +241,9 @@ def settled_job(
 def _settled(
     pieces: list[tuple[_PieceFiles, Artifact]], holder: Holder, near: Likeness | None, dedupe: bool, draft: Draft
 ) -> Record:
-    """A piece holds the texts that it kept, and the bands of all that passed their rules within its budget.
+    """Write the keys that settled pieces hold.
+
+    A piece holds the texts that it kept, and the bands of all that passed their rules within its budget.
 
     Dropped rows count too, as they do for the rows of their own wave: where a wave ends must change no dataset.
     """

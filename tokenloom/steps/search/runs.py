@@ -38,7 +38,7 @@ class KeyRange(NamedTuple):
     last: int
 
     def split(self, count: int) -> list["KeyRange"]:
-        """Into equal parts. Keys are hashes, so the parts have about as many each."""
+        """Split it into equal parts. Keys are hashes, so the parts have about as many each."""
         width = self.last + 1 - self.first
         edges = [self.first + width * number // count for number in range(count + 1)]
         return [KeyRange(start, end - 1) for start, end in pairwise(edges)]
@@ -48,7 +48,7 @@ ALL_KEYS = KeyRange(0, 2**64 - 1)
 
 
 class Shard(NamedTuple):
-    """All that a worker needs to read one."""
+    """All that a worker needs to read one shard of a run."""
 
     keys: KeyRange
     size: int
@@ -92,7 +92,7 @@ def by_key(entries: Rows) -> Rows:
 
 
 def joined(parts: Iterable[Rows], kind: Any) -> Rows:
-    """End to end. numpy joins plain bytes several times faster than records."""
+    """The parts, end to end. numpy joins plain bytes several times faster than records."""
     plain = np.dtype((np.void, kind.itemsize))
     whole: Rows = np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(kind)
     return whole
@@ -163,7 +163,10 @@ def probe(files: Files, runs: Sequence[Sequence[Shard]], wanted: Keys, kind: Any
 
 
 def _fences(files: Files, shard: Shard) -> Keys:
-    """A worker keeps them, because its next jobs read other ranges of the same shards. A path names its content."""
+    """A shard's fences.
+
+    A worker keeps them, because its next jobs read other ranges of the same shards. A path names its content.
+    """
     if (fences := _known_fences.get(shard.fences)) is None:
         fences = read_rows(files, [RowRange(shard.fences, 0, -(-shard.size // BLOCK))], _FENCE)["key"].copy()
         if len(_known_fences) >= 4 * FAN_IN:

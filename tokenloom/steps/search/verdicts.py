@@ -52,7 +52,7 @@ _REASONS = {
 
 
 class Verdicts(NamedTuple):
-    """One piece's, for its holdout."""
+    """One piece's verdicts, for its holdout."""
 
     digest: str | None = None  # of them alone. None if it has none
     rows: RowRange = RowRange("", 0, 0)
@@ -78,7 +78,10 @@ def places_of(first_group: int, end_group: int) -> KeyRange:
 def job(
     wave: str, number: int, group: Sequence[Piece], own: Artifact | None = None, found: Sequence[Run] = ()
 ) -> Job[Record, Record]:
-    """`wave` is a digest of all that decides the verdicts. Without `own`, the group's keys, it can only be found."""
+    """The job that collects one group's verdicts.
+
+    `wave` is a digest of all that decides the verdicts. Without `own`, the group's keys, it can only be found.
+    """
     work: search.Work = _vanished
     if own:
         _, shards = runs.shards_of(found, places_of(number, number + 1))
@@ -87,7 +90,7 @@ def job(
 
 
 def of_pieces(artifact: Artifact) -> list[Verdicts]:
-    """Those of each piece of a finished job."""
+    """The verdicts of each piece of a finished job."""
     path = artifact.files[_VERDICTS].path if artifact.files else ""
     spans = pairwise(accumulate(artifact.meta["counts"], initial=0))
     pairs = zip(artifact.meta["digests"], spans, strict=True)
