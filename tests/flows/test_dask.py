@@ -223,20 +223,22 @@ def test_no_workers_wrong_credentials_and_a_lost_scheduler_are_named(project, s3
             build.result(60)
 
 
-def test_a_worker_that_joins_late_with_other_code_makes_nothing(project, gated, tmp_path):
+@pytest.mark.parametrize("fault", ["has other Tokenloom code", "does not see the store s3://"])
+def test_a_worker_that_joins_late_is_checked_like_the_first(project, s3, gated, tmp_path, fault):
     recipe, _, trap = gated
     other = shutil.copytree(Path(tokenloom.__file__).parent, tmp_path / "other" / "tokenloom")
     with (other / "errors.py").open("a") as module:
         module.write("# edited\n")
+    environment = {"PYTHONPATH": str(other.parent)} if "code" in fault else credentials("stranger")
     with DaskCluster(tmp_path, {}) as cluster:
-        build = spawn(lambda: build_without_server(recipe, project.store, dask=cluster.scale_up_to(1).address))
+        build = spawn(lambda: build_without_server(recipe, s3.url, dask=cluster.scale_up_to(1).address))
         first = trap.caught(has_ended=build.done)
-        cluster.add_worker(PYTHONPATH=str(other.parent))
+        cluster.add_worker(**environment)
         cluster.kill_worker(first)
         trap.release()
-        with pytest.raises(TokenloomError, match=r"the Dask worker tcp://127.0.0.1:\d+ has other Tokenloom code"):
+        with pytest.raises(TokenloomError, match=rf"the Dask worker tcp://127.0.0.1:\d+ {fault}"):
             build.result(90)
-    assert project.refs() == []
+    assert project.cli("ls", "--json", "--store", s3.url).json()["versions"] == []
 
 
 def test_a_cluster_cleans_and_scores_pages_as_one_process_does_and_a_copy_has_it_all(

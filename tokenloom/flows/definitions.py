@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from prefect.artifacts import create_table_artifact
+from pydantic import InstanceOf
+from pydantic.json_schema import SkipJsonSchema
 
 from tokenloom import lineage
 from tokenloom.errors import DamagedError, TokenloomError
@@ -20,7 +22,7 @@ from tokenloom.storage.answers import Verdict
 from tokenloom.storage.store import Store
 from tokenloom.storage.versions import kept_versions
 from tokenloom.tasks.prefect import as_task
-from tokenloom.tasks.workers import Settings
+from tokenloom.tasks.workers import DaskObject, Settings
 from tokenloom.wording import short_bytes
 
 BuiltIn = Literal[
@@ -68,7 +70,7 @@ def build(
     workers: int | None = None,
     overrides: list[str] | None = None,
     scale: float = 1,
-    dask: str | None = None,
+    dask: str | SkipJsonSchema[InstanceOf[DaskObject]] | None = None,
     expect: str | None = None,
 ) -> dict[str, Any]:
     """Build a recipe, and publish the result as its next version if it is new.
@@ -79,7 +81,7 @@ def build(
         workers: How many processes tokenize and pack. Empty means one for each core.
         overrides: Changes to the recipe, each as key=value, such as sources.web.tokens=5M.
         scale: Multiplies the recipe's counts of tokens, and skip_docs. Any scale but 1 publishes as NAME-trial.
-        dask: The address of a Dask scheduler, whose workers then tokenize and pack.
+        dask: The address of a Dask scheduler, whose workers then do the work. In Python, also a cluster or a Client.
         expect: A fingerprint. The result is published only if it is that one.
     """
     checked = without_empty_folder(read_recipe(recipe, overrides or (), scale))

@@ -14,7 +14,7 @@ from tokenloom.recipe.model import Recipe, everything_read
 from tokenloom.storage.store import StoreUrl
 from tokenloom.tasks.progress import Progress
 from tokenloom.tasks.runner import Runner
-from tokenloom.tasks.workers import Settings
+from tokenloom.tasks.workers import DaskObject, Settings
 from tokenloom.waiting import spawn
 
 Report = dict[str, Any]  # what a flow returns, and `--json` prints
@@ -57,7 +57,7 @@ def build_without_server(
     workers: int | None = None,
     overrides: Sequence[str] | None = None,
     scale: float = 1,
-    dask: str | None = None,
+    dask: str | DaskObject | None = None,
     expect: str | None = None,
 ) -> Report:
     """`build`, recorded nowhere but in the store."""

@@ -25,7 +25,8 @@ from tokenloom.sources.slices import Slice
 from tokenloom.storage.store import Store, from_record
 
 UNFETCHED = "unfetched"  # the kind of a slice that stands, in a plan, for the rest of a remote file
-_VERSION = 4  # of how files are cut
+_LOCAL_VERSION = 5  # of how files are cut
+_REMOTE_VERSION = 4  # apart, since raising it makes every store download its sources again
 _PIECES_AT_ONCE = 16
 _PACKING = 2.5  # about how much larger text is than its compressed file
 
@@ -112,7 +113,8 @@ class FilePieces:
         self._request = CutRequest(
             uuid.uuid4().hex, files, reading, skip, pieces.PIECE_BYTES, store, spooling, frozenset(), 0
         )
-        key = ["pieces", _VERSION, pieces.PIECE_BYTES, [file.identity for file in files], reading.key(), skip]
+        version = _REMOTE_VERSION if files[0].remote else _LOCAL_VERSION
+        key = ["pieces", version, pieces.PIECE_BYTES, [file.identity for file in files], reading.key(), skip]
         key.append(reading.validation_only)  # an archive that was cut for validation may be refused for training
         self._key = key if all(file.stamp is not None for file in files) else None
         memo = (self._key and store.recall(self._key)) or {"pieces": [], "complete": False}
@@ -185,7 +187,9 @@ class FilePieces:
     def _read(self, request: CutRequest) -> None:
         answer = self._ask(replace(request, done=frozenset({*self._done.copy(), *self._loaded.copy()})))
         self.open_reader = request.reader if answer.ended_at is None and not answer.fault else None
-        self._loaded |= {number: piece for number, piece in answer.pieces.items() if piece.spool or piece.has_data}
+        for number, piece in answer.pieces.items():
+            if piece.spool or piece.has_data:
+                self._loaded[number] = replace(piece, files=self.files)  # a worker's replicas are its own
         changed = answer.ended_at is not None and answer.ended_at < len(self.known)
         changed |= any(
             _content(piece) != _content(self.known[n]) for n, piece in answer.pieces.items() if n < len(self.known)

@@ -75,7 +75,11 @@ class InputFile:
 
     def check_unchanged(self) -> None:
         if self.stamp != self._current_stamp():
-            raise UnavailableError(f"{self.label} changed while it was being read; run the build again")
+            raise self.changed()
+
+    def changed(self) -> TokenloomError:
+        """The error for bytes that are not those that were pinned."""
+        return UnavailableError(f"{self.label} changed while it was being read; run the build again")
 
     def _current_stamp(self) -> str | None:
         return _local_stamp(os.stat(self.url))
@@ -93,6 +97,20 @@ def local_file(path: str) -> InputFile:
 
 def _local_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
+
+
+@dataclass(frozen=True)
+class Replica(InputFile):
+    """What a cluster's worker has at a local file's path, where its stamp is not the flow's. This stamp is its own."""
+
+    worker: str
+
+    def changed(self) -> TokenloomError:
+        """It is no fault of the source, so no fallback may hide it."""
+        return TokenloomError(
+            f"{self.label} is not the same on the Dask worker {self.worker} as where the build began, "
+            "or it changed while it was being read: make the copies equal, and run the build again"
+        )
 
 
 @dataclass(frozen=True)

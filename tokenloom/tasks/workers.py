@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from tokenloom.errors import PassingError, StoppedError
 from tokenloom.tasks.processes import start_python
@@ -30,13 +30,20 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENB
 _STARTED_AT_ONCE = 16
 
 
+@runtime_checkable
+class DaskObject(Protocol):
+    """One of Dask's cluster objects, such as a LocalCluster or a SLURMCluster, or a Client."""
+
+    def wait_for_workers(self, n_workers: int) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Settings:
     """How to run. None of it is ever hashed."""
 
     store: "StoreUrl" = None
     workers: int | None = None
-    dask: str | None = None
+    dask: str | DaskObject | None = None
     in_process: bool = False  # something that the run reads exists in this process alone
     cached_only: bool = False  # give up at the first thing that is not in the store
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +14,7 @@ from tokenloom.hashing import json_digest
 from tokenloom.sources.encoding import NOT_UTF8
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.formats.arrow_values import needs_restoring, row_restorer
-from tokenloom.sources.inputs import InputFile
+from tokenloom.sources.inputs import InputFile, Replica
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import BadRow, Cutting, Row, Rows, Slice, content_digest
 
@@ -138,7 +138,7 @@ def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
         first_row = 0
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
-            chunks = [chunk for chunk in map(group.column, range(group.num_columns)) if _within(chunk, columns)]
+            chunks = _chunks(group, columns)
             size = sum(chunk.total_uncompressed_size for chunk in chunks)
             slice_ = Slice("parquet", "", size, first_row, at=[number])
             slice_.reach = max((_span(chunk)[1] for chunk in chunks), default=0)
@@ -146,8 +146,8 @@ def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
                 yield cutting.skipping(slice_, group.num_rows)
             elif entry.addressable and size <= 2 * cutting.piece_bytes:
                 content = [entry.file.identity, number] if entry.file.remote else _digests(raw, chunks)
-                digest = json_digest([content, group.num_rows, str(parquet.schema_arrow.remove_metadata())])[:32]
-                slice_.digest = _keyed(digest, [field for field in parquet.schema_arrow if field.name in columns])
+                slice_.digest = _group_digest(parquet, number, columns, content)
+                slice_.columns = None if entry.file.remote else columns
                 yield cutting.skipping(slice_, group.num_rows)
             else:
                 yield from _slice_batches(_batches(parquet, number, columns, size), cutting, first_row)
@@ -156,10 +156,39 @@ def cut_parquet(entry: Entry, cutting: Cutting) -> Iterator[Slice]:
         raise SourceError(f"{entry.label} is not Parquet, or is damaged or cut short ({error})") from None
 
 
+def _group_digest(parquet: pq.ParquetFile, number: int, columns: list[str], content: list[Any]) -> str:
+    """A row group's digest. `content` stands for the bytes of its `columns`."""
+    rows = parquet.metadata.row_group(number).num_rows
+    digest = json_digest([content, rows, str(parquet.schema_arrow.remove_metadata())])[:32]
+    return _keyed(digest, [field for field in parquet.schema_arrow if field.name in columns])
+
+
+def _holds(raw: IO[bytes], file: Replica, slice_: Slice) -> bool:
+    """Whether a worker's own copy of a file has the row group that was cut."""
+    number, columns = (slice_.at or [])[0], slice_.columns or []
+    try:
+        parquet = pq.ParquetFile(raw, metadata=_footer(file), pre_buffer=False)
+        if number >= parquet.num_row_groups:
+            return False
+        content = _digests(raw, _chunks(parquet.metadata.row_group(number), columns))
+    except (pa.ArrowException, OSError) as error:
+        if _is_the_machines(error):
+            raise
+        return False
+    return _group_digest(parquet, number, columns, content) == slice_.digest
+
+
+def _is_the_machines(error: Exception) -> bool:
+    """Whether it is a fault of the machine, and not of the file."""
+    return bool(getattr(error, "errno", None)) or isinstance(error, MemoryError)
+
+
 def read_parquet(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
     group = (slice_.at or [])[0]
     number = -1
     with file.open(sequential=False) as raw:
+        if isinstance(file, Replica) and not _holds(cast(IO[bytes], raw), file, slice_):
+            raise file.changed()
         try:
             parquet = pq.ParquetFile(raw, metadata=_footer(file), pre_buffer=False)
             columns = reading.columns(parquet.schema_arrow.names)
@@ -168,7 +197,7 @@ def read_parquet(slice_: Slice, file: InputFile, reading: Reading) -> Rows:
             if number + 1 != (count := parquet.metadata.row_group(group).num_rows):
                 raise OSError(f"it gave {number + 1:,} of its {count:,} rows")
         except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault
+            if _is_the_machines(error):
                 raise
             yield number + 1, BadRow(f"is in a damaged row group ({str(error).strip()})", fatal=True, passing=True)
     file.check_unchanged()
@@ -189,6 +218,10 @@ def _batches(parquet: pq.ParquetFile, group: int, columns: list[str] | None, siz
     rows = min(4096, 1 + parquet.metadata.row_group(group).num_rows * (1 << 20) // max(size, 1))
     batches: Iterator[pa.RecordBatch] = parquet.iter_batches(rows, [group], columns, use_threads=False)
     return batches
+
+
+def _chunks(group: pq.RowGroupMetaData, columns: list[str]) -> list[Any]:
+    return [chunk for chunk in map(group.column, range(group.num_columns)) if _within(chunk, columns)]
 
 
 def _within(chunk: Any, columns: list[str]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenloom import limits
-from tokenloom.errors import UnavailableError
 from tokenloom.sources.entries import Entry
 from tokenloom.sources.inputs import InputFile
 from tokenloom.sources.slices import TOO_LARGE, BadRow, Cutting, Slice, content_digest, content_digester, slice_rows
@@ -63,7 +62,7 @@ def lines_of(slice_: Slice, file: InputFile) -> Iterator[bytes]:
             opened.seek(slice_.at[0])
             data = opened.read(slice_.at[1] - slice_.at[0])
         if content_digest(data) != slice_.digest:
-            raise UnavailableError(f"{file.label} changed while it was being read; run the build again")
+            raise file.changed()
     lines = io.BytesIO(data or b"")  # it shares the bytes, and finds line ends several times faster than split
     return (part for line in lines for part in line.splitlines(True)) if b"\r" in (data or b"") else lines
 
