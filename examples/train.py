@@ -54,7 +54,8 @@ def main() -> None:
         raise SystemExit("start this with torchrun; see --help")
     device = torch.device("cpu")
     if torch.cuda.is_available():
-        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank, world = dist.get_rank(), dist.get_world_size()
     if args.global_batch % world:
@@ -80,8 +81,9 @@ def main() -> None:
         loss.backward()
         optimizer.step()
 
-        total, sequences = loss.detach().clone(), [torch.empty_like(batch.indices) for _ in range(world)]
+        total = loss.detach().clone()
         dist.all_reduce(total)
+        sequences = [torch.empty_like(batch.indices) for _ in range(world)]
         dist.all_gather(sequences, batch.indices)
         if rank == 0:
             report = {"step": step, "loss": total.item() / world, "sequences": torch.cat(sequences).tolist()}

@@ -46,7 +46,8 @@ def batch_range(
     at_least(0, start=start)
     if start >= len(lengths):
         return start, start
-    at_least(1, size=(wanted := size(lengths[start])))
+    wanted = size(lengths[start])
+    at_least(1, size=wanted)
     low, high = start, min(start + wanted, len(lengths))
     if not bisect:
         return start, next((at for at in range(start + 1, high) if size(lengths[at]) != wanted), high)
@@ -54,7 +55,10 @@ def batch_range(
         return start, high
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if size(lengths[middle]) == wanted else (low, middle)
+        if size(lengths[middle]) == wanted:
+            low = middle + 1
+        else:
+            high = middle
     return start, max(low, start + 1)
 
 
@@ -64,5 +68,6 @@ def batch_ranges(
     """Every batch in turn."""
     start = 0
     while start < len(lengths):
-        yield (found := batch_range(lengths, start, size, bisect=bisect))
-        start = found[1]
+        _, end = batch_range(lengths, start, size, bisect=bisect)
+        yield start, end
+        start = end

@@ -52,8 +52,9 @@ def pack_nine_bit(values: Values) -> bytes:
 
 
 def unpack_nine_bit(data: Bytes, *, strict: bool = False) -> NDArray[np.uint16]:
-    """`strict` refuses what `pack_nine_bit` never writes: spare bits that are set, or a whole spare byte.
+    """The values that `pack_nine_bit` packed.
 
+    `strict` refuses what that never writes: spare bits that are set, or a whole spare byte.
     The format has no count, so data cut at a value's edge cannot be told from shorter data.
     """
     check_bytes(data)
@@ -100,7 +101,7 @@ def encode_windows(starts: Sequence[int], lengths: Sequence[int]) -> str:
 
 
 def decode_windows(text: str | bytes) -> tuple[list[int], list[int]]:
-    """The starts and the lengths."""
+    """The starts and the lengths of the windows that `encode_windows` encoded."""
     data, offset, end = from_base64(text), 0, 0
     starts: list[int] = []
     lengths: list[int] = []

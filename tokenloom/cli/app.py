@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, exporting, graphs, recipes, searching, tracing, versions, vocabulary
+from tokenloom.cli import (
+    building,
+    comparing,
+    explaining,
+    exporting,
+    finding,
+    graphs,
+    recipes,
+    searching,
+    versions,
+    vocabulary,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -37,14 +48,14 @@ for _command in (
     versions.rm,
     versions.gc,
     graphs.lineage,
-    tracing.peek,
-    tracing.explain,
-    tracing.find,
+    explaining.peek,
+    explaining.explain,
+    finding.find,
     searching.search,
-    tracing.dropped,
-    tracing.overlap,
-    tracing.diff,
-    tracing.forget,
+    finding.dropped,
+    comparing.overlap,
+    comparing.diff,
+    finding.forget,
     versions.copy,
     versions.pull,
     exporting.export,

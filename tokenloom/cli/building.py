@@ -85,7 +85,7 @@ def _print_summary(summary: "Summary") -> None:
 
 
 def _drops(dropped: dict[str, int]) -> str | None:
-    """All quality rules as one: `show` and `dropped` part them."""
+    """The counts of dropped rows in a line, with all quality rules as one. `show` and `dropped` part them."""
     counts = Counter[str]()
     for reason, count in dropped.items():
         counts[reason.partition(":")[0]] += count

@@ -42,5 +42,8 @@ def export(
 
 
 def _listed(files: list[str]) -> str:
+    if not files:
+        return "none: the split is empty"
+    listed = ", ".join(files[:_LISTED_FILES])
     further = len(files) - _LISTED_FILES
-    return ", ".join(files[:_LISTED_FILES]) + f" and {further:,} more" * (further > 0) or "none: the split is empty"
+    return f"{listed} and {further:,} more" if further > 0 else listed

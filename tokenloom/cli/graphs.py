@@ -79,7 +79,7 @@ def _print_dependents(dependents: "Dependents", form: Format) -> None:
 
 
 def _tree(box: "Box", shown: set["Box"], most: int | None, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Runs and libraries are printed where they differ from those of the box `above`."""
+    """The lines of a box and its inputs. Runs and libraries are given where they differ from those `above`."""
     from tokenloom.lineage.outline import LEFT_OUT
 
     title = box.title + f" ({LEFT_OUT})" * box.left_out
@@ -109,7 +109,7 @@ def _facts(box: "Box", most: int | None) -> Iterator[str]:
 
 
 def _params(box: "Box") -> Iterator[str]:
-    """Those that its nodes share, and plain ones with two values, such as the splits': `order=shuffle|concat`."""
+    """The parameters that a box's nodes share, and plain ones with two values, such as `order=shuffle|concat`."""
     for key, first in box.nodes[0]["params"].items():
         values = dict.fromkeys(_value(node["params"].get(key)) for node in box.nodes)
         if first not in (None, [], {}) and len(values) <= (2 if isinstance(first, str | int) else 1):

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from tokenloom.cli.terminal import typed_text
+
 Ref = Annotated[str, typer.Argument(metavar="REF", help="name, name@v3, name@<tag> or name@<fingerprint prefix>.")]
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A recipe file, or a built-in name such as demo.")]
 StoreOption = Annotated[
@@ -17,3 +19,11 @@ Overrides = Annotated[
 ]
 Scale = Annotated[float, typer.Option(help="Multiply the recipe's counts of tokens, and skip_docs.")]
 NoServer = Annotated[bool, typer.Option("--no-server", help="Run the same flow with no Prefect server.")]
+Where = Annotated[
+    str | None,
+    typer.Option(metavar="SQL", help="A condition over signals and kept fields: edu > 0.2.", callback=typed_text),
+]
+OrderBy = Annotated[
+    str | None,
+    typer.Option(metavar="SQL", help="An order over the same: edu DESC, or abs(edu - 0.2).", callback=typed_text),
+]

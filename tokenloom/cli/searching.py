@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import lineage
+from tokenloom.cli.documents import place_line
 from tokenloom.cli.options import Json, Ref, StoreOption
 from tokenloom.cli.output import print_json, say
 from tokenloom.cli.terminal import typed_text
@@ -45,9 +46,8 @@ def search(
     if found["barred"]:
         say(f"The search passed over {counted(found['barred'], 'barred document')}.")
     for match in found["matches"]:
-        place = f"{match['file']} row {match['row']}" + (f" (line {match['line']})" if match["line"] else "")
         say()
-        say(one_line(f"{match['split']} token {match['start']}  {match['source']}: {place}"))
+        say(one_line(f"{match['split']} token {match['start']}  {match['source']}: {place_line(match)}"))
         say(one_line(f"  | {match['snippet']}"))
     more = found["count"] - len(found["matches"])
     return say(f"\n... and {more:,} more, which a higher --limit gives") if more and limit else None

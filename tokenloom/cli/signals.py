@@ -15,7 +15,7 @@ _TEXT_SHOWN = 60
 
 
 def print_signals(document: "Measured", label: str, sql: str = "") -> None:
-    """Those that the SQL names come first. Of the others, those that are 0 are only counted."""
+    """Print a document's signals, first those that the SQL names. Any others that are 0 are only counted."""
     if lost := document.get("signals_lost"):
         say(one_line(f"{label}{lost}"))
     signals, words = document["signals"], re.findall(r"\w+", sql)
@@ -38,7 +38,7 @@ def print_signals(document: "Measured", label: str, sql: str = "") -> None:
 
 
 def failure_line(failed: "Failure") -> str:
-    """With enough digits to tell a value from the threshold beside it."""
+    """The rule that a document failed, with enough digits to tell its value from the threshold."""
     values = " and ".join(f"{name} is {_value(value, 10)}" for name, value in failed["values"].items())
     return f"{values}, which fails {failed['rule']}" if values else f"it fails {failed['rule']}"
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # the losses need no pyarrow
 
 Arguments = dict[str, torch.Tensor]
 
+_NO_LOSS = -100
+
 
 class Rows(NamedTuple):
     """A batch of a split's ids."""
@@ -84,7 +86,8 @@ def evaluate(
                     if weight:
                         sums[name] += weight * float(loss)
                         weights[name] += weight
-            count, tokens = count + bool(calls), tokens + sum(map(_given, calls))
+            count += bool(calls)
+            tokens += sum(map(_given, calls))
     if not weights["ce"]:
         raise UsageError("there is no batch to evaluate, or none with a token to predict")
     means = {name: total / weights[name] for name, total in sums.items()}
@@ -115,7 +118,9 @@ def _calls(batch: Any, ids: torch.Tensor) -> list[Arguments]:
     edges = getattr(batch, "cu_seqlens", None) if hasattr(batch, "_shifted") else None
     if edges is None and not getattr(batch, "_masked", False):
         return [{"input_ids": ids, "labels": ids}]
-    labels = batch.labels.roll(1, 1).index_fill(1, batch.labels.new_zeros(1), -100) if batch._shifted else batch.labels
+    labels = batch.labels
+    if batch._shifted:  # the model shifts them itself, so they go back, and a row's first token has none
+        labels = labels.roll(1, 1).index_fill(1, labels.new_zeros(1), _NO_LOSS)
     if edges is None:
         return [{"input_ids": ids, "labels": labels[batch.indices >= 0]}]
     flat = {"input_ids": batch.input_ids.flatten(), "labels": labels.flatten()}
@@ -123,7 +128,7 @@ def _calls(batch: Any, ids: torch.Tensor) -> list[Arguments]:
 
 
 def _predicted(arguments: Arguments) -> int:
-    return int((arguments["labels"][..., 1:] != -100).sum())
+    return int((arguments["labels"][..., 1:] != _NO_LOSS).sum())
 
 
 def _given(arguments: Arguments) -> int:
@@ -183,7 +188,8 @@ def lone_documents(split: "Split", seq_len: int, batch_size: int) -> Iterator[Ro
         shape = len(own), own[0][1] - own[0][0]
         ids, mask = np.zeros(shape, np.int64), np.zeros(shape, bool)
         for row, (start, end) in enumerate(own):
-            ids[row, : end - start], mask[row, : end - start] = split.tokens(start, end), split.mask(start, end)
+            ids[row, : end - start] = split.tokens(start, end)
+            mask[row, : end - start] = split.mask(start, end)
         yield Rows(ids, mask, [start for start, _ in own])
 
 
@@ -201,19 +207,20 @@ def score(
             device = models["student"].device
             ids, counted = (torch.from_numpy(each).to(device) for each in (batch.ids, batch.mask[:, 1:]))
             logits = {name: model(input_ids=ids[:, :-1], use_cache=False).logits for name, model in models.items()}
-            labels = ids[:, 1:].masked_fill(~counted, -100)
+            labels = ids[:, 1:].masked_fill(~counted, _NO_LOSS)
             losses = {name: _token_losses(rows, labels)[batch.mask[:, 1:]] for name, rows in logits.items()}
             for name, each in losses.items():
                 scores.sums[name] += float(each.sum())
             owners = document_ends.searchsorted(batch.predicted_places(), "right")
             np.add.at(scores.document_tokens, owners, 1)
             np.add.at(scores.document_nats, owners, losses["student"])
-            scores.sums["tokens"] += (count := len(owners))
+            count = len(owners)
+            scores.sums["tokens"] += count
             if "teacher" in logits and count:  # a model's output may be padded past the vocabulary
                 student, teacher = (logits[name][..., :vocab_size] for name in ("student", "teacher"))
-                scores.sums["kl"] += count * float(
-                    kl_loss(*((student, teacher) if counted.all() else (student[counted], teacher[counted])))
-                )
+                if not counted.all():
+                    student, teacher = student[counted], teacher[counted]
+                scores.sums["kl"] += count * float(kl_loss(student, teacher))
             advance(counted.numel())
     return scores
 

@@ -10,7 +10,7 @@ _FOLDER = "tokenizer"
 
 
 def _known_name(data: Contents) -> str | None:
-    """None if the tokenizer is on no hub and in no folder. The name cannot hold a revision."""
+    """The tokenizer's name on the hub, or its folder. None if it has neither, or if the name pins a revision."""
     name: str = data.tokenizer["name"]
     if data.tokenizer["revision"]:
         return None if "@" in name else name
@@ -21,6 +21,7 @@ def _known_name(data: Contents) -> str | None:
 
 
 def write_tokenizer(data: Contents, out: Destination) -> str:
+    """Write the version's tokenizer into the export, and give its folder."""
     for name, content in tokenizer_files(data).items():
         with out.open(f"{_FOLDER}/{name}") as file:
             file.write(content)

@@ -26,6 +26,8 @@ _ATOMIC_UPLOADS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 
 
 class Destination:
+    """An export's folder. Its files appear when the `with` block ends without an error."""
+
     def __init__(self, url: str) -> None:
         if not url:
             raise UsageError("the place to export to is empty: give a folder or a URL")
@@ -53,8 +55,9 @@ class Destination:
 
     @contextmanager
     def open(self, name: str, *, guard: bool = False) -> Iterator[BinaryIO]:
-        """With `guard`, a stand-in that no reader accepts holds the name from before any file appears.
+        """Open one of the export's files for writing.
 
+        With `guard`, a stand-in that no reader accepts holds the name from before any file appears.
         That is for readers that take whichever files they find.
         """
         path = self.scratch()

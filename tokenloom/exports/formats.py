@@ -75,7 +75,7 @@ def _write_nanogpt(data: Contents, split: Span, out: Destination) -> None:
 
 
 def _check_llmc(data: Contents) -> None:
-    """Every id fits, and a split too long for one header gets several files."""
+    """Only warns: every id fits, and a split too long for one header gets several files."""
     if data.version.dtype != "uint16":
         warnings.warn(
             f"{data.ref} needs uint32 ids, and llm.c's C loader takes only uint16: "
@@ -201,7 +201,8 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
     ):
         for run in documents(split, "origin", "row", "hash", "whole"):
             start = int(run["start"][0])
-            ids = read_ids(split, start, int(run["end"][-1])).astype(np.int32)
+            end = int(run["end"][-1])
+            ids = read_ids(split, start, end).astype(np.int32)
             offsets = np.append(0, run["end"] - start).astype(np.int32)
             columns = [
                 pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(ids)),
@@ -211,7 +212,7 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
                 to_arrow((run["length"] < run["whole"]).view("u1")),
             ]
             if masked:
-                mask = split.mask(start, int(run["end"][-1]))
+                mask = split.mask(start, end)
                 for values in (mask.view("u1"), np.where(mask, ids, _NO_LOSS)):
                     columns.append(pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(values)))
             columns = pa.Table.from_arrays(columns, own.names).cast(own).columns
@@ -220,7 +221,7 @@ def _write_parquet(data: Contents, split: Span, out: Destination) -> None:
 
 @lru_cache(maxsize=1)
 def _kept_fields(data: Contents) -> Details:
-    """Their types are learnt once for all splits."""
+    """The columns of a version's kept fields. Their types are learnt once for all splits."""
     return Details(data, _TAKEN, signals=False)
 
 

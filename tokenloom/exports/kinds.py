@@ -59,7 +59,7 @@ def row_of(stored: str, train_on: str, options: Mapping[str, Any]) -> tuple[str,
 
 
 def has_untrained(row: Record) -> bool:
-    """Whether it has a mark that TRL does not heed."""
+    """Whether a message of the row has `weight: 0`, which TRL does not heed."""
     messages = row.get("messages") or row.get("completion") or row.get("chosen")
     return isinstance(messages, list) and any("weight" in message for message in messages)
 
@@ -72,7 +72,10 @@ def as_chat(row: Record) -> Record:
 
 
 def _prompt_length(records: list[Record], rest: Rest) -> int:
-    """All of a prompt's messages are listed as untrained. In a row with no prompt, only the assistant's can be."""
+    """How many messages are the row's prompt.
+
+    All of a prompt's messages are listed as untrained. In a row with no prompt, only the assistant's can be.
+    """
     length = sum(number == turn for turn, number in enumerate(rest["untrained"]))
     return length if any(record["role"] != "assistant" for record in records[:length]) else 0
 
@@ -93,7 +96,7 @@ def _message(record: Record) -> Record:
 
 
 def _call(record: Record) -> Record:
-    """In transformers' form, whose arguments are an object. Many templates would encode JSON text a second time."""
+    """A tool call in transformers' form. Its arguments are an object, since templates would encode JSON text again."""
     call = Call.of(record)
     given = record["function"] if isinstance(record.get("function"), dict) else {}
     further = {key: given[key] for key in ("id", "call_id", "index") if key in given}

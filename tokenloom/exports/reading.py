@@ -1,4 +1,4 @@
-"""A split, a bounded part at a time."""
+"""Reads a split for the formats of ids, a bounded part at a time, and checks that a format can hold it."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO

@@ -54,7 +54,7 @@ def _yaml(value: Record, *, flow: bool | None) -> str:
 
 
 def _public_card(ref: str, store: StoreUrl, privacy: Privacy) -> Card:
-    """It quotes no document, and no error, since an error may quote a row or name a file."""
+    """The card as it may be published. It quotes no document, and no error, which may quote a row or name a file."""
     described = card(ref, samples=0, quote_dropped=False, store=store)
     described["skipped_rows"] = None
     described["tokenizer"]["name"] = privacy.tokenizer(described["tokenizer"]["name"])
@@ -83,7 +83,7 @@ def _front_matter(dataset: Contents, recipe: Record, configs: list[Config]) -> R
 
 
 def _files_entry(dataset: Contents, config: Config) -> Record:
-    """The datasets library caches a folder by its front matter, so that must differ wherever the rows do."""
+    """A config's files. Its description differs wherever the rows do, since datasets caches by the front matter."""
     version = dataset.version
     description = f"{version.ref}, fingerprint {version.fingerprint[:16]}, provenance {version.provenance[:16]}"
     splits = [{"split": split, "path": [each.pattern for each in files]} for split, files in config.splits.items()]
@@ -91,7 +91,7 @@ def _files_entry(dataset: Contents, config: Config) -> Record:
 
 
 def _info_entry(config: Config) -> Record:
-    """With these, the datasets library guesses no type, and refuses a folder that has lost a file."""
+    """A config's types and sizes. With them, datasets guesses no type, and refuses a folder that has lost a file."""
     splits = [
         {"name": split, "num_bytes": sum(each.bytes for each in files), "num_examples": config.rows(split)}
         for split, files in config.splits.items()

@@ -24,7 +24,7 @@ class RowFormat(NamedTuple):
 
 @contextmanager
 def _parquet(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
-    """The hub's viewer needs the page index."""
+    """Writes tables as Parquet, with the page index that the hub's viewer needs."""
     options = {"use_dictionary": ["source", "file"], "write_statistics": False, "write_page_index": True}
     with pq.ParquetWriter(file, schema, compression="zstd", **options) as parquet:
         yield parquet.write_table
@@ -44,7 +44,7 @@ def _json_lines(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
-    """What is JSON already goes into the line as it is."""
+    """A column's values for orjson. What is JSON already goes into the line as it is."""
     values: list[Any] = column.to_pylist()
     if column.type == JSON:
         return [value and orjson.Fragment(value) for value in values]

@@ -41,7 +41,7 @@ class Rows:
         return pa.schema([*content.items(), *_PLACE.items(), *self._details.schema])
 
     def tables(self, batch: TextBatch) -> Iterator[tuple[str, pa.Table]]:
-        """One for each kind of row in the batch."""
+        """A table for each kind of row in the batch, with that kind."""
         self._counts["ids"] += len(batch.ids)
         if len(plain := np.flatnonzero(~batch.conversations)):
             texts = batch.texts.take(to_arrow(plain)) if batch.conversations.any() else batch.texts
@@ -62,7 +62,7 @@ class Rows:
         return flags
 
     def _conversations(self, batch: TextBatch) -> dict[str, dict[int, Record]]:
-        """By their kind, and their position in the batch."""
+        """The batch's conversations as rows, by their kind and their position in the batch."""
         found: dict[str, dict[int, Record]] = defaultdict(dict)
         positions = np.flatnonzero(batch.conversations)
         texts = batch.texts.take(to_arrow(positions)).to_pylist()
@@ -104,7 +104,7 @@ def _strings(values: list[str]) -> pa.Array:
 
 
 def _hex(hashes: NDArray[np.uint64]) -> pa.Array:
-    """As the commands print them. Most readers of JSON would round a 64-bit number."""
+    """Hashes as the commands print them. Most readers of JSON would round a 64-bit number."""
     digits = hashes.astype(">u8").tobytes().hex().encode()
     offsets = np.arange(len(hashes) + 1, dtype=np.int32) * _HASH_DIGITS
     return pa.StringArray.from_buffers(len(hashes), pa.py_buffer(offsets), pa.py_buffer(digits))

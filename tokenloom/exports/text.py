@@ -24,7 +24,7 @@ _AS_CHAT_FOLDER = "{}_as_chat"
 
 
 class Written(TypedDict):
-    """Of one split."""
+    """What was written of one split, and what was left out."""
 
     documents: int
     repeats: int  # that were left out, and so were the barred
@@ -33,7 +33,7 @@ class Written(TypedDict):
 
 
 def check_labels(dataset: Contents, format: str) -> None:
-    """A row of ids has its mask by token, which text cannot say."""
+    """Refuse a version whose rows of ids have labels. Those go by token, which text cannot say."""
     sources = sources_in(dataset.artifact.params["recipe"])
     if labelled := [name for name in dataset.sources if sources[name].get("labels_field")]:
         raise UsageError(
@@ -45,7 +45,7 @@ def check_labels(dataset: Contents, format: str) -> None:
 def write_text(
     dataset: Contents, out: Destination, format: str, store: StoreUrl
 ) -> tuple[dict[str, Written], list[str]]:
-    """Gives what each split came to, and the names of the configs."""
+    """Write the rows and the README. Gives what each split came to, and the names of the configs."""
     privacy = Privacy(dataset)
     rows = Rows(dataset, privacy)
     folder = _Folder(dataset, out, format, rows)

@@ -32,7 +32,7 @@ class FieldType:
         return self._exact() or pa.string()
 
     def column(self, values: Sequence[Any]) -> pa.Array:
-        """Values that no one type holds are JSON text, as in `documents()`."""
+        """Some values as a column. If no one type holds all the field's values, each is JSON text."""
         if exact := self._exact():
             return column_of(values, exact)
         return pa.array([None if value is None else json.dumps(value) for value in values], pa.string())
@@ -45,7 +45,7 @@ class FieldType:
 
 
 def _kind(value: Any) -> str:
-    """A long whole number would change as a float, and a huge one fits no column."""
+    """The name of a value's type. A "long" whole number would change as a float, and a "huge" one fits no column."""
     if type(value) is int and abs(value) > 2**53:
         return "long" if -(2**63) <= value < 2**63 else "huge"
     return type(value).__name__

@@ -1,13 +1,13 @@
 from .auditing import overlap as overlap
 from .comparing import diff as diff
+from .dependents import downstream as downstream
 from .describing import card as card
-from .drops import dropped as dropped
 from .explaining import explain as explain
 from .explaining import explain_step as explain_step
 from .finding import find as find
 from .forgetting import forget as forget
-from .graph import downstream as downstream
 from .graph import upstream as upstream
+from .listing_drops import dropped as dropped
 from .peeking import peek as peek
 from .pinning import recipe as recipe
 from .pinning import write_recipe as write_recipe

@@ -162,7 +162,7 @@ class FlowRun(TypedDict):
 
 
 class Run(TypedDict):
-    """Only its id is known once its record is gone."""
+    """The run that made an artifact. Only its id is known once its record is gone."""
 
     id: str
     flow_run: FlowRun | None  # Prefect's, if a server recorded it
@@ -200,7 +200,7 @@ class Dependents(TypedDict):
 
 
 class Lengths(TypedDict):
-    """Of the training documents, in tokens, as the split holds them."""
+    """The lengths of the training documents, in tokens, as the split holds them."""
 
     mean: float
     quantiles: dict[str, int]  # min, p10, p25, p50, p75, p90, p99, max
@@ -241,7 +241,7 @@ class Funnel(TypedDict):
 
 
 class Spread(TypedDict):
-    """Of one signal in one source, over kept and dropped documents alike."""
+    """How one signal is spread in one source, over kept and dropped documents alike."""
 
     source: str
     name: str

@@ -1,4 +1,4 @@
-"""A published version against a benchmark. It reads the version's own ids, so it needs no source and no build."""
+"""Checks a published version against a benchmark. It reads the version's ids, so it needs no source and no build."""
 
 import os
 import uuid
@@ -11,14 +11,16 @@ from tokenloom.curation.characters import BLOCK
 from tokenloom.curation.overlap import Benchmark, grams
 from tokenloom.curation.words import Words
 from tokenloom.lineage.answers import ItemPlace, Overlap, OverlapMatch
+from tokenloom.lineage.decoding import Decoder
 from tokenloom.recipe.files import checked_benchmark
 from tokenloom.sources.benchmarks import read_items
 from tokenloom.sources.locations import check_options, list_files
 from tokenloom.sources.reading import Reading
 from tokenloom.storage.contents import Span, open_ref
 from tokenloom.storage.store import Store, StoreUrl
-from tokenloom.tokenizing.encoder import Encoder, stored_encoder
 from tokenloom.tracing.places import Index, own_rows
+
+_BLOCK_TOKENS = BLOCK // 4  # since a token is about four characters
 
 
 def overlap(
@@ -31,20 +33,25 @@ def overlap(
     **options: Any,
 ) -> Overlap:
     """Every document of either split that overlaps an item. `options` are further keys of `decontaminate`."""
-    dataset, folder = open_ref(Store.open(store), ref), os.getcwd()
+    dataset = open_ref(Store.open(store), ref)
     wanted = checked_benchmark({"name": "benchmark", "path": path, "text_field": text_field, "ngram": ngram} | options)
-    source, nowhere = wanted.as_source(), Store(f"memory://tokenloom-overlap/{uuid.uuid4().hex}")
+    source = wanted.as_source()
+    folder = os.getcwd()
+    nowhere = Store(f"memory://tokenloom-overlap/{uuid.uuid4().hex}")  # a query writes nothing to the real store
     configs: list[str | None] = [*source.config] or [None]
     listings = [list_files(source, config, folder, nowhere) for config in configs]
-    check_options(source, files := [file for listing in listings for file in listing.files])
+    files = [file for listing in listings for file in listing.files]
+    check_options(source, files)
     items, warnings = read_items(files, Reading.of(source, folder), source.skip_docs, wanted.split_on)
     found = grams([item.text for item in items], wanted.ngram)
-    benchmark, encoder = Benchmark(found, wanted.ngram), stored_encoder(dataset)
+    benchmark = Benchmark(found, wanted.ngram)
+
+    decoder = Decoder.of(dataset)
     matches, met = [], set()
     for split in dataset.splits.values():
         for shard in range(len(split.shards.all)):
             index = Index(split, shard)
-            for rows, texts in _texts(split, shard, index, encoder):
+            for rows, texts in _texts(split, shard, index, decoder):
                 for text, number in benchmark.pairs(Words(texts)):
                     item = ItemPlace(file=items[number].file, row=items[number].row, line=items[number].line)
                     matches.append(OverlapMatch(**index.place(rows[text])[0], item=item))
@@ -60,10 +67,14 @@ def overlap(
     )
 
 
-def _texts(split: Span, shard: int, index: Index, encoder: Encoder) -> Iterator[tuple[list[int], list[str]]]:
+def _texts(split: Span, shard: int, index: Index, decoder: Decoder) -> Iterator[tuple[list[int], list[str]]]:
     """The documents that start in a shard, a block at a time, with their rows of its index."""
     rows = np.array(own_rows(split, shard, np.arange(len(index.starts))), np.int64)
-    ends = index.starts + index.lengths
-    for some in np.split(rows, np.flatnonzero(np.diff(index.starts[rows] // (BLOCK // 4))) + 1) if len(rows) else ():
-        ids = split.read(first := int(index.starts[some[0]]), int(ends[some[-1]]))
-        yield some.tolist(), [encoder.decode(ids[index.starts[at] - first : ends[at] - first].tolist()) for at in some]
+    if not len(rows):
+        return
+    blocks = index.starts[rows] // _BLOCK_TOKENS
+    for some in np.split(rows, np.flatnonzero(np.diff(blocks)) + 1):
+        lengths = index.lengths[some].astype(np.int64)
+        start = int(index.starts[some[0]])
+        ids = split.read(start, start + int(lengths.sum()))
+        yield some.tolist(), decoder.texts(ids, lengths)

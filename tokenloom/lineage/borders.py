@@ -22,6 +22,7 @@ from tokenloom.storage.contents import Contents
 from tokenloom.storage.holdouts import HeldOutPiece
 from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.tables import to_arrow, to_numpy
+from tokenloom.tracing.places import line_of
 
 QUOTED_CHARACTERS = 400
 
@@ -67,7 +68,7 @@ class Borders:
                         sides[side] = near
 
     def quoted(self, dataset: Contents, drops: Drops) -> list[Threshold]:
-        """Of each threshold at which any document was dropped."""
+        """Each threshold at which any document was dropped, with a quote from each side."""
         pairs: dict[_Border, tuple[_Near | None, _Near | None]] = {}
         for border, sides in self._failed.items():
             if sides:
@@ -91,7 +92,7 @@ class Borders:
 
 
 def _borders(piece: HeldOutPiece, signals: pa.Table) -> Iterator[tuple[_Border, NDArray[np.float64]]]:
-    """Each with the documents' values. Those are NaN where they are null, or lie beyond the rule's next threshold."""
+    """A piece's thresholds, each with the documents' values: NaN where they are null, or past the rule's next one."""
     for reason, rule in rules_in(piece).items():
         with suppress(RecipeError):  # an earlier release may have let through what is refused now
             for name, thresholds in limits_of({reason: rule}).items():
@@ -122,20 +123,22 @@ def _nearest(values: NDArray[np.float64], chosen: NDArray[np.bool_], threshold: 
 
 
 def _quotes(dataset: Contents, drops: Drops, wanted: list[_Near]) -> dict[_Near, Quote]:
-    """A kept document's text is found as a dropped one's is, by its row of its piece."""
+    """A quote of each document. A kept one's text is found as a dropped one's is, by its row of its piece."""
     rows: dict[_Near, Drop] = {}
     for piece in dict.fromkeys(near.piece for near in wanted):
         index = piece.index("hash", "length")
         index["offset"] = np.cumsum(index["length"], dtype=np.int64) - index["length"]
         for near in (near for near in wanted if near.piece is piece):
             rows[near] = Drop(piece, "", {name: int(column[near.position]) for name, column in index.items()})
-    texts, quotes = drops.texts(list(rows.values())), {}
+    texts = drops.texts(list(rows.values()))
+    quotes = {}
     for near, (_, _, row) in rows.items():
-        origin, text = dataset.origins[row["origin"]], texts.get((row["origin"], row["row"]))
+        origin = dataset.origins[row["origin"]]
+        text = texts.get((row["origin"], row["row"]))
         quotes[near] = Quote(
             file=origin["file"],
             row=row["row"],
-            line=row["row"] + 1 if origin["lined"] else None,
+            line=line_of(origin, row["row"]),
             hash=f"{row['hash']:016x}",
             value=near.value,
             text=text and text[:QUOTED_CHARACTERS],

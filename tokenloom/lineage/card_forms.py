@@ -74,7 +74,10 @@ def _narrow_dropped_tables(card: Card) -> list[Table]:
         for source in card["sources"]
         if (count := source["dropped"].get(stage["reason"]))
     ]
-    return [_funnel_table(card, []), *[(["reason", "source", "dropped"], rows)] * (len(card["sources"]) > 1)]
+    tables = [_funnel_table(card, [])]
+    if len(card["sources"]) > 1:
+        tables.append((["reason", "source", "dropped"], rows))
+    return tables
 
 
 def signals_table(card: Card) -> Table:
@@ -116,7 +119,7 @@ def _thresholds(signal: Signal) -> str:
 
 
 def deciles_table(card: Card) -> Table:
-    """The signals in use come first. Any other whose deciles are all 0 is left out."""
+    """Each signal's deciles, with those in use first. Any other whose deciles are all 0 is left out."""
     spreads: list[Spread] = [each for each in card["signals"] if each["deciles"]]
     spreads += [each for each in card["other_signals"] if any(each["deciles"])]
     rows = [[_signal_name(each), *map(histograms.number, each["deciles"])] for each in spreads]
@@ -140,15 +143,17 @@ def threshold_quotes(card: Card) -> list[tuple[str, list[tuple[str, str]]]]:
 
 
 def exact_number(value: float) -> str:
-    """With enough digits to tell a value from a threshold beside it."""
+    """A number with enough digits to tell it from a threshold beside it."""
     return f"{value:,.10g}"
 
 
 def lengths_table(card: Card) -> Table:
     sources = [(each["name"], each["lengths"]) for each in card["mixture"] if each["tokens"]]
+    if len(sources) > 1:
+        sources.append(("all", card["lengths"]))
     rows = [
         [name, *(f"{value:,}" for value in lengths["quantiles"].values()), f"{lengths['mean']:,.1f}"]
-        for name, lengths in [*sources, *[("all", card["lengths"])] * (len(sources) > 1)]
+        for name, lengths in sources
     ]
     return ["source", *card["lengths"]["quantiles"], "mean"], rows
 
@@ -165,7 +170,7 @@ def facts(card: Card) -> list[tuple[str, str]]:
 
 
 def build_facts(summary: Summary) -> list[tuple[str, str]]:
-    """Those that a build's summary holds too."""
+    """The facts that a build's summary holds too, each as a name and a line of text."""
     tokenizer = summary["tokenizer"]
     revision = f" at {tokenizer['revision']}" if tokenizer["revision"] else ""
     found = [
@@ -224,7 +229,7 @@ def _number(value: float | None, form: str, absent: str = "-") -> str:
 
 
 def card_markdown(card: Card) -> str:
-    """What came from a user's files stands in code spans and fences, where nothing is markup."""
+    """The card as Markdown. What came from a user's files stands in code spans and fences, where nothing is markup."""
     blocks = [markdown.heading(1, card["ref"]), "\n".join(markdown.item(text, name) for name, text in facts(card))]
     blocks += ["## Mixture", markdown.table(mixture_table(card))]
     blocks += [

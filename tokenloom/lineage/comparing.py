@@ -30,6 +30,7 @@ class _Tally(NamedTuple):
 
 
 def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
+    """How version `b` differs from `a`, and whether either trained on what the other holds out."""
     opened = Store.open(store)
     old, new = (open_ref(opened, ref) for ref in (a, b))
     splits = [split for split in SPLITS if split in old.splits | new.splits]
@@ -50,6 +51,7 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         for name in dict.fromkeys([*old.sources, *new.sources])
     ]
     old_recipe, new_recipe = _recipes(old, new)
+    has_masks = MASKS in old.artifact.features + new.artifact.features
     return Diff(
         a=old.ref,
         b=new.ref,
@@ -60,9 +62,7 @@ def diff(a: str, b: str, *, store: StoreUrl = None) -> Diff:
         leaks=leaks,
         near_leaks=None if without_sketches else _near_leaks(old, new),
         without_sketches=without_sketches,
-        trained=list(_changes(_trained(old), _trained(new)))
-        if MASKS in old.artifact.features + new.artifact.features
-        else [],
+        trained=list(_changes(_trained(old), _trained(new))) if has_masks else [],
         dropped=list(_changes(_dropped(old), _dropped(new))),
     )
 
@@ -132,7 +132,7 @@ def _holds_out(dataset: Contents) -> bool:
 
 
 def _recipes(*datasets: Contents) -> list[Record]:
-    """With their defaults filled in, and their sources by name."""
+    """The versions' recipes, with their defaults filled in and their sources by name."""
     recipes = [dataset.artifact.params["recipe"] for dataset in datasets]
     with suppress(ValidationError):  # a later release's keys: both are then compared as they were stored
         recipes = [Recipe.model_validate(recipe).model_dump(mode="json") for recipe in recipes]

@@ -62,9 +62,11 @@ def _scan(dataset: Contents, samples: int) -> tuple[list[Counter[int]], int, lis
     """How many of each source's documents have each length, how many texts differ, and where the samples start."""
     train = dataset.train
     source_of = source_numbers(dataset)
-    barred = np.array(sorted(barred_hashes(dataset.store)), np.uint64)
-    hashes, filled = np.empty(train.num_documents, np.uint64), 0
-    lengths, drawn = [Counter[int]() for _ in dataset.sources], [_Drawn() for _ in dataset.sources]
+    barred = np.array(barred_hashes(dataset.store), np.uint64)
+    hashes = np.empty(train.num_documents, np.uint64)
+    filled = 0
+    lengths = [Counter[int]() for _ in dataset.sources]
+    drawn = [_Drawn() for _ in dataset.sources]
     for index in train.indexes(("hash", "length", "origin")):
         hashes[filled : filled + len(index["hash"])] = index["hash"]
         filled += len(index["hash"])
@@ -79,8 +81,14 @@ def _scan(dataset: Contents, samples: int) -> tuple[list[Counter[int]], int, lis
             drawn[source] = dict(sorted((new | drawn[source]).items())[:samples])
     hashes.sort()
     distinct = int(np.count_nonzero(hashes[1:] != hashes[:-1])) + bool(filled)
+    return lengths, distinct, _in_turns(drawn, samples)
+
+
+def _in_turns(drawn: list[_Drawn], samples: int) -> list[int]:
+    """Where the samples start, by source. The sources take turns to give one, until there are enough."""
     dealt = sorted((turn, source, start) for source, own in enumerate(drawn) for turn, start in enumerate(own.values()))
-    return lengths, distinct, [start for *_, start in sorted(dealt[:samples], key=lambda entry: entry[1])]
+    by_source = sorted(dealt[:samples], key=lambda entry: entry[1])
+    return [start for _, _, start in by_source]
 
 
 def _lengths(counts: Counter[int]) -> Lengths:
@@ -105,7 +113,8 @@ def _mixture(sources: list[SourceSummary], lengths: list[Counter[int]]) -> list[
     # A reserve's budget is what another source left unmet, which nobody asked of it.
     asked = [source["budget"] if source["used_as"] == "source" else None for source in sources]
     open_ended = any(s["used_as"] == "source" and s["budget"] is None and s["tokens"] for s in sources)
-    wanted, reached = sum(filter(None, asked)), sum(source["tokens"] for source in sources)
+    wanted = sum(filter(None, asked))
+    reached = sum(source["tokens"] for source in sources)
     return [
         Share(
             name=source["name"],
@@ -121,7 +130,7 @@ def _mixture(sources: list[SourceSummary], lengths: list[Counter[int]]) -> list[
 
 
 def _bytes_per_token(sources: list[SourceSummary]) -> float | None:
-    """Over the whole documents that were kept, each once, with their begin and end ids."""
+    """The bytes of text for each token, over the whole kept documents, each once and with its begin and end ids."""
     read = [side for source in sources for part in source["parts"] for side in part["read"].values()]
     texts = [each for each in read if each["bytes"]]
     return sum(each["bytes"] for each in texts) / sum(each["tokens"] for each in texts) if texts else None

@@ -9,15 +9,19 @@ _SIGNAL_WIDTH, _SIGNAL_HEIGHT = 260, 70
 
 
 def mixture_chart(shares: list[Share]) -> Shape:
-    """For each source, the tokens asked for above the tokens reached. Like the next, it is as wide as the page."""
-    most, shapes, top = max(1, *(max(share["tokens"], share["asked_tokens"] or 0) for share in shares)), [], 0
+    """For each source, the tokens asked for above the tokens reached. It is as wide as the page."""
+    most = max(1, *(max(share["tokens"], share["asked_tokens"] or 0) for share in shares))
+    shapes = []
+    top = 0
     for share in shares:
         shapes.append(text(0, top + 14, fitted(share["name"], 40), "start"))
-        missing, top = (share["asked_tokens"] or 0) - share["tokens"], top + 20
+        top += 20
+        missing = (share["asked_tokens"] or 0) - share["tokens"]
         for kind, tokens in (("asked", share["asked_tokens"]), ("reached", share["tokens"])):
             if tokens is not None:
                 short = kind == "reached" and missing > 0
-                title, width = f"{share['name']}: {counted(tokens, 'token')} {kind}", 55 * tokens / most
+                title = f"{share['name']}: {counted(tokens, 'token')} {kind}"
+                width = 55 * tokens / most
                 label = f"{short_count(tokens)} {kind}" + f", {short_count(max(0, missing))} short" * short
                 shapes.append(rect(0, top, _share(width), 15, kind, title))
                 shapes.append(text(_share(width + 1), top + 12, label, "start", "short" if short else "faint"))
@@ -30,7 +34,8 @@ def lengths_chart(lengths: Lengths) -> Shape:
     bins, shapes = lengths["histogram"], []
     most = max((each["documents"] for each in bins), default=1)
     for number, each in enumerate(bins):
-        top, width = 19 * number, 55 * each["documents"] / most
+        top = 19 * number
+        width = 55 * each["documents"] / most
         title = f"{each['from']:,} to {each['to']:,} tokens: {counted(each['documents'], 'document')}"
         shapes.append(
             text(_share(30), top + 13, f"{_edge_label(each['from'])} to {_edge_label(each['to'])}", "end", "faint")
@@ -41,9 +46,10 @@ def lengths_chart(lengths: Lengths) -> Shape:
 
 
 def signal_chart(signal: Signal) -> Shape:
-    """The labels stand at the ends of the even bins. Tails lie beyond them, in another colour."""
+    """A signal's histogram. The labels stand at the ends of the even bins, and tails lie beyond, in another colour."""
     bins, shapes = signal["histogram"], []
-    most, step = max(each["documents"] for each in bins), _SIGNAL_WIDTH / len(bins)
+    most = max(each["documents"] for each in bins)
+    step = _SIGNAL_WIDTH / len(bins)
     for number, each in enumerate(bins):
         height = max(2, _SIGNAL_HEIGHT * each["documents"] / most) if each["documents"] else 0
         title = f"{histograms.label(each)}: {counted(each['documents'], 'document')}"

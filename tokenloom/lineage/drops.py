@@ -12,28 +12,26 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tokenloom.errors import DamagedError, UsageError, at_least, suggestion
-from tokenloom.lineage.answers import Dropped, DroppedRow, Match, Measured
+from tokenloom.errors import DamagedError
+from tokenloom.lineage.answers import DroppedRow, Match, Measured
 from tokenloom.lineage.failures import failure
 from tokenloom.lineage.field_values import stored_fields
 from tokenloom.lineage.querying import Leaders, Query
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, Manifests, read_file
 from tokenloom.storage.barred import barred_hashes
-from tokenloom.storage.contents import Contents, open_ref
-from tokenloom.storage.holdouts import HeldOutPiece as HeldOutPiece
-from tokenloom.storage.holdouts import manifest_of, pieces_of
+from tokenloom.storage.contents import Contents
+from tokenloom.storage.holdouts import HeldOutPiece, manifest_of, pieces_of
 from tokenloom.storage.layout import DROPPED, IDS, ITEMS, ROWS, SKIPPED_ROWS, Origin
-from tokenloom.storage.reasons import FIRST_LABEL, Reason, reason_name
+from tokenloom.storage.reasons import Reason, reason_name
 from tokenloom.storage.rows import DOCUMENT, placed
 from tokenloom.storage.signals import signals_at
-from tokenloom.storage.store import Store, StoreUrl
 from tokenloom.storage.tables import Columns
 from tokenloom.storage.trained import trained_before
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.forgotten import are_forgotten
 from tokenloom.tracing.pasts import pages_of
-from tokenloom.tracing.places import as_measured
+from tokenloom.tracing.places import as_measured, line_of
 from tokenloom.tracing.texts import source_texts
 
 _COPIES = ("duplicate", "validation_copy", "near_duplicate", "other_side")
@@ -55,14 +53,14 @@ class Drop(NamedTuple):
 
 
 class Drops:
-    """One version's. The first release kept only counts, so its versions have no pieces."""
+    """The rows that one version's build left out. A version in format 1 keeps only counts, so it has no pieces."""
 
     def __init__(self, dataset: Contents, manifests: Manifests) -> None:
         self._dataset, self._manifests, self._files = dataset, manifests, dataset.store.files
 
     @cached_property
     def pieces(self) -> list[HeldOutPiece]:
-        """In the order in which copies were looked for."""
+        """The version's pieces, in the order in which copies were looked for."""
         pieces = pieces_of(self._dataset, self._manifests)
         self._manifests.get(piece.holdout_id for piece in pieces)  # at once, which a remote store needs
         sources = self._dataset.artifact.params["recipe"]["sources"]
@@ -73,6 +71,7 @@ class Drops:
         return manifest_of(self._dataset, self._manifests, name)
 
     def rows(self, piece: HeldOutPiece) -> Columns:
+        """A piece's table of dropped rows, with their origins and rows numbered as the version has them."""
         found = tables.read_columns(self._files, piece.holdout.files[DROPPED])
         found["origin"], found["row"] = placed(found["origin"], found["row"], piece.places, piece.first_origin)
         return found
@@ -82,7 +81,7 @@ class Drops:
         return [_drop(piece, rows, at) for piece, rows in tabled for at in np.flatnonzero(chosen(rows))]
 
     def first(self, quotas: Counter[tuple[str, str]], query: Query | None = None) -> list[Drop]:
-        """So many for each source and reason, of those that the query lets through."""
+        """The first rows that the query lets through, up to the quota of each source and reason."""
         found: list[Drop] = []
         for piece in self.pieces:
             if wanted := [name for name in piece.holdout.meta["dropped"] if quotas[piece.source, name]]:
@@ -98,7 +97,7 @@ class Drops:
     def searched(
         self, query: Query, keys: Collection[tuple[str, str]], limit: int
     ) -> tuple[Counter[tuple[str, str]], list[Drop]]:
-        """Of these sources and reasons: how many of each the query lets through, and the first in its order."""
+        """How many rows the query lets through for each of these sources and reasons, and the first in its order."""
         counts, leaders = Counter[tuple[str, str]](), Leaders[Drop](query, limit)
         for piece in self.pieces:
             if not any((piece.source, name) in keys for name in piece.holdout.meta["dropped"]):
@@ -189,7 +188,7 @@ class Drops:
         return found
 
     def _fields(self, drops: list[Drop], barred: set[int]) -> dict[tuple[int, int], dict[str, Any]]:
-        """A row that gave no text is barred by the hash that its fields have."""
+        """The rows' kept fields, by place. A row that gave no text is barred by the hash that its fields have."""
         found = {}
         for piece, positions, places in _by_piece(drops) if "fields" in self._dataset.artifact.meta else ():
             with suppress(DamagedError):
@@ -199,6 +198,7 @@ class Drops:
         return found
 
     def _items(self, drops: list[Drop]) -> dict[tuple[int, int], Match]:
+        """The benchmark's item that each contaminated row overlaps, by the row's place."""
         found = {}
         for each in self._dataset.artifact.params.get("benchmarks", []):
             if own := [value for _, reason, value in drops if reason == f"contaminated:{each['name']}"]:
@@ -215,7 +215,7 @@ class Drops:
         return found
 
     def _originals(self, hashes: set[int]) -> dict[int, Match]:
-        """Where each first came through the rules, whether it stayed or not."""
+        """Where each of these hashes first came through the rules, whether it stayed or not."""
         found: dict[int, Match] = {}
         for piece in self.pieces:
             if not len(wanted := np.array(sorted(hashes - found.keys()), np.uint64)):
@@ -225,13 +225,15 @@ class Drops:
                 kept = np.frombuffer(read_file(self._files, file), DOCUMENT)
                 parts.append((*placed(kept["origin"], kept["row"], piece.places, piece.first_origin), kept["hash"]))
             if DROPPED in piece.holdout.files:
-                passed = np.isin((rows := self.rows(piece))["fate"], _PASSED)
+                rows = self.rows(piece)
+                passed = np.isin(rows["fate"], _PASSED)
                 parts.append((rows["origin"][passed], rows["row"][passed], rows["hash"][passed]))
             for origin, row, value in sorted(hit for part in parts for hit in _among(wanted, *part)):
                 found.setdefault(value, Match(**place_of(self._dataset.origins[origin], row), hash=f"{value:016x}"))
         return found
 
     def _earlier(self, hashes: set[int]) -> dict[int, Match]:
+        """Where the versions under `fresh_from` hold these hashes."""
         found: dict[int, Match] = {}
         store, wanted = self._dataset.store, np.array(sorted(hashes), np.uint64)
         for earlier in trained_before(store, self._dataset.artifact) if hashes else ():
@@ -270,78 +272,10 @@ def _signals(drops: list[Drop]) -> dict[tuple[int, int], Measured]:
 
 
 def _among(wanted: NDArray[np.uint64], *columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:
+    """The rows of these columns whose last value, a hash, is wanted."""
     hits = np.isin(columns[-1], wanted)
     return zip(*(column[hits].tolist() for column in columns), strict=True)
 
 
 def place_of(origin: Origin, row: int) -> Match:
-    return Match(source=origin["source"], file=origin["file"], row=row, line=row + 1 if origin["lined"] else None)
-
-
-def dropped(
-    ref: str,
-    *,
-    source: str | None = None,
-    reason: str | None = None,
-    where: str | None = None,
-    order_by: str | None = None,
-    limit: int = 20,
-    store: StoreUrl = None,
-) -> Dropped:
-    """Up to `limit` rows that a version's build read and left out: the first of each source and reason, in turn.
-
-    `reason` may be the start of several, such as quality or quality:gopher. `where` and `order_by` are SQL over
-    signals and kept fields. With `order_by`, the rows are the first in that order, whatever their reasons.
-    """
-    at_least(0, limit=limit)
-    dataset = open_ref(Store.open(store), ref)
-    if source not in (None, *dataset.sources):
-        names = dataset.sources
-        raise UsageError(f'there is no source "{source}"{suggestion(source or "", names)}; they are {", ".join(names)}')
-    sources = [each for each in dataset.artifact.meta["sources"] if source in (None, each["name"])]
-    query = Query.of(dataset, where, order_by)
-    if (limit or query) and not all("selection" in each for each in sources):
-        raise UsageError(
-            f"{dataset.ref} was built by the first release, which kept only counts of dropped rows: "
-            "build its recipe under another name, which tokenizes nothing again"
-        )
-    drops = Drops(dataset, Manifests(dataset.store))
-    if reason:
-        labels = {label: None for piece in drops.pieces for label in piece.holdout.meta["labels"]}
-        known = [*(reason_name(each) for each in Reason if 0 < each < FIRST_LABEL), "skipped", *labels]
-        if not any(_is_under(name, reason) for name in [*known, "language", "quality", "contaminated"]):
-            raise UsageError(f'there is no reason "{reason}"{suggestion(reason, known)}; they are {", ".join(known)}')
-    counts = {
-        (each["name"], name): count
-        for each in sources
-        for name, count in each["dropped"].items()
-        if count and _is_under(name, reason or name)
-    }
-    first: list[Drop] = []
-    if query:
-        matching, first = drops.searched(query, counts, limit)
-        counts = matching if where is not None else counts
-    if order_by is None:
-        first = drops.first(_quotas(counts, limit), query)
-    totals = Counter[str]()
-    for (_, name), count in counts.items():
-        totals[name] += count
-    return Dropped(
-        ref=dataset.ref,
-        counts=dict(totals.most_common()),
-        documents=drops.described(first, texts=True),
-        warnings=query.warnings() if query else [],
-    )
-
-
-def _quotas(counts: dict[tuple[str, str], int], limit: int) -> Counter[tuple[str, str]]:
-    """How many to list of each source and reason. What a rare reason leaves goes to the commoner ones."""
-    quotas = Counter[tuple[str, str]]()
-    listed = sorted((count, key) for key, count in counts.items() if key[1] != "skipped")  # those are never parsed
-    for number, (count, key) in enumerate(listed):
-        quotas[key] = min(count, (limit - quotas.total()) // (len(listed) - number))
-    return quotas
-
-
-def _is_under(name: str, reason: str) -> bool:
-    return name == reason or name.startswith((f"{reason}:", f"{reason}."))
+    return Match(source=origin["source"], file=origin["file"], row=row, line=line_of(origin, row))

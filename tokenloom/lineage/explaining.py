@@ -84,9 +84,8 @@ def explain_step(
         raise UsageError(f"step {step} is outside the run")
     rows = rows_of(order, *order.draw(samples[kept]), ranks[kept].tolist())
     spans = [part.split for part in order.parts]
-    refs, names = (
-        ", ".join(dict.fromkeys(each)) for each in zip(*((s.contents().ref, s.name) for s in spans), strict=True)
-    )
+    refs = ", ".join(dict.fromkeys(span.contents().ref for span in spans))
+    names = ", ".join(dict.fromkeys(span.name for span in spans))
     return Step(ref=refs, split=names, step=step, rows=rows)
 
 

@@ -30,14 +30,14 @@ def rules_in(piece: HeldOutPiece) -> dict[str, str]:
 
 
 def cut_off_of(piece: HeldOutPiece) -> CutOff | None:
-    """Under `take: best`, if the budget left anything out."""
+    """The cut-off of a piece's source under `take: best`, if the budget left anything out."""
     source = next(each for each in piece.dataset.artifact.meta["sources"] if each["name"] == piece.source)
     value = source.get("cut_off")
     return CutOff(piece.screened.params["rank_by"], value) if piece.screened and value is not None else None
 
 
 def failure(piece: HeldOutPiece, reason: str, signals: dict[str, Value]) -> Failure | None:
-    """None if the reason has nothing to do with signals, or if the document has none."""
+    """The rule that a document failed, with its values. None if the reason is not about signals, or it has none."""
     if not signals:
         return None
     if rule := rules_in(piece).get(reason):

@@ -61,7 +61,10 @@ def find_hashes(
     hashes: list[int],
     at_row: Mapping[str, Callable[[Columns], NDArray[np.bool_]]] = {},
 ) -> Found:
-    """`at_row` picks further dropped rows, by version. Their documents are then looked for too."""
+    """Where the versions hold these documents, and where they dropped them.
+
+    `at_row` picks further dropped rows, by version. Their documents are then looked for too.
+    """
     wanted = np.array([value for value in hashes if value], np.uint64)
 
     def is_named(ref: str, rows: Columns) -> NDArray[np.bool_]:
@@ -97,7 +100,7 @@ def named_hashes(
     file: str | os.PathLike[str] | None,
     row: int | None,
 ) -> tuple[list[int], set[str]]:
-    """And the recorded names of the file, if one is given."""
+    """The hashes that a text, a hash or a row names, and the recorded names of the file if one is given."""
     if sum(given is not None for given in (text, value, file)) != 1 or (file is None) != (row is None):
         raise UsageError("name the document in one way: by its text, by its hash, or by a file and a row")
     if text is not None:
@@ -111,7 +114,8 @@ def named_hashes(
             raise UsageError(f"a document's hash is 16 hex digits, not {value!r}")
         return [int(digits, 16)], set()
     at_least(0, row=row)
-    given, recorded = os.fspath(file), {origin["file"] for dataset in datasets for origin in dataset.origins}
+    given = os.fspath(file)
+    recorded = {origin["file"] for dataset in datasets for origin in dataset.origins}
     files = {name for name in recorded if _names_file(given, name)} or {n for n in recorded if n.endswith(f"/{given}")}
     if not files:
         raise UsageError(f"no version was built from {redact(given)}")
@@ -125,7 +129,7 @@ def _shards(dataset: Contents) -> Iterator[tuple[Span, int]]:
 
 
 def _at_row(dataset: Contents, files: set[str], row: int) -> Iterator[int]:
-    """A row gives one document to each source that reads its file, so the search ends once each has been met."""
+    """The hashes of the kept documents at a row. It gives one to each source that reads its file, and no more."""
     unmet = {number for number, origin in enumerate(dataset.origins) if origin["file"] in files}
     for split, number in _shards(dataset):
         if not unmet:

@@ -54,13 +54,12 @@ def forget(
     manifests = Manifests(opened)
     value = _one_hash(found, text, file, row)
     document = _document(opened, manifests, found, value)
-    if (
-        document
-        and file is not None
-        and row is not None
-        and (own := _later_row(opened, manifests, file, row, document))
-    ):
-        value, samples = own.hash, {own.hash: _sample_of(own, document)}
+    own = None
+    if document and file is not None and row is not None:
+        own = _later_row(opened, manifests, file, row, document)
+    if document and own:
+        value = own.hash
+        samples = {value: _sample_of(own, document)}
     else:
         samples = _samples(value, text, document)
     samples[value] = sample_in(opened.get(bar_path(value)) or {}) or samples[value]

@@ -13,7 +13,7 @@ _ORDER = ["skipped", "repeated_header", "bad_row", "not_a_page", "where", "missi
 
 
 def funnel(sources: list[SourceSummary], recipe: Record) -> Funnel:
-    """In the order in which the rules apply, since a row is counted under the first that drops it."""
+    """The rows left after each reason, in the order of the rules, since a row counts under the first that drops it."""
     entries = [entry for each in sources_in(recipe).values() for entry in each.get("quality", [])]
     labels = [
         *rules_of([each for each in entries if not each.startswith("-")]),

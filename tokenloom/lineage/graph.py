@@ -1,23 +1,19 @@
-"""What a version was made from, and what was made from a file, a hub data set, an artifact or a version."""
+"""What a version was made from, as a graph of its artifacts, input files and earlier versions."""
 
-import os
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
-from tokenloom.errors import DamagedError, RefError, UsageError
-from tokenloom.lineage.answers import Dependent, Dependents, Graph, Node, Run
-from tokenloom.lineage.tools import tools_of
-from tokenloom.redaction import redact
-from tokenloom.storage.artifacts import Artifact, Manifests, all_artifact_ids
+from tokenloom.errors import DamagedError
+from tokenloom.lineage.answers import Graph, Node, Run
+from tokenloom.storage.artifacts import Artifact, Manifests
 from tokenloom.storage.layout import DOCUMENTS, Origin, read_origins
-from tokenloom.storage.parents import Parent, ParentSplit, ancestors_of, parents_of
+from tokenloom.storage.parents import Parent, ParentSplit, ancestors_of
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.trained import STEP_NAME, foreign_inputs
-from tokenloom.storage.versions import dataset_of, histories, history_of, read_versions, resolve_ref
+from tokenloom.storage.versions import dataset_of, history_of, read_versions, resolve_ref
 
 # Parameters that other nodes show better, or that are only digests.
 _BULKY = (
@@ -58,15 +54,7 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
     manifests = Manifests(opened)
     artifacts = manifests.upstream([dataset.id]) | manifests.reports([dataset.id])
     benchmarks = {each["artifact"]: each for each in dataset.params.get("benchmarks", [])}
-    sources, shared = (
-        defaultdict(list),
-        {dataset.inputs[0], *benchmarks, *(n for n in dataset.inputs if n.startswith("template/"))},
-    )
-    for source in dataset.meta["sources"]:
-        # Whatever lies upstream of a source's selection is that source's, apart from the tokenizer and benchmarks.
-        selections = [source["selection"]] if "selection" in source else [part["holdout"] for part in source["parts"]]
-        for found in manifests.upstream(selections).keys() - shared:
-            sources[found].append(source["name"])
+    sources = _sources_by_artifact(dataset, manifests)
     files_of = defaultdict(list)
     for origin in origins:
         for piece in origin["slices"]:
@@ -92,26 +80,39 @@ def upstream(ref: str, *, store: StoreUrl = None) -> Graph:
             if artifact_id in benchmarks:
                 node["params"] |= {"used_as": "benchmark", "name": benchmarks[artifact_id]["name"]}
             node["counts"] = _counts(artifact.meta.get("splits", artifact.meta))
-            node["libraries"], node["created"], node["run"] = artifact.libraries, artifact.created, run(artifact.run)
+            node["libraries"] = artifact.libraries
+            node["created"] = artifact.created
+            node["run"] = run(artifact.run)
         nodes.append(node)
     _put_searches_before_holdouts(nodes)
-    items = {file for each in benchmarks.values() for file in each["files"]} - {origin["file"] for origin in origins}
+
+    source_files = {origin["file"] for origin in origins}
+    items = {file for each in benchmarks.values() for file in each["files"]} - source_files
     for_scores = {file for each in artifacts.values() if each for file in _files_behind_score(each)}
-    for_scores -= items | {origin["file"] for origin in origins}
-    nodes += [_node(file, "file", [], {"used_as": "score"}) for file in sorted(for_scores)]
+    nodes += [_node(file, "file", [], {"used_as": "score"}) for file in sorted(for_scores - items - source_files)]
     for each in foreign_inputs(opened, dataset):
-        nodes.append(
-            _node(
-                each.params["ref"],
-                "version",
-                [],
-                {"used_as": "fresh_from", "fingerprint": each.params["fingerprint"], "removed": False},
-            )
-        )
+        params = {"used_as": "fresh_from", "fingerprint": each.params["fingerprint"], "removed": False}
+        nodes.append(_node(each.params["ref"], "version", [], params))
     nodes += [_node(file, "file", [], {"used_as": "benchmark"}) for file in sorted(items)]
     parent_nodes, all_origins = _through_parents(opened, dataset, origins)
     nodes += [*parent_nodes, *_file_nodes(all_origins), *_fresh_nodes(opened, fresh)]
     return Graph(ref=version.ref, nodes=nodes)
+
+
+def _sources_by_artifact(dataset: Artifact, manifests: Manifests) -> dict[str, list[str]]:
+    """The sources that each artifact serves: those whose selection it lies upstream of.
+
+    The tokenizer, the chat template and the benchmarks are shared, and belong to none.
+    """
+    shared = {dataset.inputs[0]}
+    shared.update(name for name in dataset.inputs if name.startswith("template/"))
+    shared.update(each["artifact"] for each in dataset.params.get("benchmarks", []))
+    sources = defaultdict(list)
+    for source in dataset.meta["sources"]:
+        selections = [source["selection"]] if "selection" in source else [part["holdout"] for part in source["parts"]]
+        for found in manifests.upstream(selections).keys() - shared:
+            sources[found].append(source["name"])
+    return sources
 
 
 def _input_of(origin: Origin) -> str:
@@ -217,91 +218,3 @@ def _counts(result: Mapping[str, Any]) -> dict[str, int]:
         elif isinstance(value, dict):
             counts |= {f"{key}_{name}": count for name, count in value.items() if type(count) is int}
     return counts
-
-
-def downstream(of: str | os.PathLike[str], *, store: StoreUrl = None) -> Dependents:
-    """The versions that depend on an artifact, a file or folder, a hub data set, a tokenizer, or another version."""
-    opened, subject = Store.open(store), os.fspath(of)
-    if not subject:
-        raise UsageError("name a version, an artifact, a file, a folder or a hub data set")
-    known = histories(opened)
-    versions = [v for history in known.values() for v in read_versions(opened, history.name, history.numbers)]
-    datasets = dict(
-        zip((v.ref for v in versions), opened.files.each(lambda v: dataset_of(opened, v), versions), strict=True)
-    )
-    through = _users_of_files(opened, subject, datasets)
-    if subject in known:  # a dataset may have the name of its tokenizer
-        through = {ref: each for ref, each in through.items() if each.get("used_as") != "tokenizer"}
-    if not through and re.fullmatch(r"([a-z]+/)?[0-9a-f]{6,32}", subject):
-        through = _users_of_artifact(opened, subject, datasets)
-    start = set(through)
-    # A bare word that is nothing else is taken as a ref, so that a mistyped name is an error and not an empty answer.
-    if not through and "/" not in subject and (subject in known or not os.path.exists(os.path.expanduser(subject))):
-        start = {resolve_ref(opened, subject, removed_too=True).ref}
-    while start:
-        reached = {
-            ref: Dependent(ref=ref, through=way)
-            for ref, dataset in datasets.items()
-            for earlier, way in _versions_behind(opened, dataset)
-            if earlier in start and ref not in through
-        }
-        through, start = through | reached, set(reached)
-    kept = [v.ref for v in versions if v.number not in known[v.name].removed]
-    return Dependents(of=redact(subject), versions=[through[ref] for ref in kept if ref in through])
-
-
-def _versions_behind(store: Store, dataset: Artifact) -> Iterator[tuple[str, str]]:
-    """Each with the way in which a dataset depends on it."""
-    yield from ((ref, f"fresh_from {ref}") for ref in dataset.params["fresh_from"])
-    yield from ((each.params["ref"], each.params["ref"]) for each in parents_of(store, dataset))
-
-
-def _users_of_files(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
-    on_hub = subject.startswith("hf://") or re.fullmatch(r"[\w.-]+/[\w.-]+@[0-9a-f]{6,40}", subject)
-    place, _, revision = redact(subject).partition("@") if on_hub else (redact(subject), "", "")
-    local = os.path.expanduser(place)
-    names = {place.rstrip("/"), f"hf://datasets/{place}", os.path.abspath(local), os.path.realpath(local)}
-    inside = tuple(name + mark for name in names for mark in ("/", "::"))
-    found: dict[str, Dependent] = {}
-    for ref, dataset in datasets.items():
-        for file, pinned, dependent in _files_behind(store, ref, dataset):
-            if (file in names or file.startswith(inside)) and pinned.startswith(revision):
-                found.setdefault(ref, dependent)
-    return found
-
-
-def _files_behind(store: Store, ref: str, dataset: Artifact) -> Iterator[tuple[str, str, Dependent]]:
-    """Each file that shaped a dataset, with its hub revision and the way in which it did."""
-    for origin in read_origins(store.files, dataset):
-        yield origin["file"], str(origin.get("revision", "")), Dependent(ref=ref, through=origin["file"])
-    for ancestor in ancestors_of(store, dataset):  # which may be in no store any more
-        for origin in read_origins(store.files, ancestor):
-            yield origin["file"], str(origin.get("revision", "")), Dependent(ref=ref, through=ancestor.params["ref"])
-    for benchmark in dataset.params.get("benchmarks", []):
-        for file in benchmark["files"]:
-            yield file, benchmark.get("revision", ""), Dependent(ref=ref, through=file, used_as="benchmark")
-    for tool in tools_of(dataset):
-        yield tool.name, tool.revision, Dependent(ref=ref, through=tool.name, used_as=tool.used_as)
-    for earlier in foreign_inputs(store, dataset):  # a version in another store, which is not asked
-        dependent = Dependent(ref=ref, through=f"fresh_from {earlier.params['ref']}")
-        for origin in read_origins(store.files, earlier):
-            yield origin["file"], str(origin.get("revision", "")), dependent
-
-
-def _users_of_artifact(store: Store, subject: str, datasets: dict[str, Artifact]) -> dict[str, Dependent]:
-    matches = [
-        found
-        for found in all_artifact_ids(store)
-        if subject in (found[: len(subject)], found.partition("/")[2][: len(subject)])
-    ]
-    if len(matches) > 1:
-        raise RefError(f"{subject} is ambiguous: it matches {', '.join(sorted(matches)[:10])}")
-    if not matches and "/" in subject:
-        raise RefError(f"there is no artifact {subject}")
-    manifests = Manifests(store)
-    return {
-        ref: Dependent(ref=ref, through=found)
-        for found in matches
-        for ref, dataset in datasets.items()
-        if found in manifests.upstream([dataset.id])
-    }

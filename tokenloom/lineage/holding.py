@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from tokenloom.curation.bars import Bars, words_of, words_of_fields
 from tokenloom.errors import DamagedError
 from tokenloom.hashing import Named
+from tokenloom.lineage.decoding import Decoder
 from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, File, Manifests, read_file
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.files import Files
 from tokenloom.storage.layout import DOCUMENTS, FIELDS, IDS, INDEX, JOINED, TOKENIZER, UNFINISHED
 from tokenloom.storage.store import Store
-from tokenloom.tokenizing.encoder import Encoder, Spec, stored_encoder
+from tokenloom.tokenizing.encoder import Spec
 
 _DOCUMENTS_AT_ONCE = 2048
 
@@ -37,7 +38,7 @@ def documents_taken(
         return taken
 
     read: set[str] = set()  # the artifacts whose texts were there to be looked at
-    encoder_of = cache(lambda name: _encoder(files, artifacts[name]))
+    decoder_of = cache(lambda name: _decoder(files, artifacts[name]))
     for file in {each.files[FIELDS] for each in artifacts.values() if FIELDS in each.files}:
         with suppress(DamagedError):
             taken |= _taken(bars, [_kept_fields(files, file)])
@@ -48,7 +49,7 @@ def documents_taken(
             elif artifact.step != "tokenize":
                 continue
             elif IDS in artifact.files and read.isdisjoint(artifact.inputs) and artifact.inputs[0] in artifacts:
-                taken |= _taken(bars, _decoded_piece(files, artifact, encoder_of(artifact.inputs[0])))
+                taken |= _taken(bars, _decoded_piece(files, artifact, decoder_of(artifact.inputs[0])))
             read.add(artifact.id)
     for dataset in datasets:
         pieces = {name for name in manifests.upstream([dataset.artifact.id]) if name.startswith("tokenize/")}
@@ -94,31 +95,34 @@ def _kept_fields(files: Files, file: File) -> _Batch:
     return tables.to_numpy(table["hash"]), list(map(words_of_fields, carried))
 
 
-def _encoder(files: Files, tokenizer: Artifact) -> Encoder:
-    return Encoder(Spec.of(tokenizer.meta), read_file(files, tokenizer.files[TOKENIZER]))
+def _decoder(files: Files, tokenizer: Artifact) -> Decoder:
+    return Decoder(Spec.of(tokenizer.meta), read_file(files, tokenizer.files[TOKENIZER]))
 
 
-def _decoded_piece(files: Files, piece: Artifact, encoder: Encoder) -> Iterator[_Batch]:
+def _decoded_piece(files: Files, piece: Artifact, decoder: Decoder) -> Iterator[_Batch]:
     index = tables.read_columns(files, piece.files[INDEX], ["hash", "length"])
-    kind = np.dtype(encoder.spec.dtype).newbyteorder("<")
+    kind = np.dtype(decoder.spec.dtype).newbyteorder("<")
     ids = np.frombuffer(read_file(files, piece.files[IDS]), kind, int(index["length"].sum(dtype=np.int64)))
-    return _decoded(encoder, index["hash"], index["length"], ids)
+    return _decoded(decoder, index["hash"], index["length"], ids)
 
 
 def _decoded_version(dataset: Contents) -> Iterator[_Batch]:
-    encoder = stored_encoder(dataset)
+    decoder = Decoder.of(dataset)
     for split in dataset.splits.values():
         for number in range(len(split.shards.all)):
             index = split.shards.index(number, ["hash", "length"])
             start = int(split.shards.document_starts(number, index["length"])[0])
             ids = split.read(start, start + int(index["length"].sum(dtype=np.int64)))
-            yield from _decoded(encoder, index["hash"], index["length"], ids)
+            yield from _decoded(decoder, index["hash"], index["length"], ids)
 
 
 def _decoded(
-    encoder: Encoder, hashes: NDArray[np.uint64], lengths: NDArray[np.uint32], ids: NDArray[np.uint32]
+    decoder: Decoder, hashes: NDArray[np.uint64], lengths: NDArray[np.uint32], ids: NDArray[np.uint32]
 ) -> Iterator[_Batch]:
-    documents = np.split(ids, np.cumsum(lengths, dtype=np.int64)[:-1])
+    start = 0
     for first in range(0, len(hashes), _DOCUMENTS_AT_ONCE):
         batch = slice(first, first + _DOCUMENTS_AT_ONCE)
-        yield hashes[batch], [encoder.decode(each.tolist()) if len(each) else "" for each in documents[batch]]
+        own_lengths = lengths[batch].astype(np.int64)
+        end = start + int(own_lengths.sum())
+        yield hashes[batch], decoder.texts(ids[start:end], own_lengths)
+        start = end

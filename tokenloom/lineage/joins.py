@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError
 from tokenloom.lineage.answers import Match
-from tokenloom.lineage.drops import Drops, HeldOutPiece, place_of
+from tokenloom.lineage.drops import Drops, place_of
 from tokenloom.storage.artifacts import Artifact, read_file
 from tokenloom.storage.contents import Contents
+from tokenloom.storage.holdouts import HeldOutPiece
 from tokenloom.storage.layout import DOCUMENTS, DROPPED, JOINED, ROWS, sources_in
 from tokenloom.storage.reasons import NO_DOCUMENT
 from tokenloom.storage.rows import DOCUMENT, placed

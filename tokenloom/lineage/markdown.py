@@ -18,7 +18,7 @@ _HEADING_LETTERS = 24
 
 
 def table(whole: Table) -> str:
-    """One that is too wide becomes several, each with the first column."""
+    """A table in Markdown. One that is too wide becomes several, each with the first column."""
     columns = list(zip(whole[0], *whole[1], strict=True))
     widths = [_CELL_PADDING + max(_pixels(word) for cell in each for word in cell.split(" ")) for each in columns]
     if widths[0] + max(widths[1:]) > _COLUMN:
@@ -32,7 +32,7 @@ def table(whole: Table) -> str:
 
 
 def _pixels(word: str) -> float:
-    """At most about so wide in a table's font."""
+    """About how wide a word is, at most, in a table's font."""
     return sum(_letter_pixels(letter) for letter in one_line(word))
 
 
@@ -57,7 +57,7 @@ def _aligned(columns: list[tuple[str, ...]]) -> str:
 
 
 def heading(level: int, text: str) -> str:
-    """A long word is given places to break: spaces of no width."""
+    """A heading, in which a long word is given places to break: spaces of no width."""
     return f"{'#' * level} " + escaped(re.sub(rf"(\S{{{_HEADING_LETTERS}}})(?=\S)", "\\1\u200b", text))
 
 

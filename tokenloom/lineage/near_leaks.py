@@ -44,7 +44,10 @@ class _Sieve:
 
 
 def near_leak(held: Contents, trained: Contents, listed: int) -> NearLeak:
-    """`listed` is how many of the documents to name. Of two thresholds, the lower counts."""
+    """The documents that `held` holds out and `trained` has near-copies of, naming the first `listed`.
+
+    Of the two versions' thresholds, the lower counts.
+    """
     near = min(_likeness(held), _likeness(trained), key=lambda each: each.least)
     sieve = _Sieve()  # the held-out bands fill it, so that most training bands need never be sorted
     bands = chain(_held_bands(held, near, sieve), _trained_bands(trained, near, sieve))
@@ -65,7 +68,7 @@ def _likeness(dataset: Contents) -> Likeness:
 
 
 def _sketches(dataset: Contents, *, held_out: bool) -> Iterator[tuple[Hashes, Sketches]]:
-    """Of the documents that have words, on one side of the holdout."""
+    """The hashes and sketches of the documents that have words, on one side of the holdout."""
     for file in sketch_files(dataset.artifact):
         for table in read_sketches(dataset.store.files, file):
             is_held = table["side"] != SPLITS.index("train")

@@ -20,14 +20,14 @@ _PRODUCER = f"pkg:pypi/tokenloom@{__version__}"
 
 
 def mermaid(graph: Graph) -> str:
-    """Without a Markdown fence. Its size follows the number of sources, not of files or pieces."""
+    """A graph as a Mermaid flowchart, with no fence. It grows with the sources, not with files or pieces."""
     boxes = outline(graph)
     lines = [_node(box.number, box.kind, [box.title, *box.details]) for box in boxes]
     return _chart(lines + [_edge(earlier, box.number) for box in boxes for earlier in box.inputs])
 
 
 def sources_mermaid(boxes: list[Box]) -> str:
-    """As wide with fifty sources as with one, so that a page need not shrink it."""
+    """A flowchart with one line for each source. It is as wide with fifty as with one, so no page shrinks it."""
     lines = [_node(0, "version", [boxes[0].title])]
     for number, source in enumerate(dict.fromkeys(box.source for box in boxes if box.source), 1):
         own = {box.kind: box for box in boxes if box.source == source}

@@ -9,6 +9,7 @@ from tokenloom.curation.characters import Flags
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.tables import Columns
+from tokenloom.tracing.places import line_of
 
 CONTEXT = 60  # characters of a snippet, on each side of the occurrence
 
@@ -45,7 +46,7 @@ class Quote(NamedTuple):
 
 @dataclass
 class Findings:
-    """Of a block of ids or a batch of texts, or of all so far."""
+    """What a search has found in a block of ids, in a batch of texts, or in all so far."""
 
     count: int = 0
     barred: int = 0
@@ -73,13 +74,14 @@ class Scope:
 
 
 def match_at(split: Span, index: Columns, document: int, start: int, quote: Quote) -> Match:
-    origin, row = split.contents().origins[index["origin"][document]], int(index["row"][document])
+    origin = split.contents().origins[index["origin"][document]]
+    row = int(index["row"][document])
     return Match(
         split=split.name,
         source=origin["source"],
         file=origin["file"],
         row=row,
-        line=row + 1 if origin["lined"] else None,
+        line=line_of(origin, row),
         hash=f"{int(index['hash'][document]):016x}",
         start=start,
         text=quote.text,

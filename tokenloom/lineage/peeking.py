@@ -59,10 +59,12 @@ def peek(
     part = dataset.part(split)
     wanted = (part.source(source) if source else part).name.partition("/")[2]
     sources = [wanted] if wanted else dataset.sources
-    whole, query = dataset.splits[part.whole_name], Query.of(dataset, where, order_by)
+    whole = dataset.splits[part.whole_name]
+    query = Query.of(dataset, where, order_by)
     chosen = _best(whole, sources, query, limit) if query and query.order else _first(whole, sources, query, limit)
 
-    decode, documents = stored_encoder(dataset).engine.decode, []
+    decode = stored_encoder(dataset).engine.decode
+    documents = []
     for place, signals in chosen:
         documents.append(cast(PeekedDocument, {**place, **signals, "stretches": _stretches(whole, place, decode)}))
         if before_edits:
@@ -71,9 +73,11 @@ def peek(
 
 
 def _stretches(split: Span, place: Place, decode: Callable[[list[int]], str]) -> list[Stretch]:
+    """A document's text, parted wherever its mask changes."""
     start, end = place["start"], place["start"] + place["length"]
     ids, mask = split.read(start, end).tolist(), split.mask(start, end)
-    text, edges = decode(ids), [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]
+    text = decode(ids)
+    edges = [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]
     ends = [len(decode(ids[:edge])) for edge in edges]  # alone, a stretch could lose the space before it
     return [
         Stretch(text=text[low:high], tokens=last - first, trained=bool(mask[first]))
@@ -95,7 +99,7 @@ def _first(split: Span, sources: list[str], query: Query | None, limit: int) -> 
 
 
 def _matching(split: Span, sources: list[str], query: Query | None) -> Iterator[tuple[Index, int, int]]:
-    """Each as its shard's index, its row in that, and its place."""
+    """The documents that match and are not barred, each as its shard's index, its row in that, and its place."""
     dataset = split.contents()
     is_wanted = np.array([origin["source"] in sources for origin in dataset.origins])
     barred = np.array(barred_hashes(dataset.store), np.uint64)
@@ -113,7 +117,8 @@ def _matching(split: Span, sources: list[str], query: Query | None) -> Iterator[
 
 def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Shown]:
     """The first documents in the query's order. It goes through the pieces, where signals lie side by side."""
-    dataset, leaders = split.contents(), Leaders[_Candidate](query, limit)
+    dataset = split.contents()
+    leaders = Leaders[_Candidate](query, limit)
     pieces = [piece for piece in pieces_of(dataset, Manifests(dataset.store)) if piece.source in sources]
 
     def best_of(piece: HeldOutPiece) -> list[tuple[Values, _Candidate]]:
@@ -130,7 +135,7 @@ def _best(split: Span, sources: list[str], query: Query, limit: int) -> list[_Sh
 
 
 def _located(split: Span, candidates: list[_Candidate], threads: ThreadPoolExecutor) -> list[_Shown]:
-    """Each where it first lies in the split."""
+    """The candidates with their signals, each at the place where it first lies in the split."""
     by_piece: dict[HeldOutPiece, list[_Candidate]] = defaultdict(list)
     for candidate in candidates:
         by_piece[candidate.piece].append(candidate)
@@ -149,8 +154,9 @@ def _located(split: Span, candidates: list[_Candidate], threads: ThreadPoolExecu
 
 
 def _places_and_signals(candidates: list[_Candidate]) -> list[tuple[_Candidate, tuple[int, Measured]]]:
-    """Of some candidates from one piece."""
-    piece, positions = candidates[0].piece, np.array([each.position for each in candidates], np.int64)
+    """Some candidates from one piece, each with its place and its signals."""
+    piece = candidates[0].piece
+    positions = np.array([each.position for each in candidates], np.int64)
     index = piece.index()
     places = places_of(index["origin"][positions], index["row"][positions]).tolist()
     signals = map(as_measured, signals_at(piece, positions))

@@ -18,10 +18,9 @@ from tokenloom.storage.versions import Version, dataset_of, resolve_ref
 
 
 def recipe(ref: str, *, store: StoreUrl = None) -> Record:
-    """Hub data sets and tokenizers name their commits, and `fresh_from` and sources their versions.
+    """The recipe that made a version, in a form that `build` takes.
 
-    `build` takes the result.
-
+    Hub data sets and tokenizers name their commits, and `fresh_from` and sources their versions.
     Files cannot be pinned, and credentials were never stored: `expect` tells whether the result is the same.
     """
     opened = Store.open(store)
@@ -98,7 +97,7 @@ def _anchor(pinned: Record, tokenizer: TokenizerRecord) -> None:
 
 
 def _ref_of(foreign: Artifact) -> str:
-    """A version that came with a copy goes by its fingerprint, so that the recipe needs no other store."""
+    """The ref of another store's version. One that came with a copy goes by its fingerprint, and needs no store."""
     if not is_carried(foreign):
         return str(foreign.params["ref"])
     name, _ = name_and_number(foreign.params)

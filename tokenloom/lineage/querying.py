@@ -47,6 +47,8 @@ class _Rows(NamedTuple):
 
 
 class Query:
+    """A condition and an order, checked against one version's signals and kept fields."""
+
     def __init__(self, dataset: Contents, where: str | None, order_by: str | None) -> None:
         self._dataset = dataset
         with _explained("where"):
@@ -83,7 +85,7 @@ class Query:
         return self._matching(_Rows(hashes, signals, bytes_to_arrow(stored, text=False)))
 
     def search(self, piece: HeldOutPiece, positions: Numbers, hashes: Hashes, limit: int = 0) -> Searched:
-        """Among a piece's rows at these positions, kept or not."""
+        """Which of a piece's rows at these positions match, kept or not, and the first `limit` of those."""
         rows = self._rows(piece, self._measured(piece), positions, hashes)
         matching = self._matching(rows)
         return Searched(matching, self._first(rows, matching, limit))
@@ -177,7 +179,7 @@ class Query:
             return None
 
     def _meaning(self, label: str, use: Use) -> _Name:
-        """A name that is both is the signal's. Then `fields.name` is the field."""
+        """The signal or field that a name stands for. One that is both is the signal, and `fields.name` the field."""
         kept = self._dataset.artifact.meta.get("fields", {"names": []})["names"]
         known = {f"fields.{name}": _Name(name, False) for name in kept}
         known |= {f"signals.{name}": _Name(name, True) for name in self._types}

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenloom.curation.characters import Flags, Numbers
 from tokenloom.curation.phrases import Phrase
 from tokenloom.lineage import scanning
+from tokenloom.lineage.decoding import unframed
 from tokenloom.lineage.occurrences import Findings, Quote, Scope, match_at
 from tokenloom.lineage.scanning import Hits, Ids, Scanner, Stretches, on_all_cores, spelled
 from tokenloom.storage.artifacts import damage
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.tables import Columns
 from tokenloom.tokenizing.spelling import Spelling
+from tokenloom.tracing.places import ids_by_range
 
 _NOT_TEXT = b"\xff"  # which no UTF-8 has
 
@@ -31,6 +32,8 @@ class _Scanned(NamedTuple):
 
 
 class IdSearch:
+    """A search for one phrase in a version's ids."""
+
     def __init__(
         self, dataset: Contents, phrase: Phrase, scope: Scope, spelling: Spelling, controls: list[int]
     ) -> None:
@@ -76,7 +79,8 @@ class IdSearch:
         own = range(block.start - base, block.stop - base)
 
         chosen, barred = self._scope.of_source(index), self._scope.barred(index)
-        starts, ends = self._bodies(ids, index["start"] - base, index["end"] - base)
+        documents = Stretches(index["start"] - base, index["end"] - base)
+        starts, ends = unframed(ids, documents, self._tokenizer["begin"], self._tokenizer["end"])
         searched = np.flatnonzero(chosen & ~barred & (starts < ends))
         bodies = Stretches(starts[searched], ends[searched])
         count, hits = self._scanner.scan(ids, bodies, own, still_wanted())
@@ -88,29 +92,12 @@ class IdSearch:
         return _Scanned(findings, shard, ids[own.start : own.stop], block.stop == split.shards.starts[shard + 1])
 
     def _read(self, split: Span, start: int, end: int) -> Ids:
-        shards, parts = split.shards, []
-        files = shards.node.files
-        _, numbers, lows, highs = shards.places(np.array([start]), np.array([end - start]))
-        for number, low, high in zip(numbers.tolist(), lows.tolist(), highs.tolist(), strict=True):
-            path = shards.all[number].ids.path
-            try:
-                data = files.read(path, low, high)
-            except FileNotFoundError:
-                raise damage(files, path, "is missing") from None
-            if len(data) != high - low:
-                files.refuse_short_read(path, low + len(data))
-                raise damage(files, path, "is damaged: it is cut short")
-            parts.append(np.frombuffer(data, shards.dtype))
-            if parts[-1].max() >= len(self._shown.tokens):
-                raise damage(files, path, "is damaged: it has an id that the vocabulary lacks")
+        parts = []
+        for path, ids in ids_by_range(split, start, end):
+            if ids.max() >= len(self._shown.tokens):
+                raise damage(split.shards.node.files, path, "is damaged: it has an id that the vocabulary lacks")
+            parts.append(ids)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def _bodies(self, ids: Ids, starts: Numbers, ends: Numbers) -> Stretches:
-        """The documents without their begin and end ids, as far as they lie in `ids`. A chat template adds its own."""
-        begin, end = self._tokenizer["begin"], self._tokenizer["end"]
-        starts = starts + len(begin) * _stand_at(begin, ids, starts)
-        ends = ends - len(end) * _stand_at(end, ids, ends - len(end))
-        return Stretches(np.maximum(starts, 0), np.minimum(ends, len(ids)))
 
     def _quote(self, ids: Ids, bodies: Stretches, hits: Hits, number: int) -> Quote:
         body, token, skip, last_token, take = (int(column[number]) for column in hits)
@@ -119,11 +106,3 @@ class IdSearch:
         data, edges = spelled(self._shown, ids[low:high])
         start, end = edges[token - low] + skip, edges[last_token - low] + take
         return Quote(*(str(part.data, "utf-8", "replace") for part in (data[:start], data[start:end], data[end:])))
-
-
-def _stand_at(wanted: list[int], ids: Ids, places: Numbers) -> Flags:
-    """Whether the wanted ids stand at each of the places."""
-    found = (places >= 0) & (places + len(wanted) <= len(ids))
-    for offset, value in enumerate(wanted):
-        found &= ids.take(places + offset, mode="clip") == value
-    return found

@@ -25,13 +25,15 @@ from tokenloom.tracing.exact import TextBatch, text_batches
 
 
 class _Occurrences(NamedTuple):
-    """Those in one text, in characters."""
+    """Where the phrase starts and ends in one text, in characters."""
 
     starts: list[int]
     ends: list[int]
 
 
 class TextSearch:
+    """A search for one phrase in a version's exact texts."""
+
     def __init__(self, dataset: Contents, phrase: Phrase, scope: Scope) -> None:
         self._scope, self._encoder = scope, stored_encoder(dataset)
         self._scanner = Scanner(phrase, Spelling([bytes([value]) for value in range(256)]))
@@ -152,11 +154,12 @@ def _ids_of(split: Span, batch: TextBatch, document: int) -> Ids:
 
 
 def _in_characters(data: bytes, occurrences: list[tuple[int, int]]) -> _Occurrences:
-    """From occurrences in bytes of a text's UTF-8."""
+    """Converts the starts and ends of occurrences from bytes of a text's UTF-8 to its characters."""
     characters, counted, last = {}, 0, 0
     for at in sorted({at for occurrence in occurrences for at in occurrence}):
         counted += len(data[last:at].decode())
-        characters[at], last = counted, at
+        characters[at] = counted
+        last = at
     return _Occurrences([characters[start] for start, _ in occurrences], [characters[end] for _, end in occurrences])
 
 
@@ -170,4 +173,5 @@ def _place_of(own: str, row: str, position: int) -> int | None:
 
 def _as_text(ids: Ids) -> str:
     """A character for each id, so that `str.find` can look for a row of them."""
-    return (ids.astype("<u4") % 0x110000).tobytes().decode("utf-32-le", "surrogatepass")
+    code_points = ids.astype("<u4") % 0x110000
+    return str(code_points.tobytes(), "utf-32-le", "surrogatepass")

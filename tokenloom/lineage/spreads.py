@@ -32,8 +32,12 @@ class Spreads(NamedTuple):
 
 
 def spreads(dataset: Contents, *, quotes: bool, quote_dropped: bool) -> Spreads:
-    """From up to 32 pieces of each source. Without `quote_dropped`, no word of a dropped document is in them."""
-    drops, found = Drops(dataset, Manifests(dataset.store)), Spreads([], [], [])
+    """A version's signals and thresholds, from up to 32 pieces of each source.
+
+    Without `quote_dropped`, no word of a dropped document is in them.
+    """
+    drops = Drops(dataset, Manifests(dataset.store))
+    found = Spreads([], [], [])
     barred = np.array(barred_hashes(dataset.store), np.uint64)
     for source in measuring_sources(dataset):
         pieces = [piece for piece in drops.pieces if piece.source == source]
@@ -113,6 +117,6 @@ def _numbers(columns: list[pa.ChunkedArray]) -> NDArray[np.float64]:
 
 
 def _deciles(values: NDArray[np.float64]) -> list[float]:
-    """Each is a value that some document has."""
+    """The nine deciles. Each is a value that some document has."""
     ranks = [-(-len(values) * tenths // 10) - 1 for tenths in range(1, 10)]
     return list(np.nan_to_num(np.sort(values)[ranks]).tolist())  # JSON has no infinity

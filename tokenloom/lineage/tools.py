@@ -24,7 +24,7 @@ class Tool(NamedTuple):
 
 
 def tools_of(dataset: Artifact) -> Iterator[Tool]:
-    """They come from the version's recipe, so a file need not exist any more."""
+    """The tools that a version was built with. They come from its recipe, so a file need not exist any more."""
     recipe = dataset.params["recipe"]
     folder = recipe.get("folder", "")
     yield from _tokenizer(dataset.meta["tokenizer"], folder)

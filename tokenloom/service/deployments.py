@@ -26,7 +26,8 @@ def deployments(file: Path | None, recipes: list[str], cron: str | None) -> Reco
     """The content of a Prefect file. The recipes' deployments take the place of the packaged nightly ones."""
     if cron is not None and not recipes:
         raise UsageError("--cron is the schedule of the recipes that you name: name some, or leave it out")
-    config, packaged = _read(file or packaged_deployments()), _read(packaged_deployments())["deployments"]
+    config = _read(file or packaged_deployments())
+    packaged = _read(packaged_deployments())["deployments"]
     entries = config["deployments"]
     if recipes and not file:
         entries = [entry for entry in entries if not entry["name"].startswith("nightly-")]
@@ -93,7 +94,7 @@ def _runs_own_flow(entry: Record) -> bool:
 
 
 def _anchored(given: Record | None, entry: Record, folder: Path) -> Record:
-    """With paths that start from the file's folder, since runs start in an empty one unless they have a working_dir."""
+    """The parameters, with paths taken from the file's folder. A run with no working_dir starts in an empty one."""
     parameters = dict(given or {})
     if isinstance(recipe := parameters.get("recipe"), str) and (folder / recipe).is_file():
         parameters["recipe"] = str((folder / recipe).absolute())

@@ -54,7 +54,10 @@ class PatientTransport(httpx.HTTPTransport):
 
 
 class Server:
-    """Its process starts at once, but leaves the database alone until `wait`. `full` adds the UI and the schedules."""
+    """A Prefect server in a process of its own. `full` adds the UI and the schedules.
+
+    The process starts at once, but leaves the database alone until `wait`.
+    """
 
     def __init__(self, settings: Mapping[str, str], password: str, port: int = 0, *, full: bool = False) -> None:
         self.password = password
@@ -79,7 +82,7 @@ class Server:
         self.client = httpx.Client(base_url=self.url, headers=login, trust_env=False, transport=transport, timeout=60)
 
     def wait(self, home: Path) -> None:
-        """Until it answers. `home` is Prefect's."""
+        """Wait until the server answers. `home` is Prefect's."""
         home.mkdir(0o700, parents=True, exist_ok=True)
         # One at a time, since a starting server may migrate the database.
         with FileLock(home / "tokenloom-server.lock"):
@@ -124,7 +127,7 @@ class Server:
 
 
 def embedded_server(settings: Mapping[str, str]) -> Server:
-    """This process's, started with these of Prefect's settings unless it runs already."""
+    """This process's server, started with these of Prefect's settings unless it runs already."""
     with _starting:
         if not _started or not _started[-1].running:
             _started.append(Server(settings, new_password()))

@@ -34,7 +34,7 @@ class StopHolder:
         self._holding.wait()
 
     def watch(self) -> None:
-        """For the flow's thread, again and again."""
+        """Take the signals once `hold` has asked for that. The flow's thread calls this again and again."""
         if not self._asked.is_set() or self._holding.is_set():
             return
         if threading.current_thread() is threading.main_thread():
@@ -70,8 +70,9 @@ _owed: ContextVar[list[int] | None] = ContextVar("owed", default=None)
 
 @contextmanager
 def holding_late_stops() -> Iterator[StopHolder]:
-    """Around a flow's function."""
-    token = stop_holder.set(holder := StopHolder())
+    """Holds late stops for as long as a flow's function runs."""
+    holder = StopHolder()
+    token = stop_holder.set(holder)
     try:
         yield holder
     finally:

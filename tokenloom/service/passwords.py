@@ -20,7 +20,7 @@ _LOOPBACK_API = re.compile(r"http://(?:127\.0\.0\.1|localhost):(\d+)/api/?")
 
 
 def new_password() -> str:
-    """In the form that Prefect's login page asks for."""
+    """A random password, in the form that Prefect's login page asks for."""
     return f"admin:{secrets.token_urlsafe(24)}"
 
 
@@ -29,7 +29,7 @@ def password_file(home: Path) -> Path:
 
 
 def kept_password(home: Path) -> str:
-    """The one in Prefect's home, which is made if there is none."""
+    """The password in Prefect's home, which is made if there is none."""
     path = password_file(home)
     if not path.exists():
         _write_private(path, new_password())

@@ -31,7 +31,7 @@ def own_deployments(client: httpx.Client) -> list[Record]:
 def register(
     config: Record, folder: Path, env: dict[str, str], client: httpx.Client, say: Callable[[str], None]
 ) -> None:
-    """What an earlier `serve` registered and this one does not is removed."""
+    """Register the deployments. What an earlier `serve` registered and this one does not is removed."""
     notes_file = get_current_settings().home / "tokenloom-serve.json"
     notes = _read_notes(notes_file)
     asked = {entry["name"]: entry for entry in config["deployments"]}
@@ -42,7 +42,8 @@ def register(
     for found in before.values():
         name = found["name"]
         for setting in _EDITABLE:
-            note = notes.get(key := f"{found['id']}/{setting}")
+            key = f"{found['id']}/{setting}"
+            note = notes.get(key)
             edited = note and note["registered"] != _held(found, setting)
             if note and note["asked"] == _asked(asked[name], setting):
                 unchanged[key] = note
@@ -114,5 +115,6 @@ def _read_notes(path: Path) -> Record:
 
 
 def _write_notes(path: Path, notes: Record) -> None:
-    (draft := path.with_suffix(".new")).write_text(json.dumps(notes))
+    draft = path.with_suffix(".new")
+    draft.write_text(json.dumps(notes))
     draft.replace(path)

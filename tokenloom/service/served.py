@@ -40,7 +40,8 @@ def _is_news(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     if not record.exc_info or not isinstance(error, TokenloomError | ParameterTypeError | None):
         return True
-    repeated, record.exc_info = str(record.msg).startswith(("Engine execution exited", "Task run failed with")), None
+    record.exc_info = None
+    repeated = str(record.msg).startswith(("Engine execution exited", "Task run failed with"))
     if repeated and isinstance(error, ParameterTypeError):  # this is the run's only word on it
         record.msg, record.args = "%s", (str(error),)
         return True
@@ -90,7 +91,8 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
             refuse_temporary_store((context.parameters or {}).get("store"))
             with holding_late_stops():
                 result = function(*args, **kwargs)
-                log.info("%s", message := ending(result))
+                message = ending(result)
+                log.info("%s", message)
                 if context.flow_run:
                     overrule_cancel(context.flow_run, message)
         except TokenloomError as error:
@@ -101,7 +103,8 @@ def _with_plain_ending(function: Callable[P, Record]) -> Callable[P, Record]:
                 log.warning("Stopped. Finished pieces are kept: run it again to go on.")
             raise
         finally:
-            count = submitted.pop(run_id := str(context.flow_run and context.flow_run.id), 0)
+            run_id = str(context.flow_run and context.flow_run.id)
+            count = submitted.pop(run_id, 0)
             if (expected := _expected.get()) is not None:
                 expected[run_id] = count
         return Completed(message=message, data=result)
@@ -147,7 +150,7 @@ def _on_embedded_server() -> Iterator[None]:
 
 @contextmanager
 def quiet_console() -> Iterator[None]:
-    """Prefect's logs still reach its server."""
+    """Keep Prefect's logs off the console. They still reach its server."""
 
     def others(record: logging.LogRecord) -> bool:
         return not record.name.startswith("prefect")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tokenloom.errors import TokenloomError
 from tokenloom.storage.artifacts import Artifact, read_manifest
 from tokenloom.storage.contents import Contents
-from tokenloom.storage.layout import DOCUMENTS
+from tokenloom.storage.layout import DOCUMENTS, Origin
 from tokenloom.storage.reasons import Reason
 from tokenloom.storage.store import Store
 from tokenloom.storage.tables import open_table, to_numpy
@@ -61,12 +61,17 @@ def is_joined(store: Store, artifact_id: str) -> bool:
     return any(name.startswith("join/") for name in (edit.inputs if edit else [artifact_id]))
 
 
+def slice_number(origin: Origin, row: int) -> int:
+    """Which of a file's slices holds this row."""
+    return max(0, bisect_right(origin["slices"], row, key=lambda each: each["first_row"]) - 1)
+
+
 def _stored(dataset: Contents, rows: Iterable[Row]) -> Iterator[_Found]:
     """Each row in the last table of its piece's text. Each table is read once."""
     by_artifact: dict[str, list[tuple[Row, int]]] = defaultdict(list)
     for row in rows:
         slices = dataset.origins[row[0]]["slices"]
-        number = max(0, bisect_right([each["first_row"] for each in slices], row[1]) - 1)
+        number = slice_number(dataset.origins[row[0]], row[1])
         for name in slices[number]["documents"]:
             by_artifact[name].append((row, row[1] - slices[number]["first_row"]))
     for name, wanted in by_artifact.items():

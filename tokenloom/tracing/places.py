@@ -1,6 +1,7 @@
-"""Reads a version's document indexes for the queries."""
+"""Reads a version's document indexes, and ranges of its ids, for the queries."""
 
 import mmap
+from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.errors import DamagedError
+from tokenloom.storage.artifacts import damage
 from tokenloom.storage.barred import barred_hashes
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.fields import fields_at, places_of
-from tokenloom.storage.layout import shard_name
+from tokenloom.storage.layout import Origin, shard_name
 from tokenloom.storage.signals import Found, Signals
 from tokenloom.storage.tables import Parquet, to_numpy
 from tokenloom.tracing.answers import Measured, Place
@@ -23,10 +25,33 @@ def source_numbers(dataset: Contents) -> NDArray[np.int32]:
     return np.array([dataset.sources.index(origin["source"]) for origin in dataset.origins], np.int32)
 
 
+def line_of(origin: Origin, row: int) -> int | None:
+    """A row's line, counted from 1, if its file's rows are lines."""
+    return row + 1 if origin["lined"] else None
+
+
+def ids_by_range(split: Span, start: int, end: int) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The ids [start, end) in parts, each with its shard's path. No shard is fetched whole, or put in a cache."""
+    shards = split.shards
+    files = shards.node.files
+    _, numbers, lows, highs = shards.places(np.array([start]), np.array([end - start]))
+    for number, low, high in zip(numbers.tolist(), lows.tolist(), highs.tolist(), strict=True):
+        path = shards.all[number].ids.path
+        try:
+            data = files.read(path, low, high)
+        except FileNotFoundError:
+            raise damage(files, path, "is missing") from None
+        if len(data) != high - low:
+            files.refuse_short_read(path, low + len(data))
+            raise damage(files, path, "is damaged: it is cut short")
+        yield path, np.frombuffer(data, shards.dtype)
+
+
 def open_index(split: Span, shard: int) -> Parquet:
-    """Checked against its hash. A local one is mapped, which saves copying tens of megabytes."""
+    """A shard's index, checked against its hash. A local one is mapped, which saves copying tens of megabytes."""
     contents = split.contents()
-    node, file = contents.node, contents.artifact.files[f"{shard_name(split.whole_name, shard)}.parquet"]
+    node = contents.node
+    file = contents.artifact.files[f"{shard_name(split.whole_name, shard)}.parquet"]
     if not node.through_cache:
         with open(node.open(file), "rb") as opened:
             data = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
@@ -56,7 +81,8 @@ class Index:
 
     def place(self, at: int) -> tuple[Place, int]:
         """A row of the index, and the number of its origin."""
-        dataset, value = self._split.contents(), {name: int(values[at]) for name, values in self.columns.items()}
+        dataset = self._split.contents()
+        value = {name: int(values[at]) for name, values in self.columns.items()}
         origin = dataset.origins[value["origin"]]
         place = Place(
             ref=dataset.ref,
@@ -68,7 +94,7 @@ class Index:
             source=origin["source"],
             file=origin["file"],
             row=value["row"],
-            line=value["row"] + 1 if origin["lined"] else None,
+            line=line_of(origin, value["row"]),
         )
         if value["hash"] in self._barred:
             place["barred"] = True
@@ -82,6 +108,7 @@ class Index:
 
 
 def places_in(split: Span, shard: int, ranges: list[tuple[int, int]]) -> list[list[tuple[Place, int]]]:
+    """For each range of tokens, the shard's documents that overlap it, with the numbers of their origins."""
     index = Index(split, shard)
     return [[index.place(at) for at in index.overlapping(start, end)] for start, end in ranges]
 

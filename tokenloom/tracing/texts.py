@@ -3,7 +3,6 @@
 A query never runs a recipe's transform, since that would run code that the store names.
 """
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -24,7 +23,7 @@ from tokenloom.sources.inputs import InputFile, local_file
 from tokenloom.sources.pieces import cut_files, reading_errors
 from tokenloom.sources.reading import Reading
 from tokenloom.sources.slices import SKIPPED, Rows, Slice
-from tokenloom.storage.artifacts import damage, read_manifest
+from tokenloom.storage.artifacts import read_manifest
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import DOCUMENTS, Origin, sources_in
 from tokenloom.storage.parents import SCHEME, read_from
@@ -34,8 +33,8 @@ from tokenloom.storage.tables import open_table, to_numpy
 from tokenloom.tokenizing.encoder import stored_encoder
 from tokenloom.tracing.answers import Document, Place, TextFrom
 from tokenloom.tracing.forgotten import are_forgotten
-from tokenloom.tracing.pasts import is_joined, pages_of, unedited
-from tokenloom.tracing.places import places_in, signals_of
+from tokenloom.tracing.pasts import is_joined, pages_of, slice_number, unedited
+from tokenloom.tracing.places import ids_by_range, places_in, signals_of
 
 Wanted = dict[int, int]  # each row's hash
 
@@ -75,7 +74,7 @@ def documents_in(split: Span, ranges: list[tuple[int, int]]) -> list[list[Docume
 def source_texts(
     dataset: Contents, rows: Iterable[tuple[int, int, str]]
 ) -> dict[tuple[int, int], tuple[str, TextFrom]]:
-    """By origin and row, from those and a hash: the texts that the store or a file still has."""
+    """The texts that the store or a file still has, by origin and row. `rows` gives each one's origin, row and hash."""
     by_origin: dict[int, Wanted] = defaultdict(dict)
     for number, row, digits in rows:
         by_origin[number][row] = int(digits, 16)
@@ -92,7 +91,7 @@ def source_texts(
 
 
 def _shown(text: str, value: int) -> str:
-    """Of a conversation, its messages alone, which give its hash and which `find` takes."""
+    """A text as it is shown. For a conversation that is its messages alone, which give its hash."""
     first_line = text.partition("\n")[0]
     return first_line if document_hash(first_line) == value else text
 
@@ -156,30 +155,20 @@ def _unedited_text(dataset: Contents, place: Place) -> str | None:
 
 
 def _ids(split: Span, start: int, end: int) -> list[int]:
-    """By range, so that one document does not cost the fetch of a remote shard."""
-    shards, parts = split.shards, []
-    if not shards.is_fetched:
-        return list(shards.read(start, end).tolist())
-    for number in shards.overlapping(start, end):
-        shard, base, files = shards.all[number], int(shards.starts[number]), shards.node.files
-        low, high = (min(max(0, at - base), shard.tokens) * shards.dtype.itemsize for at in (start, end))
-        try:
-            parts.append(files.read(shard.ids.path, low, high))
-        except FileNotFoundError:
-            raise damage(files, shard.ids.path, "is missing") from None
-        if len(parts[-1]) != high - low:
-            raise damage(files, shard.ids.path, "is damaged: it is cut short")
-    return list(np.frombuffer(b"".join(parts), shards.dtype).tolist())
+    """A document's ids. Remote ones are read by range, so that one document does not cost the fetch of a shard."""
+    if not split.shards.is_fetched:
+        return list(split.shards.read(start, end).tolist())
+    return [value for _, ids in ids_by_range(split, start, end) for value in ids.tolist()]
 
 
 def _from_store(
     store: Store, origin: Origin, later: list[Origin], wanted: Wanted
 ) -> Iterator[tuple[int, str, TextFrom]]:
-    firsts = [piece["first_row"] for piece in origin["slices"]]
+    """The wanted rows that the store's tables have. `later` are the source's next files, where a join may end."""
     slices = [piece for each in (origin, *later) for piece in each["slices"]]
     by_slice: dict[int, Wanted] = defaultdict(dict)
     for row, value in wanted.items():
-        by_slice[max(0, bisect_right(firsts, row) - 1)][row] = value
+        by_slice[slice_number(origin, row)][row] = value
     for first, rows in by_slice.items():
         # A joined document is kept with the piece in which it ends.
         for artifact_id in dict.fromkeys(found for piece in slices[first:] for found in piece["documents"]):
@@ -214,6 +203,7 @@ def _stored_texts(store: Store, artifact_id: str, hashes: list[int]) -> Iterator
 
 
 def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int, str]]:
+    """The wanted rows of a local file that still have their hashes."""
     source = sources_in(recipe)[origin["source"]]
     reading = Reading.of_keys({**source, "where": None})  # an earlier release may have let through what is refused now
     if reading.extract or any(each["kind"] == "pages" for each in origin["slices"]):  # a query extracts nothing
@@ -233,14 +223,16 @@ def _from_file(origin: Origin, recipe: Record, wanted: Wanted) -> list[tuple[int
 
 
 def _recorded_slices(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
-    firsts = [piece["first_row"] for piece in origin["slices"]]
-    for number in {max(0, bisect_right(firsts, row) - 1) for row in wanted}:
+    """The slices that held the wanted rows when the version was built."""
+    for number in {slice_number(origin, row) for row in wanted}:
         if (piece := origin["slices"][number])["at"]:
             yield Slice(piece["kind"], piece["digest"], 1 << 20, piece["first_row"], at=piece["at"])
 
 
 def _slices_now(origin: Origin, file: InputFile, reading: Reading, wanted: Wanted) -> Iterator[Slice]:
-    member, before = origin["file"].removeprefix(origin["path"]).removeprefix("::"), None
+    """The slices that hold the wanted rows in the file as it is now."""
+    member = origin["file"].removeprefix(origin["path"]).removeprefix("::")
+    before = None
     with closing(cut_files([file], reading, 0)) as pieces:
         for piece in (piece for slices in pieces for piece in slices if piece.member == member):
             if before and any(before.first_row <= row < piece.first_row for row in wanted):
@@ -253,20 +245,24 @@ def _slices_now(origin: Origin, file: InputFile, reading: Reading, wanted: Wante
 
 
 def _rows(piece: Slice, file: InputFile, reading: Reading, wanted: Wanted) -> Rows:
-    """Where rows are lines, only the wanted ones are parsed."""
+    """A slice's rows. Where rows are lines, only the wanted ones are parsed."""
     if piece.kind in ("jsonl", "lines"):
         lines, passed = lines_of(piece, file), 0
         for number in sorted(row - piece.first_row for row in wanted if row >= piece.first_row):
-            line, passed = next(islice(lines, number - passed, None), b""), number + 1
+            line = next(islice(lines, number - passed, None), b"")
+            passed = number + 1
             yield from ((number, row) for _, row in formats.read(replace(piece, data=line), file, reading))
     elif piece.kind != SKIPPED:
         yield from formats.read(piece, file, reading)
 
 
 def _matching_rows(rows: Rows, first_row: int, reading: Reading, wanted: Wanted) -> dict[int, str]:
-    extract, found, last = extractor(reading), {}, max(wanted)
-    for number, row in rows:
-        if (number := number + first_row) in wanted and isinstance(row, dict):
+    extract = extractor(reading)
+    last = max(wanted)
+    found = {}
+    for in_slice, row in rows:
+        number = first_row + in_slice
+        if number in wanted and isinstance(row, dict):
             text = extract(row)
             if isinstance(text, str) and document_hash(text) == wanted[number]:
                 found[number] = without_surrogates(text)
