@@ -112,6 +112,6 @@ def slow_engine_notice(name: str, definition: Callable[[], bytes]) -> str | None
     if not installed_line().startswith(OLD_LINE) or is_accelerated(definition):
         return None
     return (
-        "tokenizers 0.2x is 10 to 35 times slower than 1.0. For the fast path, build in an environment without "
-        'transformers and run: pip install "tokenizers>=1". For GPT-2\'s BPE, the gigatoken extra is as fast'
+        "this tokenizer runs on tokenizers 0.2x alone, which is 10 to 35 times slower than 1.0. For the fast path, "
+        "build with a copy of Tokenloom that is installed apart from transformers, as by uv tool install or pipx"
     )
