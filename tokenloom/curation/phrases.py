@@ -239,7 +239,8 @@ class _Sizes:
     def folded_at(self, places: Numbers) -> Numbers:
         """From bytes at which characters begin."""
         last_wide = self._byte_ends.searchsorted(places, "right") - 1
-        return places + (self._folded_ends - self._byte_ends)[last_wide]
+        folded: Numbers = places + (self._folded_ends - self._byte_ends)[last_wide]
+        return folded
 
     def bytes_around(self, places: Numbers) -> Found:
         """The characters that these folded ones come from."""
