@@ -23,27 +23,28 @@ import tokenloom
 from benchmarks.quiet import QUIET
 from tokenloom.loader import Loader, Mixture
 
-ROWS, LENGTH, PARTS = 64, 1024, 8
+ROWS, LENGTH, PARTS, SHARDS = 64, 1024, 8, 40
 ROUND_SECONDS = 0.1
-BASELINE = "row-by-row memmap loop"
+BASELINE = "the plain loop"
 Batches = Iterator[Any]
 
 
-def build(folder: Path, name: str, tokens: int, document_tokens: int, sources: int = 1) -> tokenloom.Split:
+def build(
+    folder: Path, name: str, tokens: int, document_tokens: int, sources: int = 1, shards: int = 1
+) -> tokenloom.Split:
+    """A training split of random letters, in about so many shards."""
     from tokenloom.flows import build_without_server
 
-    generator, paths = (
-        np.random.default_rng(list(name.encode())),
-        [folder / f"{name}-{n}.jsonl" for n in range(sources)],
-    )
+    generator = np.random.default_rng(list(name.encode()))
+    paths = [folder / f"{name}-{number}.jsonl" for number in range(sources)]
     for path in paths:
         lengths = generator.geometric(1 / document_tokens, tokens // document_tokens // sources)
         texts = (generator.integers(97, 123, length, np.uint8).tobytes().decode() for length in lengths)
         path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     listed = [{"name": f"s{number}", "path": path} for number, path in enumerate(paths)]
-    build_without_server(
-        tokenloom.Recipe(name=name, tokenizer="bytes", sources=listed), str(folder / "store"), workers=1
-    )
+    sizes = {"shard_tokens": tokens // shards} if shards > 1 else {}
+    recipe = tokenloom.Recipe(name=name, tokenizer="bytes", sources=listed, **sizes)
+    build_without_server(recipe, str(folder / "store"), workers=1)
     return tokenloom.load(name, store=str(folder / "store")).train
 
 
@@ -86,12 +87,16 @@ def draws(count: int) -> Iterator[np.ndarray]:
     return itertools.cycle(np.random.default_rng(0).permutation(count)[: count // ROWS * ROWS].reshape(-1, ROWS))
 
 
-def row_by_row(path: Path) -> Batches:
-    ids = np.memmap(path, "<u2", "r")
+def inputs_and_labels(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the loops and the peers make of their rows. Only the labels are copied, since a loss needs them flat."""
+    return block[:, :-1], block[:, 1:].contiguous()
+
+
+def row_by_row(ids: np.ndarray) -> Batches:
+    """The loop that a user would write: slice each row, stack them, and widen once."""
     for numbers in draws((len(ids) - 1) // LENGTH):
-        rows = [ids[n * LENGTH : (n + 1) * LENGTH + 1].astype(np.int64) for n in numbers.tolist()]
-        block = torch.from_numpy(np.stack(rows))
-        yield block[:, :-1].contiguous(), block[:, 1:].contiguous()
+        rows = [ids[n * LENGTH : (n + 1) * LENGTH + 1] for n in numbers.tolist()]
+        yield inputs_and_labels(torch.from_numpy(np.stack(rows).astype(np.int64)))
 
 
 def bare_gather(path: Path) -> Batches:
@@ -106,8 +111,7 @@ def datatrove(path: Path) -> Batches:
 
     rows = DatatroveFileDataset(str(path), LENGTH, token_size=2)
     for numbers in draws(len(rows)):
-        block = torch.stack([rows[number]["input_ids"] for number in numbers.tolist()])
-        yield block[:, :-1].contiguous(), block[:, 1:].contiguous()
+        yield inputs_and_labels(torch.stack([rows[number]["input_ids"] for number in numbers.tolist()]))
 
 
 def litdata(path: Path) -> Batches:
@@ -123,8 +127,8 @@ def litdata(path: Path) -> Batches:
     dataset = StreamingDataset(str(folder), item_loader=TokensLoader(LENGTH + 1), shuffle=True)
     rows = (row for _ in itertools.count() for row in dataset)
     while True:
-        block = torch.from_numpy(np.stack(list(itertools.islice(rows, ROWS))).astype(np.int64))
-        yield block[:, :-1].contiguous(), block[:, 1:].contiguous()
+        block = np.stack(list(itertools.islice(rows, ROWS)))
+        yield inputs_and_labels(torch.from_numpy(block.astype(np.int64)))
 
 
 def rate(batches: Batches) -> float:
@@ -145,15 +149,20 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
         os.environ.update(QUIET, TOKENLOOM_CACHE=f"{name}/cache", PREFECT_HOME=f"{name}/prefect")
-        split, path = build(Path(name), "whole", args.tokens, args.document_tokens, PARTS), Path(name) / "ids.ds"
+        split = build(Path(name), "whole", args.tokens, args.document_tokens, PARTS)
+        sharded = build(Path(name), "sharded", args.tokens, args.document_tokens, shards=SHARDS)
         parts = [build(Path(name), f"part{n}", args.tokens // PARTS, args.document_tokens) for n in range(PARTS)]
+        path = Path(name) / "ids.ds"
         split.tokens().tofile(path)
+        mapped = np.memmap(path, "<u2", "r")
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         readers = {
-            BASELINE: row_by_row(path),
+            BASELINE: row_by_row(mapped),
+            "the loop, on np.asarray(memmap)": row_by_row(np.asarray(mapped)),  # a memmap's own slices are slow
             "bare gather, one array": bare_gather(path),
             "Loader": iter(Loader(split, LENGTH, ROWS)),
+            f"Loader, {SHARDS} shards": iter(Loader(sharded, LENGTH, ROWS)),
             "Loader, shifted": iter(Loader(split, LENGTH, ROWS, labels="shifted")),
             "Loader, documents": iter(Loader(split, LENGTH, ROWS, documents=True)),
             "Loader, packed": iter(Loader(split, LENGTH, ROWS, windows="packed")),

@@ -104,6 +104,19 @@ def test_a_batch_is_the_callers_to_keep_and_change(tmp_path, labels):
     assert {first.input_ids.dtype, first.labels.dtype, first.indices.dtype} == {torch.int64}
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+@pytest.mark.parametrize("files", [1, 3])
+def test_batches_that_are_kept_hold_their_own_rows_of_one_file_or_several(tmp_path, files, dtype):
+    """Rows of a single mapped file are copied in another way. The last row ends where the file does."""
+    ids = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, 6 * 40 + 1, dtype)
+    for number, share in enumerate(np.array_split(ids, files)):
+        share.tofile(tmp_path / f"{number}.bin")
+    batches = list(islice(Loader(tokenloom.load_raw(tmp_path / "*.bin", dtype), 6, 8, labels="shifted"), 60))
+    for batch in batches:
+        windows = ids[6 * batch.indices.numpy()[:, None] + np.arange(7)]
+        assert np.array_equal(batch.input_ids, windows[:, :-1]) and np.array_equal(batch.labels, windows[:, 1:])
+
+
 @pytest.mark.parametrize("shift", [0, 1])
 @pytest.mark.parametrize("bits", [16, 32])
 def test_widening_keeps_ids_whose_top_bit_is_set(bits, shift, tmp_path, as_on_a_device):

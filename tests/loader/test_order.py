@@ -66,6 +66,15 @@ def test_the_vectorised_network_equals_one_in_exact_integers(count):
     assert found.tolist() == [plain_feistel(count, 9, 3, position) for position in positions]
 
 
+@pytest.mark.parametrize("count", [50, 1025, 40_000])
+def test_rounds_that_are_looked_up_equal_those_in_exact_integers(count):
+    """So many positions at once, of three epochs, have their rounds in tables."""
+    epochs, positions = np.divmod(np.arange(1000) * count // 400, count)
+    found = SHUFFLES["feistel"](9, np.array([0, count]), epochs, positions)
+    pairs = zip(epochs.tolist(), positions.tolist(), strict=True)
+    assert found.tolist() == [plain_feistel(count, 9, epoch, position) for epoch, position in pairs]
+
+
 @pytest.mark.parametrize(
     ("shuffle", "golden"),
     [

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,11 +22,14 @@ from tokenloom.storage.shards import Numbers, flags
 # The order is worked out for this many rows at once. Documents take memory by the token, so those are capped too.
 _PLANNED_SAMPLES = 1 << 14
 _PLANNED_TOKENS = 1 << 24
+_PLANNED_EPOCHS = 4  # of a small split
 _SENT_TOKENS = 1 << 21  # to a device at once: each call to it costs more than a batch's copy
 
 
 @dataclass(frozen=True)
 class Batcher:
+    """Makes one rank's share of an order's batches."""
+
     order: AnyOrder
     batch_size: int
     rank: int
@@ -54,7 +56,8 @@ class Batcher:
         order = self.order
         rows = np.arange(self.batch_size) + self.rank * self.batch_size
         planned = min(_PLANNED_SAMPLES, _PLANNED_TOKENS // order.seq_len)
-        steps = 1 if only_one else max(1, min(planned // self.batch_size, 4 * order.count // stride))
+        steps = min(planned // self.batch_size, _PLANNED_EPOCHS * order.count // stride)
+        steps = 1 if only_one else max(1, steps)
         fetches = not only_one and any(part.split.shards.is_fetched for part in order.parts)
         while position < end:
             firsts = np.arange(position, min(end, position + steps * stride), stride)
@@ -69,17 +72,19 @@ class Batcher:
 
     def of_samples(self, samples: Numbers, consumed: list[int], end: int) -> Iterator[Batch]:
         """A batch for each of `consumed`, which share the samples evenly. Those from `end` on are padding."""
-        plan, size = Plan(self.order, samples, end), len(samples) // len(consumed)
-        positions = np.dtype(np.int64) if self._widens_on_host else np.min_scalar_type(self.order.seq_len)
-        found = Boundaries(plan, size, self.shift, positions) if self.documents else None
+        plan = Plan(self.order, samples, end)
+        size = len(samples) // len(consumed)
         untrained = Untrained(plan, self.shift)
+        boundaries = None
+        if self.documents:
+            positions = np.dtype(np.int64) if self._widens_on_host else np.min_scalar_type(self.order.seq_len)
+            boundaries = Boundaries(plan, size, self.shift, positions)
         if self._widens_on_host:
-            for first, count in zip(range(0, len(samples), size), consumed, strict=True):
-                yield self._on_host(plan, untrained, found, first, first + size, count)
-        else:
-            together = max(1, _SENT_TOKENS // (size * self.order.seq_len))
-            for step in range(0, len(consumed), together):
-                yield from self._on_device(plan, untrained, found, step * size, size, consumed[step : step + together])
+            yield from self._on_host(plan, untrained, boundaries, size, consumed)
+            return
+        together = max(1, _SENT_TOKENS // (size * self.order.seq_len))
+        for step in range(0, len(consumed), together):
+            yield from self._on_device(plan, untrained, boundaries, step * size, size, consumed[step : step + together])
 
     def _batch(self, inputs: torch.Tensor, labels: torch.Tensor, indices: torch.Tensor, consumed: int) -> Batch:
         return Batch(
@@ -93,68 +98,92 @@ class Batcher:
         )
 
     def _on_host(
-        self, plan: Plan, untrained: Untrained, found: Boundaries | None, first: int, end: int, consumed: int
-    ) -> Batch:
-        ids, wrap = plan.ids(first, end), torch.from_numpy
-        # One allocation: the allocator would return several smaller ones to the system, and fault them in each time.
-        inputs, labels = np.empty((2, end - first, self.order.seq_len), np.int64)
-        inputs[:] = ids[:, :-1]
-        labels[:] = ids[:, 1:] if self.shift else inputs
-        if stretches := untrained.within(first, end):
-            flat = labels.reshape(-1)
-            for start, stop in zip(*(each.tolist() for each in stretches), strict=True):
-                flat[start:stop] = IGNORED
-        batch = self._batch(wrap(inputs), wrap(labels), wrap(plan.sequences[first:end].copy()), consumed)
-        if isinstance(self.order, MixedOrder):
-            batch.parts = wrap(plan.parts[first:end].copy())
-        if found:
-            labels.reshape(-1)[found.crossing(first, end)] = IGNORED
-            batch.position_ids, batch.cu_seqlens = wrap(found.positions(first, end)), wrap(found.edges(first, end))
-            batch.max_seqlen = found.longest[first]
-        return batch
+        self, plan: Plan, untrained: Untrained, boundaries: Boundaries | None, size: int, consumed: list[int]
+    ) -> Iterator[Batch]:
+        """A plan's batches, each in new memory of its own.
+
+        A batch pushes all else out of the processor's cache, which makes each call between two batches several times
+        as slow. So the small tensors are made first, for all of them.
+        """
+        indices = _tensors_of(plan.sequences, size)
+        parts = _tensors_of(plan.parts, size) if isinstance(self.order, MixedOrder) else None
+        for step, samples in enumerate(consumed):
+            first = step * size
+            end = first + size
+            ids = plan.ids(first, end)
+            # One allocation: the allocator would return two smaller ones to the system, and fault them in each time.
+            both = np.empty((2, size, self.order.seq_len), np.int64)
+            inputs, labels = both[0], both[1]
+            batch = self._batch(torch.from_numpy(inputs), torch.from_numpy(labels), indices[step], samples)
+            inputs[:] = ids[:, :-1]
+            labels[:] = ids[:, 1:] if self.shift else inputs
+            if stretches := untrained.within(first, end):
+                flat = labels.reshape(-1)
+                for start, stop in zip(*(each.tolist() for each in stretches), strict=True):
+                    flat[start:stop] = IGNORED
+            if parts:
+                batch.parts = parts[step]
+            if boundaries:
+                labels.reshape(-1)[boundaries.crossing(first, end)] = IGNORED
+                batch.position_ids = torch.from_numpy(boundaries.positions(first, end))
+                batch.cu_seqlens = torch.from_numpy(boundaries.edges(first, end))
+                batch.max_seqlen = boundaries.longest[first]
+            yield batch
 
     def _on_device(
-        self, plan: Plan, untrained: Untrained, found: Boundaries | None, first: int, size: int, consumed: list[int]
+        self,
+        plan: Plan,
+        untrained: Untrained,
+        boundaries: Boundaries | None,
+        first: int,
+        size: int,
+        consumed: list[int],
     ) -> Iterator[Batch]:
-        """Several batches cross at once, narrow, and are widened there. Nothing here waits for the device."""
+        """Several batches, which cross at once as narrow ids and are widened there. Nothing waits for the device."""
         end = first + size * len(consumed)
-        ids, spans = plan.ids(first, end), list(pairwise(range(first, end + 1, size)))
-        sent = self._send(ids)
+        sent = self._send(plan.ids(first, end))
         inputs = _widened(sent[:, :-1])
         labels = _widened(sent[:, 1:]) if self.shift else inputs.clone()
         if stretches := untrained.within(first, end):
-            labels.view(-1).masked_fill_(self._send(flags(*stretches, labels.numel())).bool(), IGNORED)
+            is_untrained = self._send(flags(*stretches, labels.numel())).bool()
+            labels.view(-1).masked_fill_(is_untrained, IGNORED)
         numbers = self._send(np.stack([plan.sequences[first:end], plan.parts[first:end]]))
         made = [inputs, labels, numbers]
-        batches = list(map(self._batch, *(torch.split(each, size) for each in (inputs, labels, numbers[0])), consumed))
+        shares = [torch.split(tensor, size) for tensor in (inputs, labels, numbers[0])]
+        batches = list(map(self._batch, *shares, consumed))
         if isinstance(self.order, MixedOrder):
             for batch, parts in zip(batches, torch.split(numbers[1], size), strict=True):
                 batch.parts = parts
-        if found:
-            labels.view(-1).index_fill_(0, self._send(found.crossing(first, end)), IGNORED)
-            positions = _widened(self._send(found.positions(first, end)))
-            edges = [found.edges(*span) for span in spans]
-            made += [positions, all_edges := self._send(np.concatenate(edges))]
-            each = zip(
-                batches, torch.split(positions, size), torch.split(all_edges, [*map(len, edges)]), spans, strict=True
-            )
-            for batch, position_ids, cu_seqlens, span in each:
-                batch.position_ids, batch.cu_seqlens = position_ids, cu_seqlens
-                batch.max_seqlen = found.longest[span[0]]
+        if boundaries:
+            labels.view(-1).index_fill_(0, self._send(boundaries.crossing(first, end)), IGNORED)
+            positions = _widened(self._send(boundaries.positions(first, end)))
+            first_rows = range(first, end, size)
+            edges = [boundaries.edges(row, row + size) for row in first_rows]
+            all_edges = self._send(np.concatenate(edges))
+            made += [positions, all_edges]
+            position_ids = torch.split(positions, size)
+            cu_seqlens = torch.split(all_edges, [len(each) for each in edges])
+            for step, batch in enumerate(batches):
+                batch.position_ids = position_ids[step]
+                batch.cu_seqlens = cu_seqlens[step]
+                batch.max_seqlen = boundaries.longest[first_rows[step]]
         return self._in_any_stream(batches, made) if self.device.type == "cuda" else iter(batches)
 
     def _send(self, values: NDArray[Any]) -> torch.Tensor:
-        """torch has few operations on unsigned types, so they cross as the signed ones.
+        """Copy values to the device. torch has few operations on unsigned types, so they cross as the signed ones.
 
         Its allocator of pinned memory reuses a buffer only when its copy is done, and takes a new one until then.
         """
-        signed, pin = values.view(f"i{values.itemsize}"), self.device.type == "cuda"
+        signed = values.view(f"i{values.itemsize}")
+        pin = self.device.type == "cuda"
         host = torch.empty(values.shape, dtype=getattr(torch, signed.dtype.name), device="cpu", pin_memory=pin)
         host.numpy()[:] = signed
         return host.to(self.device, non_blocking=pin)
 
     def _in_any_stream(self, batches: list[Batch], made: list[torch.Tensor]) -> Iterator[Batch]:
-        ready = (maker := torch.cuda.current_stream(self.device)).record_event()
+        """Give the batches so that each is safe to use in the CUDA stream that is current when it is asked for."""
+        maker = torch.cuda.current_stream(self.device)
+        ready = maker.record_event()
         for batch in batches:
             if (stream := torch.cuda.current_stream(self.device)) != maker:
                 stream.wait_event(ready)
@@ -165,19 +194,29 @@ class Batcher:
     def _fetch_ahead(self, position: int, end: int) -> None:
         """Now and then, sample the order a few shards' worth ahead, and start fetching where it lands."""
         parts = self.order.parts
-        horizon = max(1, min(min(part.count, SHARDS_AT_ONCE * int(part.firsts[1]) or part.count) for part in parts))
-        horizon = max(horizon, min(self.order.count, 64 * self.global_batch)) if len(parts) > 1 else horizon
-        fetched = {id(part.split.shards): part.split.shards for part in parts if part.split.shards.is_fetched}
-        if due := [shards for shards in fetched.values() if shards.due(position * 4 // horizon)]:
-            samples = position + np.arange(256) * horizon // 256
-            drawn, sequences = self.order.draw(samples[samples < end])
-            starts = [
-                (parts[part].split.shards, parts[part].runs(sequences[own]).starts) for part, own in by_part(drawn)
-            ]
-            for shards in due:
-                shards.fetch_ahead(
-                    np.concatenate([np.empty(0, np.int64), *(s for owner, s in starts if owner is shards)])
-                )
+        horizon = self._horizon
+        fetched = dict.fromkeys(part.split.shards for part in parts if part.split.shards.is_fetched)
+        due = [shards for shards in fetched if shards.due(position * 4 // horizon)]
+        if not due:
+            return
+        samples = position + np.arange(256) * horizon // 256
+        drawn, sequences = self.order.draw(samples[samples < end])
+        starts = {shards: [np.empty(0, np.int64)] for shards in due}
+        for number, own in by_part(drawn):
+            part = parts[number]
+            if part.split.shards in starts:
+                starts[part.split.shards].append(part.runs(sequences[own]).starts)
+        for shards in due:
+            shards.fetch_ahead(np.concatenate(starts[shards]))
+
+    @cached_property
+    def _horizon(self) -> int:
+        """How many samples ahead to fetch: a few shards' worth of the smallest part, and 64 steps of a mixture."""
+        parts = self.order.parts
+        horizon = min(min(part.count, SHARDS_AT_ONCE * int(part.firsts[1]) or part.count) for part in parts)
+        if len(parts) > 1:
+            horizon = max(horizon, min(self.order.count, 64 * self.global_batch))
+        return horizon
 
 
 def batcher_for(
@@ -191,7 +230,7 @@ def batcher_for(
     *,
     documents: bool,
 ) -> Batcher:
-    """From a user's arguments: one for single rows, on the host and on one rank."""
+    """Check a user's arguments, and make a batcher of single rows, on the host and on one rank."""
     at_least(1, seq_len=seq_len, epochs=1 if epochs is None else epochs, samples=1 if samples is None else samples)
     at_least(0, seed=seed)
     order = order_of(data, int(seq_len), int(seed), shuffle, windows)
@@ -199,8 +238,9 @@ def batcher_for(
         raise UsageError(
             "give epochs or samples, not both; a mixture takes samples, since each part has its own epochs"
         )
+    documents = documents or order.parts[0].is_packed
     for part in order.parts:
-        if documents := documents or part.is_packed:
+        if documents:
             part.split.contents()  # refuses plain token files now, and not at the first batch
         if order.shuffle in ("feistel", "affine") and not part.split.shards.fit_in_cache():
             advice = 'use shuffle="blocks", or raise TOKENLOOM_CACHE_SIZE'
@@ -208,8 +248,15 @@ def batcher_for(
             warnings.warn(message, stacklevel=3)
     end = int(samples) if samples else epochs and int(epochs) * order.count
     order.refuse_beyond(end or 0)
-    return Batcher(order, 1, 0, 1, end, 0, documents, torch.device("cpu"))
+    cpu = torch.device("cpu")
+    return Batcher(order, batch_size=1, rank=0, world_size=1, end=end, shift=0, documents=documents, device=cpu)
+
+
+def _tensors_of(numbers: Numbers, size: int) -> list[torch.Tensor]:
+    """Cut numbers into tensors of this size, each with memory of its own."""
+    return [torch.from_numpy(share.copy()) for share in numbers.reshape(-1, size)]
 
 
 def _widened(signed: torch.Tensor) -> torch.Tensor:
+    """Unsigned numbers that crossed as signed ones, as int64."""
     return signed.to(torch.int64).bitwise_and_((1 << 8 * signed.element_size()) - 1).contiguous()

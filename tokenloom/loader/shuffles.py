@@ -17,43 +17,78 @@ Shuffle = Callable[[int, Numbers, Numbers, Numbers], Numbers]
 SHARDS_AT_ONCE = 4  # in the `blocks` shuffle
 _ROUNDS = 8  # even, so that the halves end where they began
 _SMALLEST = 6  # bits
-_TWO = np.uint64(2)
-_POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
-_GOLDEN = 0x9E3779B97F4A7C15
+_POWERS = 1 << np.arange(63)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Networks:
+    """Feistel networks, one for each key. Each permutes the numbers below the power of two that holds its count.
+
+    A round sees only half of a number's bits. So where there are fewer halves than `uses`, the numbers to be permuted,
+    each round is worked out once for every half, and then looked up.
+    """
+
+    def __init__(self, keys: NDArray[np.uint64], counts: Numbers, uses: int) -> None:
+        bits = np.maximum(_SMALLEST, _POWERS.searchsorted(counts))
+        self._low_bits = bits // 2
+        high_bits = bits - self._low_bits
+        # A round's output is as wide as the half that it changes, and the halves take turns.
+        self._shifts = (64 - np.array([high_bits, self._low_bits] * (_ROUNDS // 2))).astype(np.uint64)
+        self._round_keys = scramble(keys + np.arange(1, _ROUNDS + 1, dtype=np.uint64)[:, None] * _GOLDEN)
+        self._halves = 1 << int(high_bits.max(initial=0))
+        self._tables: list[Numbers] = []
+        if len(keys) * self._halves <= uses:
+            networks, halves = np.divmod(np.arange(len(keys) * self._halves), self._halves)
+            self._tables = [self._output(number, networks, halves) for number in range(_ROUNDS)]
+
+    def _output(self, round_number: int, networks: Numbers, halves: Numbers) -> Numbers:
+        scrambled = scramble(self._round_keys[round_number][networks] ^ halves.view(np.uint64))
+        outputs: Numbers = (scrambled >> self._shifts[round_number][networks]).view(np.int64)
+        return outputs
+
+    def permute(self, networks: Numbers, values: Numbers) -> Numbers:
+        """Send each value once through the network whose number stands beside it."""
+        low_bits = self._low_bits[networks]
+        high = values >> low_bits
+        low = values - (high << low_bits)
+        table_starts = networks * self._halves
+        for number in range(_ROUNDS):
+            if self._tables:
+                high ^= self._tables[number][table_starts + low]
+            else:
+                high ^= self._output(number, networks, low)
+            high, low = low, high
+        return high << low_bits | low
 
 
 def feistel_permutation(count: int | Numbers, keys: NDArray[np.uint64], positions: Numbers) -> Numbers:
-    """Where each position goes in its key's permutation of 0..count-1, in constant memory.
+    """Where each position goes in its key's permutation of 0..count-1, in memory that does not grow with the count.
 
     A Feistel network permutes the next power of two. A result beyond `count` goes through it again.
-    Positions may each have their own count. Those that share a key should be neighbours, which is quicker.
+    Positions may each have their own count. Neighbours with one key and count share a network, which is quicker.
     """
-    limits = np.asarray(count, np.uint64)
-    bits = np.maximum(_SMALLEST, _POWERS.searchsorted(limits)).astype(np.uint64)
-    firsts = np.flatnonzero(np.diff(keys, prepend=~keys[:1]))
-    round_keys = scramble(keys[firsts] + np.arange(1, _ROUNDS + 1, dtype=np.uint64)[:, None] * np.uint64(_GOLDEN))
-    if len(firsts) > 1:
-        round_keys = round_keys.repeat(np.diff(firsts, append=len(keys)), axis=1)
-    values, walking, result = positions.astype(np.uint64), np.arange(len(positions)), np.empty_like(positions)
-    while len(walking):
-        high_bits, low_bits = bits - bits // _TWO, bits // _TWO
-        high = values >> low_bits
-        low, shifts = values - (high << low_bits), [np.uint64(64) - high_bits, np.uint64(64) - low_bits]
-        for number, key in enumerate(round_keys):
-            high, low = low, high ^ (scramble(key ^ low) >> shifts[number % 2])
-        result[walking] = values = high << low_bits | low
-        again = np.flatnonzero(values >= limits)
-        values, walking = values[again], walking[again]
-        limits, bits = (limits[again], bits[again]) if limits.ndim else (limits, bits)
-        round_keys = round_keys[:, again] if len(firsts) > 1 else round_keys
+    counts = np.broadcast_to(count, len(keys))
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = (keys[1:] != keys[:-1]) | (counts[1:] != counts[:-1])
+    firsts = np.flatnonzero(is_first)
+    networks = _Networks(keys[firsts], counts[firsts], len(positions))
+    numbers = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(keys)))
+    result = networks.permute(numbers, positions)
+    beyond = np.flatnonzero(result >= counts)
+    while len(beyond):
+        again = networks.permute(numbers[beyond], result[beyond])
+        result[beyond] = again
+        beyond = beyond[again >= counts[beyond]]
     return result
 
 
 def epoch_keys(seed: int, epochs: Numbers) -> NDArray[np.uint64]:
+    """The key of each epoch's permutation."""
     return scramble(scramble(epochs.astype(np.uint64)) ^ np.uint64(derive_key("feistel", seed)))
 
 
 def feistel(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> Numbers:
+    """All of an epoch's sequences, shuffled together."""
     return feistel_permutation(int(firsts[-1]), epoch_keys(seed, epochs), positions)
 
 
@@ -68,8 +103,9 @@ def blocks(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> N
         groups, member = np.unique(edges.searchsorted(positions[rows], "right") - 1, return_inverse=True)
         keys = np.array([derive_key(f"blocks/{group}", seed) for group in groups.tolist()], np.uint64)
         keys = scramble(scramble(np.array([epoch], np.uint64)) ^ keys)
-        starts, counts = edges[groups], np.diff(edges)[groups]
-        moved = starts[member] + feistel_permutation(counts[member], keys[member], positions[rows] - starts[member])
+        starts = edges[groups][member]
+        counts = np.diff(edges)[groups][member]
+        moved = starts + feistel_permutation(counts, keys[member], positions[rows] - starts)
         slot = dealt.searchsorted(moved, "right") - 1
         result[rows] = firsts[shards[slot]] + moved - dealt[slot]
     return result
@@ -77,6 +113,7 @@ def blocks(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> N
 
 @lru_cache(maxsize=64)
 def affine_parameters(count: int, seed: int, epoch: int) -> tuple[int, int]:
+    """An epoch's stride, which has no factor in common with the count, and its first sequence."""
     generator = Pcg64(seed + 1_000_003 * epoch)
     multiplier = 1 + generator.below(max(count - 1, 1))
     while gcd(multiplier, count) != 1:
@@ -86,7 +123,8 @@ def affine_parameters(count: int, seed: int, epoch: int) -> tuple[int, int]:
 
 def affine(seed: int, firsts: Numbers, epochs: Numbers, positions: Numbers) -> Numbers:
     """One fixed stride an epoch. It mixes poorly, and is here for runs that began with it."""
-    count, result = int(firsts[-1]), np.empty_like(positions)
+    count = int(firsts[-1])
+    result = np.empty_like(positions)
     for epoch in np.unique(epochs).tolist():
         multiplier, offset = affine_parameters(count, seed, epoch)
         chosen = epochs == epoch
