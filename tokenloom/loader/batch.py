@@ -13,7 +13,10 @@ IGNORED = -100  # the label that torch's cross entropy leaves out
 
 @dataclass
 class Batch:
-    """`model(**batch)` calls a Hugging Face model with it, and keeps its documents apart if it knows of them."""
+    """One rank's rows for one step.
+
+    `model(**batch)` calls a Hugging Face model with it, and keeps its documents apart if it knows of them.
+    """
 
     input_ids: torch.Tensor  # int64 [batch_size, seq_len]
     labels: torch.Tensor
@@ -31,7 +34,7 @@ class Batch:
         return self._each(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
-        """What `DataLoader(pin_memory=True)` calls."""
+        """This batch in pinned memory. `DataLoader(pin_memory=True)` calls it."""
         return self._each(torch.Tensor.pin_memory)
 
     def keys(self) -> list[str]:
@@ -44,16 +47,13 @@ class Batch:
         if self._shifted:
             raise UsageError('a Hugging Face model shifts the labels itself: give the loader labels="aligned"')
         tensors = {"input_ids": self.input_ids, "labels": self.labels}
-        return (
-            tensors
-            if self.position_ids is None
-            else tensors | apart(self.position_ids, self.cu_seqlens, self.max_seqlen)
-        )
+        if self.position_ids is None:
+            return tensors
+        return tensors | apart(self.position_ids, self.cu_seqlens, self.max_seqlen)
 
     def _each(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
-        changed: dict[str, Any] = {
-            k: change(value) for k, value in vars(self).items() if isinstance(value, torch.Tensor)
-        }
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, torch.Tensor)}
+        changed: dict[str, Any] = {name: change(tensor) for name, tensor in tensors.items()}
         return replace(self, **changed)
 
 
@@ -62,15 +62,16 @@ def apart(position_ids: torch.Tensor, cu_seqlens: torch.Tensor | None, max_seqle
 
     It finds their edges in the positions, but only with no cache; and under flash attention, only in a single row.
     """
-    edges = {"cu_seq_lens_q": cu_seqlens, "cu_seq_lens_k": cu_seqlens}
     return {
         "position_ids": position_ids,
         "use_cache": False,
-        **edges,
+        "cu_seq_lens_q": cu_seqlens,
+        "cu_seq_lens_k": cu_seqlens,
         "max_length_q": max_seqlen,
         "max_length_k": max_seqlen,
     }
 
 
 def origin_of(batch: Batch) -> str:
+    """The description of the order that a batch came from."""
     return batch._origin

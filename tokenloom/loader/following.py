@@ -81,20 +81,24 @@ class Following:
             self._ahead[number] = len(untrained or ())
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        """A step that is given the iterator has trained on all that it drew."""
+        """Count all that the step drew as trained on: one that is given the iterator may draw several batches."""
         for number, loader in self._followed.items():
             untrained = place_of(loader).untrained
             while untrained and len(untrained) > self._ahead.get(number, 0):
                 untrained.popleft()
 
     def before_pass(self, loader: Loader, *, has_default_ranks: bool) -> None:
-        """A loader calls this before a pass's first batch, which Lightning may read before any hook of training."""
+        """Check a loader's ranks, and bring its place in step with the Trainer.
+
+        A loader calls this before a pass's first batch, which Lightning may read before any hook of training.
+        """
         if has_default_ranks and self.ranks not in (None, (loader.rank, loader.world_size)):
             raise UsageError(
                 "this Loader was made before Lightning had set up its ranks, so they would get the wrong batches: "
                 "make it in train_dataloader() or val_dataloader()"
             )
-        trainer, place = self._trainer, place_of(loader)
+        trainer = self._trainer
+        place = place_of(loader)
         if not trainer.training:
             return
         self._follow()
@@ -114,7 +118,8 @@ class Following:
             return
         saved = dict(zip(map(id, _stateful_inputs(self._trainer)), self._saved, strict=False))
         for number, each in enumerate(_leaves(self._trainer.train_dataloader)):
-            loader, earlier = _loader_in(each), self._followed.get(number)
+            loader = _loader_in(each)
+            earlier = self._followed.get(number)
             if loader is None or loader is earlier:
                 continue
             place = place_of(loader)
@@ -124,10 +129,12 @@ class Following:
                 place.is_loaded = True  # if it has other data, its start is the right place
                 with suppress(ResumeError):
                     loader.load_state_dict(earlier.state_dict())
-            place.untrained, self._followed[number] = deque(), loader
+            place.untrained = deque()
+            self._followed[number] = loader
 
 
 def _leaves(inputs: Any) -> Iterator[Any]:
+    """Each input in a Trainer's nested lists and dicts of them."""
     if isinstance(inputs, Mapping | list | tuple):
         for each in inputs.values() if isinstance(inputs, Mapping) else inputs:
             yield from _leaves(each)

@@ -38,7 +38,8 @@ def check_model(model: torch.nn.Module) -> None:
 
 def _influence_on_second_document(model: Any) -> torch.Tensor:
     """The gradient of its loss at each token's embedding. Across an edge it is exactly 0: no tolerance is needed."""
-    embeddings, probes = model.get_input_embeddings(), []
+    embeddings = model.get_input_embeddings()
+    probes = []
 
     def add_probe(module: torch.nn.Module, inputs: Any, output: torch.Tensor) -> torch.Tensor:
         probes.append(torch.zeros_like(output, requires_grad=True))
@@ -49,6 +50,7 @@ def _influence_on_second_document(model: Any) -> torch.Tensor:
     edges = _LENGTH * torch.arange(2 * _ROWS + 1, dtype=torch.int32, device=ids.device)
     with embeddings.register_forward_hook(add_probe):
         logits = model(input_ids=ids, **apart(places % _LENGTH, edges, _LENGTH)).logits
-    predicted, targets = logits[:, _LENGTH:-1].flatten(0, 1).float(), ids[:, _LENGTH + 1 :].flatten()
+    predicted = logits[:, _LENGTH:-1].flatten(0, 1).float()
+    targets = ids[:, _LENGTH + 1 :].flatten()
     loss = torch.nn.functional.cross_entropy(predicted, targets.to(predicted.device))
     return torch.autograd.grad(loss, probes[0])[0]

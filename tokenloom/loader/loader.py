@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 
 class Loader(IterableDataset[Batch]):
-    """Row i of rank r's batch at step s is sample `sample_offset + (s * world_size + r) * batch_size + i`.
+    """One rank's batches, in an order that can be resumed exactly.
+
+    Row i of rank r's batch at step s is sample `sample_offset + (s * world_size + r) * batch_size + i`.
 
     Args:
         split: What to read, such as `data.train`, or a `Mixture`.
@@ -81,13 +83,15 @@ class Loader(IterableDataset[Batch]):
         at_least(1, batch_size=batch_size)
         at_least(0, sample_offset=sample_offset)
         one_of(["aligned", "shifted"], labels=labels)
-        if (device := torch.device(device)).type == "cuda" and not torch.cuda.is_available():
+        device = torch.device(device)
+        if device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device is {device}, and torch finds no CUDA device here")
         shift = int(labels == "shifted")
         self._batcher = replace(
             batcher, batch_size=int(batch_size), rank=rank, world_size=world_size, shift=shift, device=device
         )
-        self._offset, self._counts_epochs = int(sample_offset), epochs is not None
+        self._offset = int(sample_offset)
+        self._counts_epochs = epochs is not None
         self._start(evaluates=False)
         self._compare_versions()
 
@@ -97,10 +101,12 @@ class Loader(IterableDataset[Batch]):
         self._worker_resumes = False
 
     def _compare_versions(self) -> None:
-        for part in self._order.parts if self._shares_data else ():
-            compare_versions(part.split)
+        if self._shares_data:
+            for part in self._order.parts:
+                compare_versions(part.split)
 
     def _tell_trainer(self) -> None:
+        """Tell a running Lightning Trainer's callback that a pass begins, and refuse a Trainer that has none."""
         if trainer := running.trainer():
             trainer.before_pass(self, has_default_ranks=self._has_default_ranks)
         else:
@@ -136,12 +142,12 @@ class Loader(IterableDataset[Batch]):
 
     @property
     def num_sequences(self) -> int:
-        """In one epoch; of a mixture, in one of each part."""
+        """The number of sequences in one epoch; for a mixture, in one epoch of each part."""
         return self._order.count
 
     @property
     def packing(self) -> PackingCounts:
-        """If it packs: an epoch's `rows`, `fill`, `long_documents`, `rows_with_no_label` and `tokens_left_out`."""
+        """A packed epoch's `rows`, `fill`, `long_documents`, `rows_with_no_label` and `tokens_left_out`."""
         if not self._order.parts[0].is_packed:
             raise UsageError('this loader does not pack: give it windows="packed"')
         counts = [part.packing.counts for part in self._order.parts]
@@ -154,7 +160,7 @@ class Loader(IterableDataset[Batch]):
         )
 
     def __len__(self) -> int:
-        """The batches of a whole pass, the same on every rank. Only the first begins at `sample_offset`."""
+        """The number of batches in a whole pass, on any rank. Only the first pass begins at `sample_offset`."""
         if self._end is None:
             raise TypeError("this loader is endless; give it epochs or samples")
         is_first = self._place.reached() < self._end or self._offset >= self._end
@@ -172,7 +178,8 @@ class Loader(IterableDataset[Batch]):
             self._tell_trainer()
             if self._batcher.device.type != "cpu":
                 raise UsageError("a DataLoader's workers give CPU batches: leave device out, and call batch.to(device)")
-            resumed, self._worker_resumes = self._worker_pass if self._worker_resumes else None, False
+            resumed = self._worker_pass if self._worker_resumes else None
+            self._worker_resumes = False
             self._worker_pass = self._place.begin_worker_pass(worker, resumed)
         except UsageError as error:
             return _raising(error)  # a persistent worker would die of it here, and the reason be lost
@@ -198,11 +205,15 @@ class Loader(IterableDataset[Batch]):
         """For each row of a batch, the documents that it came from, with their files, rows and texts."""
         from tokenloom.loader.explaining import rows_of
 
-        if origin_of(batch) != self._order.description:
-            raise UsageError(f"the batch came from {origin_of(batch)}, and this loader has {self._order.description}")
+        self._refuse_foreign(batch, UsageError)
         real = batch.indices >= 0
-        parts = (torch.zeros_like(batch.indices) if batch.parts is None else batch.parts)[real].cpu().numpy()
-        return rows_of(self._order, parts, batch.indices[real].cpu().numpy(), [self.rank] * len(parts))
+        parts = torch.zeros_like(batch.indices) if batch.parts is None else batch.parts
+        sequences = batch.indices[real].cpu().numpy()
+        return rows_of(self._order, parts[real].cpu().numpy(), sequences, [self.rank] * len(sequences))
+
+    def _refuse_foreign(self, batch: Batch, error: type[Exception]) -> None:
+        if origin_of(batch) != self._order.description:
+            raise error(f"the batch came from {origin_of(batch)}, and this loader has {self._order.description}")
 
     def for_evaluation(self, *, wrap: bool = False) -> Self:
         """This loader's sequences in order, each once over all ranks; with `wrap`, round and round with no padding.
@@ -211,19 +222,20 @@ class Loader(IterableDataset[Batch]):
         """
         other = copy.copy(self)
         order = self._order.for_evaluation()
-        other._batcher, other._offset = replace(self._batcher, order=order, end=None if wrap else order.count), 0
+        other._batcher = replace(self._batcher, order=order, end=None if wrap else order.count)
+        other._offset = 0
         other._counts_epochs = not wrap
         other._start(evaluates=True)
         return other
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
-        """A few JSON values, the same on every rank. Behind a DataLoader's workers, name the last batch consumed."""
+        """The loader's place in its run, as a few JSON values that are the same on every rank.
+
+        Behind a DataLoader's workers, give the last batch consumed as `after`.
+        """
         state = self._order.identity | self._place.steps.state()
         if after is not None:
-            if origin_of(after) != self._order.description:
-                raise ResumeError(
-                    f"the batch came from {origin_of(after)}, and this loader has {self._order.description}"
-                )
+            self._refuse_foreign(after, ResumeError)
             return state | {"samples": after.samples}
         if (worker := _worker()) and self._worker_pass:  # StatefulDataLoader asks each worker
             samples, stop = self._worker_pass
@@ -233,26 +245,36 @@ class Loader(IterableDataset[Batch]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state, with any world size and batch size."""
         order = self._order.as_saved(state)
-        position, end = order.position(state), self._end
+        position = order.position(state)
+        end = self._end
         if end and self._counts_epochs:
             end = end // self._order.count * order.count
-        self._batcher, self._place.end = replace(self._batcher, order=order, end=end), end
-        if "worker" not in state:
+        self._batcher = replace(self._batcher, order=order, end=end)
+        self._place.end = end
+        if "worker" in state:
+            self._load_worker_state(position, state)
+        else:
             self._place.load(position, state)
-            return
+
+    def _load_worker_state(self, position: int, state: dict[str, Any]) -> None:
+        """Go on from the state that one worker gave to a StatefulDataLoader."""
         if self._end is None and running.trainer():
             raise ResumeError(f"Lightning had read a batch ahead of this state, and would skip it: {running.BARE}")
         worker = _worker()
         now = [worker and list(worker), self._global_batch]
-        if now != (saved := [list(state["worker"]), state["global_batch_size"]]):
+        saved = [list(state["worker"]), state["global_batch_size"]]
+        if now != saved:
             raise ResumeError(
                 f"cannot resume: the state belongs to worker {saved[0]} with a global batch of {saved[1]}, and this is "
                 f"{now[0]} with {now[1]}; a state from state_dict(after=batch) fits any"
             )
         stop = pass_stop(0, self._end)
         if state["end"] == self._end:
-            stop, self._place.steps = state.get("pass_stop", stop), Steps.of_state(state)
-        self._worker_pass, self._worker_resumes, self._place.is_loaded = (position, stop), True, True
+            stop = state.get("pass_stop", stop)
+            self._place.steps = Steps.of_state(state)
+        self._worker_pass = (position, stop)
+        self._worker_resumes = True
+        self._place.is_loaded = True
 
     @property
     def _global_batch(self) -> int:
@@ -272,7 +294,8 @@ class Loader(IterableDataset[Batch]):
         start, stop = place.begin_pass()
         while True:
             for batch in self._batcher.batches(start, stop, self._global_batch):
-                place.give(given := batch.samples)  # first: a trainer that knows the length never asks for one more
+                given = batch.samples
+                place.give(given)  # first: a trainer that knows the length never asks for one more
                 yield batch
                 if place.samples not in (given, stop):  # a state was loaded, or another iterator moved on
                     start, stop = place.begin_pass()
@@ -301,6 +324,7 @@ class Loader(IterableDataset[Batch]):
 
 
 def place_of(loader: Loader) -> Place:
+    """A loader's place in its run, for the Lightning callback."""
     return loader._place
 
 
@@ -315,5 +339,6 @@ def _worker() -> Worker | None:
 
 
 def _raising(error: Exception) -> Iterator[Batch]:
+    """An iterator that raises the error when it is asked for its first batch."""
     yield from ()
     raise error

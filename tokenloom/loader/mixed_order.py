@@ -1,4 +1,4 @@
-"""A mixture's training order: from a sample to a part and one of its sequences. And what of it binds a resumed run."""
+"""A mixture's training order, from a sample to a part and one of its sequences, and what of it binds a resumed run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ from tokenloom.storage.shards import Numbers
 
 @dataclass(frozen=True)
 class MixedOrder:
+    """A schedule that gives each sample to a part, and an `Order` for each part."""
+
     names: list[str]
     spans: list[Span]
     stages: Mapping[int, Shares]  # none for an evaluation, which takes part after part
@@ -36,7 +38,7 @@ class MixedOrder:
 
     @cached_property
     def parts(self) -> list[Order]:
-        """Each has a seed of its own, from its name, so that two of one size do not go in step."""
+        """The parts' orders. Each has a seed from its name, so that two of one size do not go in step."""
         found = []
         for name, span in zip(self.names, self.spans, strict=True):
             try:
@@ -56,12 +58,16 @@ class MixedOrder:
         return Schedule(self.names, self.stages)
 
     def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
+        """Each sample's part, and its sequence there."""
         counts = np.array([part.count for part in self.parts])
         if not self.stages:
-            parts = np.cumsum(counts).searchsorted(samples % self.count, "right")
-            return parts, samples % self.count - (np.cumsum(counts) - counts)[parts]
+            positions = samples % self.count
+            ends = np.cumsum(counts)
+            parts = ends.searchsorted(positions, "right")
+            return parts, positions - (ends - counts)[parts]
         parts, turns = self._schedule.draw(samples)
-        groups, sequences = by_part(parts), np.empty_like(samples)
+        groups = by_part(parts)
+        sequences = np.empty_like(samples)
         if self.shuffle == "feistel" and groups:  # all parts in one call, whose cost is mostly for its rounds
             epochs, positions = np.divmod(turns, counts[parts])
             keys = np.concatenate([epoch_keys(self.parts[part].seed, epochs[own]) for part, own in groups])
@@ -74,9 +80,14 @@ class MixedOrder:
 
     @cached_property
     def _first_to_run_out(self) -> tuple[int, str] | None:
-        limits = [(n, name, self.max_epochs[name]) for n, name in enumerate(self.names) if name in self.max_epochs]
-        found = [(self._schedule.runs_out_at(n, int(most * self.parts[n].count)), name) for n, name, most in limits]
-        return min(((sample, name) for sample, name in found if sample is not None), default=None)
+        """The first sample that would take a part past its max_epochs, and that part's name."""
+        found = []
+        for number, name in enumerate(self.names):
+            if name in self.max_epochs:
+                most = int(self.max_epochs[name] * self.parts[number].count)
+                if (sample := self._schedule.runs_out_at(number, most)) is not None:
+                    found.append((sample, name))
+        return min(found, default=None)
 
     def refuse_beyond(self, samples: int) -> None:
         if self._first_to_run_out and samples > self._first_to_run_out[0]:
@@ -108,7 +119,7 @@ class MixedOrder:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """A part's ref and store do not bind a resumed run. They let `explain` find it."""
+        """The order's part of a saved state. A part's ref and store bind nothing: they let `explain` find it."""
         parts = {
             name: _address(part.split) | {"order": part.identity["order"]}
             for name, part in zip(self.names, self.parts, strict=True)
@@ -122,17 +133,21 @@ class MixedOrder:
         for name in SETTINGS:
             _same(name, state[name], getattr(self, name))
         samples = int(state["samples"])
-        saved, ours = ({n: each for n, each in stages.items() if n < samples} for stages in (_read(state), self.stages))
+        saved = {first: shares for first, shares in _read(state).items() if first < samples}
+        ours = {first: shares for first, shares in self.stages.items() if first < samples}
         for first in sorted({*saved, *ours}):
-            was, now = (_shown(stages, first) for stages in (saved, ours))
             if saved.get(first) != ours.get(first):
+                was = _shown(saved, first)
+                now = _shown(ours, first)
                 raise ResumeError(
                     f"cannot resume at sample {samples:,}: from sample {first:,} the state's run had {was}, "
                     f"and this mixture has {now}. Only stages from sample {samples:,} on may differ"
                 )
-        if samples and not saved:
+        used = {name for shares in saved.values() for name in shares}
+        if samples and not saved:  # an evaluation's order, which takes every part
             _same("the parts", list(state["parts"]), self.names)
-        for name in {name for shares in saved.values() for name in shares} or (self.names if samples else ()):
+            used = set(self.names)
+        for name in sorted(used):
             for key in ("data", "order"):
                 _same(f'part "{name}" having {key}', state["parts"][name][key], self.identity["parts"][name][key])
         return samples
@@ -151,14 +166,18 @@ AnyOrder = Order | MixedOrder
 
 
 def order_of(data: Split | Mixture, seq_len: int, seed: int, shuffle: str | bool, windows: str) -> AnyOrder:
-    name = ("feistel" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
+    """The order that a loader's arguments ask for."""
+    if isinstance(shuffle, bool):
+        shuffle = "feistel" if shuffle else "none"
+    within_shards = shuffle == "affine"
     if isinstance(data, Split):
-        return Order(span_of(data), seq_len, seed, name, windows, within_shards=name == "affine")
+        return Order(span_of(data), seq_len, seed, shuffle, windows, within_shards)
     if not isinstance(data, Mixture):
         raise UsageError(f"the loader reads a split, such as data.train, or a Mixture, not a {type(data).__name__}")
     spans = [span_of(part) for part in data.parts.values()]
-    stages, limits = stages_of(data), max_epochs_of(data)
-    return MixedOrder(list(data.parts), spans, stages, limits, seq_len, seed, name, windows, name == "affine")
+    stages = stages_of(data)
+    limits = max_epochs_of(data)
+    return MixedOrder(list(data.parts), spans, stages, limits, seq_len, seed, shuffle, windows, within_shards)
 
 
 def by_part(parts: Numbers) -> list[tuple[int, Numbers]]:
@@ -169,6 +188,7 @@ def by_part(parts: Numbers) -> list[tuple[int, Numbers]]:
 
 
 def _address(span: Span) -> dict[str, Any]:
+    """What a saved state says of a part, so that it can be found again."""
     address: dict[str, Any] = {"split": span.name, "data": span.fingerprint}
     if span.owner:
         address |= {"ref": span.owner.ref, "store": span.owner.store.files.describe()}
@@ -183,10 +203,12 @@ def _same(what: str, saved: object, now: object) -> None:
 
 
 def _written(stages: Mapping[int, Shares]) -> list[Any]:
+    """The stages as JSON, for a saved state."""
     return [[first, {name: str(share) for name, share in shares.items()}] for first, shares in stages.items()]
 
 
 def _read(state: dict[str, Any]) -> dict[int, Shares]:
+    """The stages of a saved state."""
     try:
         stages = {int(first): {name: Fraction(n) for name, n in shares.items()} for first, shares in state["stages"]}
         if all(state["parts"][name]["data"] for shares in stages.values() for name in shares):
@@ -197,6 +219,7 @@ def _read(state: dict[str, Any]) -> dict[int, Shares]:
 
 
 def _shown(stages: Mapping[int, Shares], sample: int) -> str:
+    """The shares at a sample, for a message."""
     if not stages:
         return "an evaluation's order"
     shares = stages[max(first for first in stages if first <= sample)]

@@ -16,6 +16,8 @@ Weights = Mapping[str, float]
 
 
 class PartPlan(TypedDict):
+    """What one part of a mixture gives to a run."""
+
     samples: int
     tokens: int
     epochs: float
@@ -23,7 +25,7 @@ class PartPlan(TypedDict):
 
 
 class Mixture:
-    """What a `Loader` or `Sequences` takes instead of a split.
+    """Several splits with their weights, which a `Loader` or `Sequences` takes instead of one split.
 
     Args:
         parts: Splits of any versions with one tokenizer, by name.
@@ -62,12 +64,16 @@ class Mixture:
     ) -> dict[str, PartPlan]:
         """What each part gives to the first so many samples."""
         at_least(0, samples=samples)
-        schedule, plans = Schedule(self.names, self._stages), {}
+        schedule = Schedule(self.names, self._stages)
+        plans = {}
         for number, (name, count) in enumerate(zip(self.names, schedule.counts(int(samples)), strict=True)):
             order = Order(span_of(self.parts[name]), seq_len, 0, "none", windows_of(windows, long_documents), False)
-            epoch, fill = order.count, order.packing.counts["fill"] if order.is_packed else 1
-            over = name in self._max_epochs and count > (most := int(self._max_epochs[name] * epoch))
-            last = schedule.runs_out_at(number, most) if over else None
+            epoch = order.count
+            fill = order.packing.counts["fill"] if order.is_packed else 1
+            last = None
+            if name in self._max_epochs:
+                most = int(self._max_epochs[name] * epoch)
+                last = schedule.runs_out_at(number, most) if count > most else None
             plans[name] = PartPlan(
                 samples=count, tokens=round(count * seq_len * fill), epochs=count / epoch, runs_out_at=last
             )
@@ -85,7 +91,8 @@ class Mixture:
             raise UsageError("the first stage must begin at sample 0")
         read: dict[int, Shares] = {}
         for first in sorted(stages):
-            weights = self._numbers(what := f"the weights from sample {first:,}", stages[first])
+            what = f"the weights from sample {first:,}"
+            weights = self._numbers(what, stages[first])
             if not (total := sum(weights.values())):
                 raise UsageError(f"{what} are all 0")
             shares = {name: weight / total for name, weight in weights.items() if weight}
@@ -94,7 +101,7 @@ class Mixture:
         return read
 
     def _numbers(self, what: str, given: object) -> dict[str, Fraction]:
-        """As they are written, so that 0.1 and 0.3 are as 1 and 3."""
+        """Read a number for each named part, exactly as it is written, so that 0.1 and 0.3 are as 1 and 3."""
         if not isinstance(given, Mapping):
             raise UsageError(f'{what} must go by the parts\' names, as in {{"{self.names[0]}": 1}}')
         numbers = {}
@@ -119,7 +126,7 @@ def max_epochs_of(mixture: Mixture) -> dict[str, Fraction]:
 
 
 def _refuse_other_tokenizers(spans: dict[str, Span]) -> None:
-    """Plain token files name no tokenizer, so of those only the ids' type is compared."""
+    """Refuse parts whose tokenizers differ. Plain token files name none, so only their ids' type is compared."""
     (first, one), *others = sorted(spans.items(), key=lambda part: not part[1].owner)
     for name, other in others:
         if one.owner and other.owner:

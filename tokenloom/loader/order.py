@@ -26,6 +26,8 @@ _WHY = {
 
 @dataclass(frozen=True)
 class Order:
+    """One split, cut into sequences, and the order in which each epoch gives them."""
+
     split: Span
     seq_len: int
     seed: int
@@ -41,7 +43,8 @@ class Order:
         one_of(["shared", "disjoint", "packed", "packed:cut", "packed:drop"], windows=self.windows)
         if self.is_packed and self.shuffle in ("affine", "blocks"):
             raise UsageError('a packed row has documents from all shards, so shuffle must be "feistel" or "none"')
-        advice = " (build it with a larger holdout)" * (self.split.whole_name in ("validation", "test"))
+        is_held_out = self.split.whole_name in ("validation", "test")
+        advice = " (build it with a larger holdout)" if is_held_out else ""
         if not self.split.num_tokens:
             raise UsageError(f"{self.split.name} has 0 tokens{advice}")
         if self.is_packed and not self.count:
@@ -68,7 +71,7 @@ class Order:
 
     @property
     def count(self) -> int:
-        """The sequences in an epoch."""
+        """The number of sequences in an epoch."""
         return int(self.firsts[-1])
 
     @cached_property
@@ -82,10 +85,13 @@ class Order:
         return np.minimum(-(-edges // self.stride), self._fitting(edges[-1:]))
 
     def _fitting(self, tokens: Numbers) -> Numbers:
+        """How many sequences fit in so many tokens."""
         return np.maximum(0, (tokens - self.seq_len - 1) // self.stride + 1)
 
     def sequences(self, samples: Numbers) -> Numbers:
-        return SHUFFLES[self.shuffle](self.seed, self.firsts, *np.divmod(samples, self.count))
+        """The sequence that each sample is."""
+        epochs, positions = np.divmod(samples, self.count)
+        return SHUFFLES[self.shuffle](self.seed, self.firsts, epochs, positions)
 
     def starts(self, sequences: Numbers) -> Numbers:
         """Where in the split each sequence's seq_len + 1 tokens begin, or a packed row's first document."""
@@ -98,7 +104,7 @@ class Order:
         return starts
 
     def runs(self, sequences: Numbers) -> Runs:
-        """A packed row has fewer than seq_len + 1 tokens."""
+        """Where the sequences' tokens lie in the whole split. A packed row has fewer than seq_len + 1."""
         if not self.is_packed:
             return self.split.runs(self.starts(sequences), np.full(len(sequences), self.seq_len + 1))
         rows, documents = ranges(self.packing.firsts[sequences], self.packing.firsts[sequences + 1])
@@ -116,7 +122,7 @@ class Order:
         return np.zeros(len(samples), np.int64), self.sequences(samples)
 
     def refuse_beyond(self, samples: int) -> None:
-        """A split has any number of epochs."""
+        """Refuse nothing, since a split has any number of epochs."""
 
     def for_evaluation(self) -> "Order":
         return replace(self, shuffle="none", seed=0, keeps_unlabelled=False)
@@ -131,7 +137,7 @@ class Order:
 
     @cached_property
     def description(self) -> str:
-        """Tells one loader's batches from another's, without the cost of a plain file's fingerprint."""
+        """A line that tells one loader's batches from another's, without the cost of a plain file's fingerprint."""
         settings = ", ".join(f"{name} {getattr(self, name)}" for name in SETTINGS)
         settings += ", with rows that have no label" * self.keeps_unlabelled
         return f"{self.split.name} of {self.split.num_tokens:,} tokens ({settings})"
@@ -170,7 +176,7 @@ class Order:
 
 
 def windows_of(windows: str, long_documents: str) -> str:
-    """Both as one setting, as a state has them."""
+    """Join `windows` and `long_documents` into the one setting that a state has, such as `packed:cut`."""
     one_of(["shared", "disjoint", "packed"], windows=windows)
     one_of(["split", "cut", "drop"], long_documents=long_documents)
     if long_documents != "split" and windows != "packed":
@@ -183,13 +189,16 @@ def is_mixed(state: dict[str, Any]) -> bool:
 
 
 def check_state(state: dict[str, Any], *, mixed: bool) -> None:
-    newest = MIXED_STATE_FORMAT if is_mixed(state) else STATE_FORMAT
-    if isinstance(state, dict) and isinstance(state.get("format"), int) and state["format"] > newest:
-        raise ResumeError(f"the state has format {state['format']}, newer than {newest}: upgrade Tokenloom")
-    if is_mixed(state) != mixed and isinstance(state, dict) and "samples" in state:
+    """Refuse what is not a state that this release can read, of a mixture's loader or else of a split's."""
+    given = state if isinstance(state, dict) else {}
+    newest = MIXED_STATE_FORMAT if is_mixed(given) else STATE_FORMAT
+    if isinstance(given.get("format"), int) and given["format"] > newest:
+        raise ResumeError(f"the state has format {given['format']}, newer than {newest}: upgrade Tokenloom")
+    if is_mixed(given) != mixed and "samples" in given:
         saved, now = ("a split", "a mixture") if mixed else ("a mixture", "a split")
         raise ResumeError(f"cannot resume: the state was saved from {saved}, and this loader reads {now}")
-    keys = ("format", "samples", *(("parts", "stages") if mixed else ("split", "data", "order")), *SETTINGS)
-    if missing := [key for key in keys if not isinstance(state, dict) or key not in state]:
+    own_keys = ("parts", "stages") if mixed else ("split", "data", "order")
+    keys = ("format", "samples", *own_keys, *SETTINGS)
+    if missing := [key for key in keys if key not in given]:
         raise ResumeError(f"this is not a loader's state: it has no {', '.join(missing)}")
     at_least(0, samples=state["samples"])

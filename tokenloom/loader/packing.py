@@ -19,6 +19,8 @@ _DOCUMENTS_AT_ONCE = 1 << 20  # whose masks are looked up
 
 
 class PackingCounts(TypedDict):
+    """What packing made of one epoch."""
+
     rows: int
     fill: float  # the share of their tokens that are not padding
     long_documents: int  # longer than a row, and so split, cut or dropped
@@ -27,6 +29,8 @@ class PackingCounts(TypedDict):
 
 
 class Packing(NamedTuple):
+    """A span's documents, in the order of the rows that hold them."""
+
     firsts: Numbers  # each row's first document, and then the count
     starts: Numbers  # of the documents, in their span
     sizes: NDArray[Any]
@@ -37,7 +41,9 @@ _packings: WeakKeyDictionary[Span, dict[tuple[int, str, bool], Packing]] = WeakK
 
 
 def packing_of(span: Span, seq_len: int, long: str, *, keeps_unlabelled: bool) -> Packing:
-    known, key = _packings.setdefault(span, {}), (seq_len, long, keeps_unlabelled)
+    """A span's packing, which is worked out once for all the loaders that read it."""
+    known = _packings.setdefault(span, {})
+    key = (seq_len, long, keeps_unlabelled)
     if key not in known:
         lengths = [index["length"].astype(np.uint32) for index in span.indexes(("length",))]
         packing = pack(np.concatenate([np.empty(0, np.uint32), *lengths]), seq_len, long)
@@ -46,7 +52,7 @@ def packing_of(span: Span, seq_len: int, long: str, *, keeps_unlabelled: bool) -
 
 
 def _without_unlabelled_rows(packing: Packing, span: Span, seq_len: int) -> Packing:
-    """A batch of rows that have no label would have a loss of NaN."""
+    """Leave out the rows that have no label, since a batch of those would have a loss of NaN."""
     firsts, starts, sizes, counts = packing
     suspects = np.flatnonzero(~_have_labels(span, starts[firsts[:-1]], sizes[firsts[:-1]]))  # by their first documents
     owners, documents = ranges(firsts[suspects], firsts[suspects + 1])
@@ -54,8 +60,10 @@ def _without_unlabelled_rows(packing: Packing, span: Span, seq_len: int) -> Pack
     is_labelled[owners[_have_labels(span, starts[documents], sizes[documents])]] = True
     if is_labelled.all():
         return packing
-    empty_rows, left_out = suspects[~is_labelled], documents[~is_labelled[owners]]
-    row_sizes, kept_sizes = np.delete(np.diff(firsts), empty_rows), np.delete(sizes, left_out)
+    empty_rows = suspects[~is_labelled]
+    left_out = documents[~is_labelled[owners]]
+    row_sizes = np.delete(np.diff(firsts), empty_rows)
+    kept_sizes = np.delete(sizes, left_out)
     counts = PackingCounts(
         rows=len(row_sizes),
         fill=int(kept_sizes.sum(dtype=np.int64)) / max(1, len(row_sizes) * seq_len),
@@ -80,21 +88,24 @@ def _have_labels(span: Span, starts: Numbers, sizes: NDArray[Any]) -> NDArray[np
 
 
 def pack(lengths: NDArray[np.uint32], seq_len: int, long: str) -> Packing:
-    """Rows are numbered in the order of their first documents, and hold theirs in order."""
-    starts, too_long = np.cumsum(lengths, dtype=np.int64) - lengths, np.flatnonzero(lengths > seq_len)
+    """Pack documents of these lengths. Rows are in the order of their first documents, and hold theirs in order."""
+    starts = np.cumsum(lengths, dtype=np.int64) - lengths
+    too_long = np.flatnonzero(lengths > seq_len)
     sizes = np.minimum(lengths, seq_len).astype(np.min_scalar_type(seq_len))
     if long == "drop":
-        starts, sizes = np.delete(starts, too_long), np.delete(sizes, too_long)
+        starts = np.delete(starts, too_long)
+        sizes = np.delete(sizes, too_long)
     elif long == "split":
         more = (lengths[too_long].astype(np.int64) - 1) // seq_len
-        owners, offsets = np.repeat(too_long, more), consecutive(np.ones_like(more), more) * seq_len
+        owners = np.repeat(too_long, more)
+        offsets = consecutive(np.ones_like(more), more) * seq_len
         starts = np.insert(starts, owners + 1, starts[owners] + offsets)
         sizes = np.insert(sizes, owners + 1, np.minimum(lengths[owners] - offsets, seq_len))
     rows = np.empty(len(sizes), np.uint64)
     rows[np.argsort(seq_len - sizes, kind="stable")] = _best_fit(np.bincount(sizes), seq_len)
     # One sort of (the row's first document, the document) orders both.
-    numbers, first_documents = np.arange(len(sizes), dtype=np.uint64), np.empty(int(rows.max(initial=0)) + 1, np.uint64)
-    first_documents.fill(len(sizes))
+    numbers = np.arange(len(sizes), dtype=np.uint64)
+    first_documents = np.full(int(rows.max(initial=0)) + 1, len(sizes), np.uint64)
     np.minimum.at(first_documents, rows.view(np.int64), numbers)
     keys = first_documents.take(rows.view(np.int64)) << np.uint64(32) | numbers
     del rows, numbers
@@ -102,7 +113,8 @@ def pack(lengths: NDArray[np.uint32], seq_len: int, long: str) -> Packing:
     order = keys.astype(np.uint32)
     firsts = np.append(np.flatnonzero(order == keys >> np.uint64(32)), len(order))
     del keys
-    tokens, count = int(sizes.sum(dtype=np.int64)), len(firsts) - 1
+    tokens = int(sizes.sum(dtype=np.int64))
+    count = len(firsts) - 1
     left_out = int(lengths.sum(dtype=np.int64)) - tokens
     counts = PackingCounts(
         rows=count,

@@ -15,14 +15,19 @@ _BROKEN_OFF = (
 
 
 class Place:
-    """A finite loader's passes stop at the multiples of `end`. Those of an evaluation all have the same samples."""
+    """A loader's position in its run.
+
+    A finite loader's passes stop at the multiples of `end`. Those of an evaluation all have the same samples.
+    """
 
     def __init__(self, start: int, global_batch: int, end: int | None, *, evaluates: bool = False) -> None:
         self.end, self.evaluates = end, evaluates
         self.steps = Steps.starting(start, global_batch, end)
         self.is_loaded = False  # from a state
         self.untrained: deque[int] | None = None  # under Lightning: where each batch that it has read ahead begins
-        self._start, self._global_batch, self._workers = start, global_batch, WorkerPasses()
+        self._start = start
+        self._global_batch = global_batch
+        self._workers = WorkerPasses()
         self._move(start, pass_is_spent=end is not None and start >= end)
 
     def _move(self, samples: int, *, pass_is_spent: bool = False, pass_finished: bool = False) -> None:
@@ -40,9 +45,11 @@ class Place:
         return not (self.evaluates or self.samples or self.is_loaded or self._workers.have_served)
 
     def _next_pass(self) -> tuple[int, int]:
+        """The first sample of the next pass, and the one at which it stops."""
         if self.evaluates:
             return (0 if self._has_evaluated else self.samples), pass_stop(0, self.end)
-        return self.samples, self.samples if self._pass_is_spent else pass_stop(self.samples, self.end)
+        stop = self.samples if self._pass_is_spent else pass_stop(self.samples, self.end)
+        return self.samples, stop
 
     def _pass_after(self, earlier: EarlierPass) -> tuple[int, int]:
         if self.evaluates:
@@ -53,19 +60,22 @@ class Place:
 
     def reached(self) -> int:
         """The samples given so far, with all of any pass that workers have begun."""
-        return self.samples if self.end is None or not (earlier := self._workers.latest()) else earlier.stop
+        earlier = None if self.end is None else self._workers.latest()
+        return earlier.stop if earlier else self.samples
 
     def begin_pass(self) -> tuple[int, int]:
         """The first sample of a pass in this process, and the one at which it stops."""
         earlier = self._workers.latest()
         start, stop = self._pass_after(earlier) if earlier else self._next_pass()
-        self.samples, self._pass_is_spent, self._has_evaluated = start, False, self.evaluates
+        self.samples = start
+        self._pass_is_spent = False
+        self._has_evaluated = self.evaluates
         self._workers.new_round()
         self._workers.announce(*self._next_pass())
         return start, stop
 
     def give(self, samples: int) -> None:
-        """A batch that ends at this sample is about to be given."""
+        """Note that a batch which ends at this sample is about to be given."""
         if self.untrained is not None:
             self.untrained.append(self.samples)
         self.samples, self.pass_finished = samples, False
@@ -93,7 +103,7 @@ class Place:
         self._workers.finish(worker)
 
     def skip_to_pass(self, number: int) -> None:
-        """Only forwards, and only from between two passes."""
+        """Move to the start of this pass, but only forwards, and only from between two passes."""
         if self.end is None or self.evaluates:
             return
         earlier = self._workers.latest()
@@ -103,11 +113,12 @@ class Place:
             self._move(number * self.end, pass_finished=True)
 
     def leave_spent_pass(self) -> None:
-        """For a trainer that counts its own batches, and so never returns to a pass that has none left."""
+        """Move on from a pass that has no batch left, to which a trainer that counts its own batches never returns."""
         if self._pass_is_spent:
             self._move(self.samples, pass_finished=True)
 
     def take_back_untrained(self) -> None:
+        """Move back to the first batch that Lightning has read and not trained on."""
         if self.untrained:
             self._move(self.untrained[0])
 

@@ -78,7 +78,8 @@ def _rank_in(group: Group) -> tuple[int, int]:
     rank, world_size = 0, 1
     for name, coordinate, size in zip(names, coordinates, group.shape, strict=True):
         if name not in _MODEL_PARALLEL:
-            rank, world_size = rank * size + coordinate, world_size * size
+            rank = rank * size + coordinate
+            world_size = world_size * size
     return rank, world_size
 
 
@@ -90,18 +91,18 @@ os.register_at_fork(after_in_child=lambda: _inherited.update(filter(None, [_grou
 
 
 def compare_versions(split: Span) -> None:
-    """The first rank to come leaves its version, and each later one checks its own against that.
+    """Refuse a version that differs from the one that another rank loaded under the same name.
 
+    The first rank to come leaves its version, and each later one checks its own against that.
     They compare through the group's key-value store. A collective would hang where only some ranks make a loader.
     """
-    group, contents = _group(), split.owner
+    group = _group()
+    contents = split.owner
     if group is None or group in _inherited or get_worker_info() or contents is None or split.shards in _compared:
         return
-    name, rank, fingerprint = (
-        contents.version.name,
-        distributed.get_rank(),
-        contents.splits[split.whole_name].fingerprint,
-    )
+    name = contents.version.name
+    rank = distributed.get_rank()
+    fingerprint = contents.splits[split.whole_name].fingerprint
     # torchrun's store outlives the processes that it restarts.
     key = f"tokenloom/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{split.whole_name}"
     try:

@@ -6,6 +6,8 @@ BARE = "return the Loader itself from train_dataloader(), and not a DataLoader a
 
 
 class Trainer(Protocol):
+    """What a loader needs of the callback."""
+
     ranks: tuple[int, int] | None  # the data-parallel rank and world size, if it has several processes
 
     def before_pass(self, loader: Any, *, has_default_ranks: bool) -> None: ...

@@ -18,11 +18,12 @@ Shares = Mapping[str, Fraction]  # above 0, and 1 in all
 LAST_SAMPLE = 2**62
 
 _HALF = 1 << 63
-_LOW, _SHIFT = np.uint64(0xFFFFFFFF), np.uint64(32)
+_LOW = np.uint64(0xFFFFFFFF)
+_SHIFT = np.uint64(32)
 
 
 class _Stage:
-    """A tree in arrays. Its first nodes are the parts, and each of those leads to itself."""
+    """One stage's halvings, as a tree in arrays. Its first nodes are the parts, and each of those leads to itself."""
 
     def __init__(self, names: Sequence[str], shares: Shares) -> None:
         self._nodes = [(0, part, part) for part in range(len(names))]  # the left half's share, the left, the right
@@ -71,25 +72,32 @@ class _Stage:
         return count
 
     def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
-        nodes, numbers = np.full(len(samples), self._root), samples.astype(np.uint64)
+        nodes = np.full(len(samples), self._root)
+        numbers = samples.astype(np.uint64)
         for _ in range(self._depth):
             shares = self._shares[nodes]
             rest = numbers * shares + np.uint64(_HALF)
             before = _high_word(numbers, shares) + (rest < _HALF)
             left = rest + shares < rest  # one more sample would round up
-            nodes, numbers = self._children[2 * nodes + left], np.where(left, before, numbers - before)
+            nodes = self._children[2 * nodes + left]
+            numbers = np.where(left, before, numbers - before)
         return nodes, numbers.astype(np.int64)
 
 
 def _high_word(one: NDArray[np.uint64], other: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Of their 128-bit products."""
-    a, b, c, d = one >> _SHIFT, one & _LOW, other >> _SHIFT, other & _LOW
+    """The upper 64 bits of each 128-bit product."""
+    a = one >> _SHIFT
+    b = one & _LOW
+    c = other >> _SHIFT
+    d = other & _LOW
     middle = a * d + (b * d >> _SHIFT)
     high: NDArray[np.uint64] = a * c + (middle >> _SHIFT) + (b * c + (middle & _LOW) >> _SHIFT)
     return high
 
 
 class Schedule:
+    """Gives each sample to a part, through all of a mixture's stages."""
+
     def __init__(self, names: Sequence[str], stages: Mapping[int, Shares]) -> None:
         self._firsts = sorted(stages)
         self._stages = [_Stage(names, stages[first]) for first in self._firsts]
@@ -98,20 +106,19 @@ class Schedule:
             self._before[number + 1] = self._before[number] + self._stages[number].counts(length)
 
     def counts(self, samples: int) -> list[int]:
-        """What each part gives to the first so many."""
+        """How many of the first so many samples each part gives."""
         number = bisect_right(self._firsts, samples) - 1
         return list((self._before[number] + self._stages[number].counts(samples - self._firsts[number])).tolist())
 
     def draw(self, samples: Numbers) -> tuple[Numbers, Numbers]:
-        """Each one's part, and how many that part gave before."""
-        stages, (parts, turns) = (
-            np.searchsorted(self._firsts, samples, "right") - 1,
-            np.empty((2, len(samples)), np.int64),
-        )
+        """Each sample's part, and how many that part gave before."""
+        stages = np.searchsorted(self._firsts, samples, "right") - 1
+        parts, turns = np.empty((2, len(samples)), np.int64)
         for number in np.flatnonzero(np.bincount(stages)).tolist():
             own = np.flatnonzero(stages == number)
             drawn, before = self._stages[number].draw(samples[own] - self._firsts[number])
-            parts[own], turns[own] = drawn, before + self._before[number][drawn]
+            parts[own] = drawn
+            turns[own] = before + self._before[number][drawn]
         return parts, turns
 
     def runs_out_at(self, part: int, most: int) -> int | None:

@@ -20,11 +20,12 @@ from tokenloom.loader.order import LongDocuments, Windows, windows_of
 from tokenloom.loader.ranks import compare_versions
 from tokenloom.loader.sharing import SharedNumbers
 
-_WATCHED, _MOST_DESCENTS = 16, 3  # a pass in order goes back where it starts again, and where its last batch is filled
+_WATCHED = 16  # the latest indices, which show whether a sampler shuffles
+_MOST_DESCENTS = 3  # a pass in order goes back where it starts again, and where its last batch is filled
 
 
 class _Row:
-    """Not a dict, because another collator would drop its documents' edges or its mask, and say nothing."""
+    """A row with documents' edges or a mask. It is not a dict, since another collator would silently drop them."""
 
     __slots__ = ("_tensors",)
 
@@ -43,7 +44,9 @@ Item = dict[str, torch.Tensor] | _Row
 
 
 class Sequences(Dataset[Item]):
-    """Item n is the row that a `Loader` gives as sample `epoch * len(self) + n`, with aligned labels.
+    """A training order's rows, as a map-style dataset.
+
+    Item n is the row that a `Loader` gives as sample `epoch * len(self) + n`, with aligned labels.
 
     Args:
         data: A split, or a `Mixture`.
@@ -94,7 +97,7 @@ class Sequences(Dataset[Item]):
         return self._items([index + len(self) if index < 0 else index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """What a DataLoader calls."""
+        """Several rows at once, which is how a DataLoader asks for them."""
         if isinstance(order := self._batcher.order, MixedOrder) and len(order.stages) > 1:
             self._latest.extend(indices)
             if sum(after < before for before, after in pairwise(self._latest)) > _MOST_DESCENTS:

@@ -11,17 +11,18 @@ from tokenloom.storage.shards import Numbers
 
 
 class SharedNumbers:
-    """They begin as zeros. A copy or a pickle has the same values, and shares nothing."""
+    """An int64 array in shared memory, zeros at first. A copy or a pickle has the same values, and shares nothing."""
 
     def __init__(self, count: int) -> None:
         self._use(RawArray("q", count))
 
     def _use(self, memory: Any, maker: int | None = None) -> None:
-        self._memory, self._maker = memory, maker or os.getpid()
+        self._memory = memory
+        self._maker = maker or os.getpid()
         self.values: Numbers = np.frombuffer(memory, np.int64)
 
     def make_own(self) -> None:
-        """For a child process that is no worker, and so must not write to its parent's numbers."""
+        """Stop sharing, in a child process that is no worker and so must not write to its parent's numbers."""
         if self._maker != os.getpid():
             self.__setstate__(self.__getstate__())
 

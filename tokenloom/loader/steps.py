@@ -43,6 +43,8 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
+    """All of a run's steps, as a stretch for each global batch size that it has had."""
+
     earlier: tuple[Stretch, ...]
     present: Stretch  # which never stops
 
@@ -65,7 +67,10 @@ class Steps:
         return cls(earlier, present)
 
     def state(self) -> dict[str, Any]:
-        """These do not bind a resumed run. `step_zero` is where the steps at the present batch size begin."""
+        """The steps' part of a saved state, which does not bind a resumed run.
+
+        `step_zero` is the sample at which the steps of the present batch size begin.
+        """
         start, _, size, end = self.present
         earlier = {"earlier_steps": [each._asdict() for each in self.earlier]} if self.earlier else {}
         return {"global_batch_size": size, "step_zero": start, "end": end} | earlier
@@ -96,4 +101,6 @@ class Steps:
 
     def in_passes_begun(self, consumed: int) -> int:
         """How many steps there are up to the end of the pass that gave the latest of so many samples."""
-        return self.until(pass_stop(max(consumed - 1, self.present.start - bool(self.earlier)), self.present.end))
+        earliest = self.present.start - 1 if self.earlier else self.present.start
+        latest = max(consumed - 1, earliest)
+        return self.until(pass_stop(latest, self.present.end))

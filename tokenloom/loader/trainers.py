@@ -22,6 +22,7 @@ def _callers(module: str) -> Iterator[Any]:
 
 
 def refuse_accelerate(world_size: int) -> None:
+    """Refuse accelerate's wrapper, where it would batch or shard a loader's batches again."""
     for wrapper in _callers("accelerate.data_loader"):
         batches_again = getattr(wrapper, "batch_size", None) is not None
         if batches_again or world_size > 1:
@@ -32,6 +33,7 @@ def refuse_accelerate(world_size: int) -> None:
 
 
 def refuse_lightning_without_callback() -> None:
+    """Refuse a caller that is one of Lightning's loops. It is asked only when no callback has told of a Trainer."""
     for loops, package in _LIGHTNING.items():
         if next(_callers(loops), None) is not None:
             raise UsageError(

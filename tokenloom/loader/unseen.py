@@ -22,7 +22,9 @@ class Unseen(Scattered):
         fingerprint = json_digest([held.fingerprint, hashlib.sha256(starts.astype("<i8").tobytes()).hexdigest()])
         super().__init__(held.name, held.shards, 0, int(lengths.sum()), len(starts), fingerprint, held.owner)
         self.trained = trained  # the spans whose documents are left out
-        self._held, self._starts, self._lengths = held, starts, lengths
+        self._held = held
+        self._starts = starts
+        self._lengths = lengths
 
     @cached_property
     def _documents(self) -> tuple[Numbers, Numbers]:
@@ -34,7 +36,8 @@ class Unseen(Scattered):
     def indexes(
         self, names: tuple[str, ...], start: int = 0, end: int | None = None
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        here, end = self._documents[1], min(self.num_tokens if end is None else end, self.num_tokens)
+        here = self._documents[1]
+        end = min(self.num_tokens if end is None else end, self.num_tokens)
         if start < end:
             first, last = here.searchsorted([start, end - 1], "right") - 1
             for index in self._held.indexes(names, int(self._starts[first]), int(self._starts[last]) + 1):
@@ -63,7 +66,9 @@ def held_out_of(parts: Mapping[str, Span]) -> dict[str, Span]:
 
 
 def unseen(held: Span, trained: Sequence[Span]) -> Span:
-    return _without(held, *_seen([held], trained))
+    """A held-out span, less the documents that any of the trained spans has."""
+    seen, culprits = _seen([held], trained)
+    return _without(held, seen, culprits)
 
 
 def _hashes(span: Span) -> Iterator[Hashes]:
@@ -72,7 +77,9 @@ def _hashes(span: Span) -> Iterator[Hashes]:
 
 def _seen(held: Sequence[Span], trained: Sequence[Span]) -> tuple[HashSet, list[Span]]:
     """The held-out hashes that are trained on, and the spans that do so. Only held-out ones are kept in memory."""
-    wanted, seen, culprits = HashSet(hashes for span in held for hashes in _hashes(span)), HashSet(), []
+    wanted = HashSet(hashes for span in held for hashes in _hashes(span))
+    seen = HashSet()
+    culprits = []
     for span in trained:
         shared = [hashes[wanted.holds(hashes)] for hashes in _hashes(span)]
         if any(map(len, shared)):

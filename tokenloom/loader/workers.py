@@ -20,6 +20,8 @@ _ROUND, _START, _STOP, _USED_ROUND, _HEADER = range(5)
 
 
 class Worker(NamedTuple):
+    """One of a DataLoader's workers, and how many there are."""
+
     id: int
     of: int
 
@@ -31,11 +33,15 @@ class Worker(NamedTuple):
 
 
 class EarlierPass(NamedTuple):
+    """A pass that workers have begun."""
+
     stop: int
     is_whole: bool  # every worker gave all of its share
 
 
 class WorkerPasses:
+    """The slots of a loader's workers, in memory that they share with it."""
+
     def __init__(self) -> None:
         self._shared = SharedNumbers(_HEADER + 2 * _SLOTS)
         self._round = 0
@@ -43,7 +49,7 @@ class WorkerPasses:
 
     @property
     def _marks(self) -> Numbers:
-        """Twice the round, and 1 more once the worker has given its share."""
+        """Each slot's mark: twice the round, and 1 more once the worker has given its share."""
         return self._shared.values[_HEADER : _HEADER + _SLOTS]
 
     @property
@@ -58,7 +64,7 @@ class WorkerPasses:
         self._shared.values[_ROUND] = self._round
 
     def announce(self, start: int, stop: int) -> None:
-        """The samples of the next pass, for persistent workers, whose copies are stale."""
+        """Leave the samples of the next pass for persistent workers, whose copies are stale."""
         values = self._shared.values
         values[_START], values[_STOP] = start, stop
 

@@ -22,6 +22,8 @@ _INDEX_BYTES = 256 << 20  # of document starts kept in memory
 
 
 class Shard(NamedTuple):
+    """One file of a split's ids, with its index and its mask."""
+
     ids: File
     documents_file: File | None
     tokens: int
@@ -31,6 +33,8 @@ class Shard(NamedTuple):
 
 
 class Shards:
+    """A split's shards, read as one long row of ids. Tokens are counted from the start of the whole split."""
+
     def __init__(self, node: Node, shards: list[Shard], dtype: str) -> None:
         self.node, self.all = node, shards
         self.dtype = np.dtype(dtype).newbyteorder("<")
@@ -55,7 +59,8 @@ class Shards:
         ids = np.empty(end - start, self.dtype)
         for number in self.overlapping(start, end):
             base = int(self.starts[number])
-            low, high = max(start, base), min(end, int(self.starts[number + 1]))
+            low = max(start, base)
+            high = min(end, int(self.starts[number + 1]))
             offset = (low - base) * self.dtype.itemsize
             ids[low - start : high - start] = np.frombuffer(self.map(number), self.dtype, high - low, offset)
         return ids
@@ -64,10 +69,12 @@ class Shards:
         """Runs of tokens, cut where shards end: each part's run, its shard, and where its bytes start and end."""
         runs, numbers = self._shards_of(starts, starts + sizes)
         base = self.starts[numbers]
-        low, high = np.maximum(starts[runs], base), np.minimum((starts + sizes)[runs], self.starts[numbers + 1])
+        low = np.maximum(starts[runs], base)
+        high = np.minimum((starts + sizes)[runs], self.starts[numbers + 1])
         return runs, numbers, (low - base) * self.dtype.itemsize, (high - base) * self.dtype.itemsize
 
     def _shards_of(self, starts: Numbers, ends: Numbers) -> tuple[Numbers, Numbers]:
+        """Each shard that each range of tokens overlaps, as the range's number and the shard's."""
         return ranges(self.starts.searchsorted(starts, "right") - 1, self.starts.searchsorted(ends))
 
     def index(self, number: int, names: Iterable[str]) -> dict[str, NDArray[Any]]:
@@ -89,7 +96,8 @@ class Shards:
         shards, firsts = np.unique(numbers[order], return_index=True)
         found = [np.empty((2, 0), np.int64)]
         for number, group in zip(shards.tolist(), np.split(windows[order], firsts)[1:], strict=True):
-            own, lows = self._begun_in(number), starts[group]
+            own = self._begun_in(number)
+            lows = starts[group]
             member, at = ranges(own.searchsorted(lows), own.searchsorted(lows + length))
             found.append(np.stack([group[member], own[at] - lows[member]]))
         windows, offsets = np.concatenate(found, axis=1)
@@ -101,14 +109,20 @@ class Shards:
 
     def untrained(self, starts: Numbers, sizes: Numbers) -> tuple[Numbers, Numbers, Numbers]:
         """The stretches of these runs of tokens that have no loss: each one's run, and its start and end there."""
+        if not self.have_masks:
+            nothing = np.empty(0, np.int64)
+            return nothing, nothing, nothing
         found = [np.empty((3, 0), np.int64)]
-        runs, numbers = self._shards_of(starts, starts + sizes) if self.have_masks else found[0][:2]
+        runs, numbers = self._shards_of(starts, starts + sizes)
         order = np.argsort(numbers, kind="stable")
         shards, firsts = np.unique(numbers[order], return_index=True)
         for number, own in zip(shards.tolist(), np.split(runs[order], firsts)[1:], strict=True):
-            flips, lows, highs = self._flips_in(number), starts[own], starts[own] + sizes[own]
+            flips = self._flips_in(number)
+            lows = starts[own]
+            highs = starts[own] + sizes[own]
             member, at = ranges(flips.searchsorted(lows, "right") // 2, (flips.searchsorted(highs) + 1) // 2)
-            low, high = np.maximum(flips[2 * at], lows[member]), np.minimum(flips[2 * at + 1], highs[member])
+            low = np.maximum(flips[2 * at], lows[member])
+            high = np.minimum(flips[2 * at + 1], highs[member])
             found.append(np.stack([own[member], low - lows[member], high - lows[member]]))
         owners, lows, highs = np.concatenate(found, axis=1)
         return owners, lows, highs
@@ -116,15 +130,14 @@ class Shards:
     def _flips_in(self, number: int) -> Numbers:
         """Where each untrained stretch starts and ends, in the split."""
         if (flips := self._flips.get(number)) is None:
-            listed = (
-                np.frombuffer(self.node.read(file), "<i8") if (file := self.all[number].mask) else np.empty(0, "<i8")
-            )
+            file = self.all[number].mask
+            listed = np.frombuffer(self.node.read(file) if file else b"", "<i8")
             flips = listed[: len(listed) // 2 * 2] + self.starts[number]
             _keep(self._flips, number, flips, max(2, _INDEX_BYTES // max(1, flips.nbytes)))
         return flips
 
     def unmap(self) -> None:
-        """For a reader that comes back to nothing: mapped pages count as the process's memory."""
+        """Close the maps, for a reader that comes back to nothing: mapped pages count as the process's memory."""
         self.maps.clear()
 
     def fit_in_cache(self) -> bool:
@@ -138,7 +151,9 @@ class Shards:
         return True
 
     def fetch_ahead(self, starts: Numbers) -> None:
-        numbers = list(dict.fromkeys((self.starts.searchsorted(starts, "right") - 1).tolist()))[: self._most_open]
+        """Begin to fetch the shards that hold these tokens into the cache, on another thread."""
+        holders = self.starts.searchsorted(starts, "right") - 1
+        numbers = list(dict.fromkeys(holders.tolist()))[: self._most_open]
         files = [self.all[number].ids for number in numbers if number not in self.maps]
 
         def fetch() -> None:
@@ -159,12 +174,18 @@ class Shards:
 
     @cached_property
     def _most_alone(self) -> int:
-        """Each map holds a file descriptor, and keeps the disk space of a shard that the cache has evicted."""
+        """How many maps may be open, if no other split is mixed with this one.
+
+        Each map holds a file descriptor, and keeps the disk space of a shard that the cache has evicted.
+        """
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         most = min(512, descriptors // 8) if descriptors > 0 else 512
-        return max(2, most if self.fit_in_cache() else min(most, self.node.cache.cap // self.all[0].ids.size // 2))
+        if not self.fit_in_cache():
+            most = min(most, self.node.cache.cap // self.all[0].ids.size // 2)
+        return max(2, most)
 
     def _begun_in(self, number: int) -> Numbers:
+        """Where each document that begins in a shard starts in the split."""
         if (starts := self._document_starts.get(number)) is None:
             starts = self.document_starts(number, self.index(number, ["length"])["length"])
             _keep(self._document_starts, number, starts, max(2, _INDEX_BYTES // starts.nbytes))
@@ -189,7 +210,7 @@ def ranges(lows: Numbers, highs: Numbers) -> tuple[Numbers, Numbers]:
 
 
 def _keep(kept: dict[int, Any], number: int, value: Any, most: int) -> None:
-    """With no lock, which a fork could inherit while it is held."""
+    """Keep a value, and drop the oldest if there are too many. It takes no lock, which a fork could inherit held."""
     kept[number] = value
     if len(kept) > most:
         kept.pop(next(iter(kept.copy())), None)
