@@ -58,7 +58,8 @@ class _Networks:
             else:
                 high ^= self._output(number, networks, low)
             high, low = low, high
-        return high << low_bits | low
+        permuted: Numbers = high << low_bits | low
+        return permuted
 
 
 def feistel_permutation(count: int | Numbers, keys: NDArray[np.uint64], positions: Numbers) -> Numbers:
