@@ -1,4 +1,4 @@
-"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/read-your-files.md."""
+"""The largest input that Tokenloom accepts. Each is far above real use, and is listed in docs/formats.md."""
 
 DOCUMENT_BYTES = 128 << 20  # also a line, a record and an archive member that is one document
 PAGE_SECONDS = 20  # of CPU time, to extract one page; most take milliseconds

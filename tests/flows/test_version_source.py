@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -74,13 +75,12 @@ def test_a_kept_field_gives_way_to_a_signal_of_its_name_and_to_the_path(project)
     assert (row["fields.words"], row["fields.__path__"]) == (9, "a.jsonl")
 
 
-def test_a_holdout_by_that_the_parent_did_not_heed_is_warned_of(project):
+def test_a_holdout_by_that_the_parent_did_not_heed_is_refused(project):
     rows = [{"text": text, "site": number % 7} for number, text in enumerate(prose(60))]
     source, by_site = {"path": project.jsonl("a.jsonl", rows), "keep_fields": "site"}, {"fraction": 0.3, "by": "site"}
     project.build(source, name="parent", holdout=0.3)
     project.build(source, name="grouped", holdout=by_site)
-    [warning] = project.build(PARENT, holdout=by_site)["warnings"]
-    assert 'one value of "site" may be on two sides' in warning
+    assert 'one value of "site" could be on two sides' in project.refusal(RecipeError, PARENT, holdout=by_site)
     assert project.build("tokenloom://grouped", holdout=by_site)["warnings"] == []
     assert project.cli("verify", "corpus").code == 0
 
@@ -166,6 +166,28 @@ def test_a_barred_document_is_counted_and_never_stored_again(project):
     assert list(project.load().train.texts()) == [rows[0], *rows[2:]]
     lineage.remove("parent@v1"), lineage.remove("corpus@v1"), lineage.gc(delete=True)
     assert lineage.forget(text=rows[1])["to_remove"] == []
+
+
+@pytest.mark.parametrize("change", [{"transform": "loud:row"}, {"edit": {"replace": "my", "with": "a"}}])
+@pytest.mark.parametrize("removed", [[], ["between@v1"]])
+def test_forget_reaches_what_children_made_of_a_short_text(project, change, removed):
+    project.write("loud.py", "def row(row):\n    return row['text'] + '!'\n")
+    source = {"path": project.jsonl("a.jsonl", ["one", "my secret zebra x", "two"])}
+    project.build(source | {"edit": {"replace": "x", "with": "y"}}, name="parent", shard_tokens=8)
+    project.build({"path": PARENT} | change, name="between", order="shuffle")
+    project.build({"path": "tokenloom://between", "edit": {"replace": "secret", "with": "dear"}})
+    for ref in removed:
+        lineage.remove(ref)
+
+    holders = lineage.forget(text="my secret zebra x")["versions"]
+    assert sorted([*holders, *removed]) == ["between@v1", "corpus@v1", "parent@v1"]
+    for ref in holders:
+        lineage.remove(ref)
+    lineage.gc(delete=True)
+    for path in project.store.glob("data/*/*"):
+        data = str(pq.read_table(path).to_pylist()).encode() if path.suffix == ".parquet" else path.read_bytes()
+        assert b"zebra" not in data.replace(b"\0", b"")
+    assert project.dataset(source).train.num_documents == 2
 
 
 def test_lineage_and_explain_reach_the_first_file_whatever_becomes_of_the_parents(project, parent, tmp_path):

@@ -148,7 +148,7 @@ def locate(run: Runner, recipe: Recipe, source: Source) -> list[Located]:
             if not may_fail(source, error):
                 raise
             located.error = error
-        for warning in [*located.listing.warnings(), *_unheeded_groups(recipe, located)]:
+        for warning in located.listing.warnings():
             run.notice(f'source "{source.name}": {warning}')
     if not any(located.error for located in configs):
         check_options(source, [file for located in configs for file in located.listing.files])
@@ -163,22 +163,22 @@ def _locate_parent(run: Runner, recipe: Recipe, located: Located) -> Listing:
     from tokenloom.tracing import handing_on  # other builds do without
 
     located.parent = handing_on.open_parent(run.store, located.source, recipe.name)
+    _refuse_other_groups(recipe, located.source, located.parent)
     if not located.reading.keep_fields:
         located.reading = replace(located.reading, keep_fields=tuple(handing_on.kept_fields(located.parent)))
     return handing_on.list_splits(located.parent, located.source)
 
 
-def _unheeded_groups(recipe: Recipe, located: Located) -> list[str]:
-    """A warning if `holdout.by` is set, and a parent gave this source's documents their sides by another rule."""
-    if not (located.parent and recipe.holdout.by) or located.source.validation_only:
-        return []
-    theirs = Holdout.model_validate(located.parent.artifact.params["recipe"].get("holdout", {}))
-    if theirs.model_dump(exclude={"max_tokens"}) == recipe.holdout.model_dump(exclude={"max_tokens"}):
-        return []
-    return [
-        f"its documents keep the sides that {located.parent.ref} gave them by another holdout, so one value of "
-        f'"{recipe.holdout.by}" may be on two sides, and verify then fails: build both with the same holdout'
-    ]
+def _refuse_other_groups(recipe: Recipe, source: Source, parent: Contents) -> None:
+    """`holdout.by` cannot be kept if a parent gave its documents their sides by another rule."""
+    if not recipe.holdout.by or source.validation_only:
+        return
+    theirs = Holdout.model_validate(parent.artifact.params["recipe"].get("holdout", {}))
+    if theirs.model_dump(exclude={"max_tokens"}) != recipe.holdout.model_dump(exclude={"max_tokens"}):
+        raise RecipeError(
+            f'source "{source.name}": its documents keep the sides that {parent.ref} gave them by another holdout, so '
+            f'one value of "{recipe.holdout.by}" could be on two sides: give both one holdout, or remove holdout.by'
+        )
 
 
 def may_fail(source: Source, error: SourceError) -> bool:

@@ -15,7 +15,10 @@ from tokenloom.storage import tables
 from tokenloom.storage.artifacts import Artifact, File, Manifests, read_file
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.files import Files
+from tokenloom.storage.holdouts import pieces_of
 from tokenloom.storage.layout import DOCUMENTS, FIELDS, IDS, INDEX, JOINED, TOKENIZER, UNFINISHED
+from tokenloom.storage.lookups import places_of
+from tokenloom.storage.parents import places_made_from
 from tokenloom.storage.store import Store
 from tokenloom.tokenizing.encoder import Spec
 
@@ -34,9 +37,30 @@ def documents_taken(
     for edit in (each for each in artifacts.values() if each.step == "edit" and DOCUMENTS in each.files):
         with suppress(DamagedError):
             taken |= _edited_from(files, {*bars.hashes, *taken}, edit.files[DOCUMENTS])
-    if not bars.go_by_words:
-        return taken
+    if bars.go_by_words:
+        taken |= _taken_by_words(files, manifests, artifacts, datasets, bars)
+    hashes = np.array(sorted({*bars.hashes, *taken}), np.uint64)
+    for dataset in datasets:
+        taken |= _made_through_parents(dataset, manifests, hashes)
+    return taken
 
+
+def _made_through_parents(dataset: Contents, manifests: Manifests, hashes: NDArray[np.uint64]) -> set[int]:
+    """The documents that a version's edits and transforms made of these, which a parent gave it."""
+    places = places_made_from(dataset.store, dataset.artifact, hashes)
+    if not len(places):
+        return set()
+    found: set[int] = set()
+    for piece in pieces_of(dataset, manifests):
+        index = piece.index("hash")
+        found.update(index["hash"][np.isin(places_of(index["origin"], index["row"]), places)].tolist())
+    return found - {0}
+
+
+def _taken_by_words(
+    files: Files, manifests: Manifests, artifacts: dict[str, Artifact], datasets: list[Contents], bars: Bars
+) -> set[int]:
+    taken: set[int] = set()
     read: set[str] = set()  # the artifacts whose texts were there to be looked at
     decoder_of = cache(lambda name: _decoder(files, artifacts[name]))
     for file in {each.files[FIELDS] for each in artifacts.values() if FIELDS in each.files}:

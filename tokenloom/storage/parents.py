@@ -7,11 +7,13 @@ They are an artifact of the child's, so they outlive the parent, and go along wi
 from typing import NamedTuple, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.storage.artifacts import Artifact, inputs_made_by
 from tokenloom.storage.layout import Origin, ShardCounts, read_origins, shard_name
+from tokenloom.storage.lookups import Numbers, places_of
 from tokenloom.storage.store import Store
-from tokenloom.storage.tables import read_columns
+from tokenloom.storage.tables import read_columns, read_index
 
 STEP_NAME = "parent"
 SCHEME = "tokenloom://"
@@ -65,6 +67,30 @@ def parents_of(store: Store, child: Artifact) -> list[Parent]:
 def ancestors_of(store: Store, child: Artifact) -> list[Parent]:
     """Its parents, theirs, and so on."""
     return [each for parent in parents_of(store, child) for each in (parent, *ancestors_of(store, parent))]
+
+
+def places_made_from(store: Store, child: Artifact, hashes: NDArray[np.uint64]) -> Numbers:
+    """The places of a child's rows that are one of these documents in its parent, or were made from one before that."""
+    parents = {each.params["ref"]: each for each in parents_of(store, child)}
+    found = [np.empty(0, np.int64)]
+    for number, origin in enumerate(read_origins(store.files, child) if parents else []):
+        if part := ParentSplit.of(origin["file"]):
+            rows = _rows_made_from(store, parents[part.ref], part.split, hashes)
+            found.append(places_of(np.full(len(rows), number), rows))
+    return np.concatenate(found)
+
+
+def _rows_made_from(store: Store, parent: Parent, split: str, hashes: NDArray[np.uint64]) -> Numbers:
+    earlier = places_made_from(store, parent, hashes)
+    found = [np.empty(0, np.int64)]
+    first = 0
+    for number, shard in enumerate(parent.meta["shards"][split]):
+        file = parent.files[f"{shard_name(split, number)}.parquet"]
+        for index in read_index(store.files, file, shard["skip"], ["hash", "origin", "row"]):
+            is_wanted = np.isin(index["hash"], hashes) | np.isin(places_of(index["origin"], index["row"]), earlier)
+            found.append(first + np.flatnonzero(is_wanted))
+            first += len(is_wanted)
+    return np.concatenate(found)
 
 
 def read_from(store: Store, child: Artifact, file: str, rows: list[int]) -> list[list[Earlier]]:
