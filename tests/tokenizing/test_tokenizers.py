@@ -128,7 +128,7 @@ def test_only_the_slow_line_of_tokenizers_says_so_and_only_once(project):
     assert outcome.code == 0, outcome.err
     slow = tokenizers.__version__.startswith("0.")
     assert (outcome.out + outcome.err).count("slower") == int(slow)
-    assert ("pip install" in outcome.err) == slow
+    assert ("uv tool install" in outcome.err) == slow
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
