@@ -18,7 +18,7 @@ from tests.project import Project
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN_FURTHER = {"train.md": "## Mix while", "python.md": ("## Streaming", "## Losses", "## Byte-level")}
+RUN_FURTHER = {"README.md": "## Then", "python.md": ("## Streaming", "## Losses", "## Byte-level")}
 
 
 @pytest.fixture(scope="module")

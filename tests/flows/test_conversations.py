@@ -93,6 +93,7 @@ THINKING = TEMPLATE.replace("m.content", "m.content if loop.last else m.content.
 @pytest.mark.parametrize(
     ("template", "messages", "words"),
     [
+        (REJECTING, [{"role": "assistant", "tool_calls": [{"name": "f"}]}], "first (it has tool calls: if the"),
         (REJECTING, chat("a", "b")[::-1], "rejected by the chat template: the user goes first"),
         (TEMPLATE, chat("a"), "nothing to train on"),
         (TEMPLATE, chat("a", " "), "nothing to train on"),

@@ -196,6 +196,7 @@ def test_lineage_and_explain_reach_the_first_file_whatever_becomes_of_the_parent
     first = str(project.folder / "a.jsonl")
     assert [each["ref"] for each in lineage.downstream("parent@v1")["versions"]] == ["between@v1", "corpus@v1"]
     assert lineage.recipe("corpus")["sources"][0]["path"] == ["tokenloom://between@v1"]
+    assert "(removed)" not in project.cli("lineage", "corpus").out
 
     lineage.remove("parent@v1"), lineage.remove("between@v1"), lineage.gc(delete=True)
     colleague = Project(tmp_path / "colleague")
@@ -211,7 +212,7 @@ def test_lineage_and_explain_reach_the_first_file_whatever_becomes_of_the_parent
         nodes = {node["id"]: node for node in each.cli("lineage", "corpus", "--json").json()["nodes"]}
         assert nodes["between@v1"]["inputs"] == ["parent@v1"] and first in nodes["parent@v1"]["inputs"]
         assert all(name in nodes for node in nodes.values() for name in node["inputs"])
-        assert "a.jsonl" in each.cli("lineage", "corpus").out
+        assert all(words in each.cli("lineage", "corpus").out for words in ("a.jsonl", "parent@v1 (removed)"))
         assert [found["ref"] for found in lineage.downstream(first, store=each.store)["versions"]] == ["corpus@v1"]
 
 

@@ -17,7 +17,7 @@ from tests.pages import crawl, page, paragraphs
 from tests.project import Project
 from tokenloom import lineage
 from tokenloom.dataset import span_of
-from tokenloom.errors import TextError
+from tokenloom.errors import StoreUnreachableError, TextError
 from tokenloom.sources import pieces
 from tokenloom.tracing.exact import text_batches
 
@@ -154,6 +154,16 @@ def test_a_barred_text_is_empty_and_the_others_keep_their_places(project):
     lineage.forget(text=rows[1])
     with pytest.warns(UserWarning, match="2 barred documents"):
         assert list(data.train.texts()) == [rows[0], "", rows[2], rows[3], ""]
+
+
+def test_a_pulled_version_gives_no_text_without_the_store_that_knows_the_bars(project):
+    project.build(project.jsonl("a.jsonl", ["kept", "forgotten"]))
+    assert project.cli("pull", "corpus@v1").code == 0
+    lineage.forget(text="forgotten")
+    project.store.rename(project.store.with_name("unmounted"))
+    with pytest.raises(StoreUnreachableError, match="which texts are barred"):
+        list(project.load("corpus@v1").train.texts())
+    assert project.cli("export", "corpus@v1", project.folder / "out", "--format", "nanogpt").code == 1
 
 
 @pytest.mark.parametrize("folder", ["format-1", "format-2"])

@@ -77,7 +77,7 @@ def test_explaining_does_not_wait_for_a_store_out_of_reach(splits, s3, tmp_path,
     assert Project(tmp_path, store=s3.url).cli("pull", "corpus").code == 0
     loader = Loader(tokenloom.load("corpus@v1", store=s3.url).train, 32, 2)
     getattr(s3.proxy, fault)()
-    monkeypatch.setattr("tokenloom.loader.explaining._PATIENCE", 0.2)
+    monkeypatch.setattr("tokenloom.storage.barred._PATIENCE", 0.2)
     batch = loader.batch_at(0)
     with pytest.raises(StoreUnreachableError, match="which texts are barred"):
         loader.explain(batch)

@@ -121,7 +121,7 @@ def _entry(node: "Node") -> str:
     if node["kind"] == "file":
         pins = [f"{key} {params[key]}" for key in ("revision", "etag") if params.get(key)]
         return "  ".join([node["id"], *([short_bytes(params["size"])] if params.get("size") else []), *pins])
-    return node["id"] + (" (removed)" if params.get("removed") or not node["created"] else "")
+    return node["id"] + (" (removed)" if params.get("removed", not node["created"]) else "")
 
 
 def _makers(box: "Box") -> tuple[str, ...]:

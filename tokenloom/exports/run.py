@@ -10,7 +10,7 @@ from tokenloom.exports.auto_tokenizer import write_tokenizer
 from tokenloom.exports.destination import Destination
 from tokenloom.exports.formats import WRITERS
 from tokenloom.exports.reading import has_masks
-from tokenloom.storage.barred import barred_hashes, dataset_holds
+from tokenloom.storage.barred import barred_hashes, dataset_holds, refuse_without_store
 from tokenloom.storage.contents import Contents
 from tokenloom.storage.store import StoreUrl
 
@@ -95,6 +95,7 @@ def _export_ids(
 
 def _refuse_barred(contents: Contents, format: str) -> None:
     """Ids spell their text too. Leaving a document out would make them other ids than the version's."""
+    refuse_without_store(contents)
     if dataset_holds(contents.store, contents.artifact, barred_hashes(contents.store)):
         raise UsageError(
             f"{contents.ref} holds a forgotten document, and its ids in {format} would spell the text: "

@@ -70,7 +70,7 @@ def _warn_of_empty_splits(run: Runner, recipe: Recipe, result: dict[str, Any]) -
             capped = split == "validation" and any("over_cap" in each["dropped"] for each in result["sources"])
             why = "fits (raise holdout.max_tokens)" if capped else f"fell in the holdout (raise holdout.{key})"
             if not capped and all(source.reads_a_version for source in recipe.sources):
-                why = "came from that side of its version, and a version's documents keep their sides"
+                why = "that its parent held out was kept (a version's documents keep their sides: raise its holdout)"
             run.notice(f"the {split} split is empty: no document {why}")
 
 

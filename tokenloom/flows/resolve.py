@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tokenloom.curation.bars import Bars
-from tokenloom.errors import BadRowError, SourceError, TokenizerError
+from tokenloom.errors import BadRowError, RecipeError, SourceError, TokenizerError
 from tokenloom.flows.screening import check_rules, read_benchmark
 from tokenloom.recipe.model import Holdout, Recipe, Source
 from tokenloom.sources.locations import Listing, check_options, list_files, may_be_pages

@@ -13,7 +13,7 @@ from tokenloom.storage.layout import DOCUMENTS, Origin, read_origins
 from tokenloom.storage.parents import Parent, ParentSplit, ancestors_of
 from tokenloom.storage.store import Record, Store, StoreUrl
 from tokenloom.storage.trained import STEP_NAME, foreign_inputs
-from tokenloom.storage.versions import dataset_of, history_of, read_versions, resolve_ref
+from tokenloom.storage.versions import dataset_of, history_of, kept_versions, read_versions, resolve_ref
 
 # Parameters that other nodes show better, or that are only digests.
 _BULKY = (
@@ -132,7 +132,7 @@ def _through_parents(store: Store, dataset: Artifact, origins: list[Origin]) -> 
             files.append(origin)
             continue
         parent = parents[part.ref]
-        node = nodes.setdefault(part.ref, _node(part.ref, "version", [], {"fingerprint": parent.params["fingerprint"]}))
+        node = nodes.setdefault(part.ref, _node(part.ref, "version", [], _of_parent(store, parent)))
         if origin["source"] not in node["sources"]:
             earlier = read_origins(store.files, parent)
             node["sources"].append(origin["source"])
@@ -140,6 +140,13 @@ def _through_parents(store: Store, dataset: Artifact, origins: list[Origin]) -> 
             node["inputs"] = list(dict.fromkeys(map(_input_of, earlier)))
             waiting += [each | {"source": origin["source"]} for each in earlier]
     return list(nodes.values()), files
+
+
+def _of_parent(store: Store, parent: Parent) -> Record:
+    """Its node's parameters. It counts as removed in any store that does not have it."""
+    fingerprint = parent.params["fingerprint"]
+    kept = kept_versions(store, parent.params["ref"].partition("@")[0])
+    return {"fingerprint": fingerprint, "removed": all(each.fingerprint != fingerprint for each in kept)}
 
 
 def _put_searches_before_holdouts(nodes: list[Node]) -> None:

@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 
-from tokenloom.errors import StoreError, StoreUnreachableError
 from tokenloom.loader.mixed_order import AnyOrder, MixedOrder, by_part
-from tokenloom.storage.contents import Contents
+from tokenloom.storage.barred import refuse_without_store
 from tokenloom.storage.shards import Numbers
-from tokenloom.storage.store import MARKER
 from tokenloom.tracing.answers import Row
 from tokenloom.tracing.texts import shown_in
-from tokenloom.waiting import spawn
-
-_PATIENCE = 20  # seconds to wait for the store
 
 
 def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence[int]) -> list[Row]:
@@ -24,7 +19,7 @@ def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence
     for number, own in by_part(parts):
         part = order.parts[number]
         contents = part.split.contents()
-        _refuse_without_store(contents)
+        refuse_without_store(contents)
         starts = part.starts(sequences[own]) + part.split.start
         for at, start in zip(own.tolist(), starts.tolist(), strict=True):
             rows[at] = Row(rank=ranks[at], sequence=int(sequences[at]), start=start, end=start, documents=[], tokens=[])
@@ -39,25 +34,3 @@ def rows_of(order: AnyOrder, parts: Numbers, sequences: Numbers, ranks: Sequence
     for row in rows.values():
         row["end"] = row["start"] + sum(row["tokens"])
     return [rows[at] for at in sorted(rows)]
-
-
-def _refuse_without_store(contents: Contents) -> None:
-    """Refuse a version that is read from the node's cache while its store does not answer.
-
-    Only the store knows the bars, and a folder that is not mounted would seem to have none.
-    """
-    if not contents.node.through_cache:
-        return
-    files = contents.store.files
-    try:
-        if spawn(lambda: files.entry(MARKER)).result(_PATIENCE):
-            return
-        reason = "there is no store there now"
-    except TimeoutError:
-        reason = f"it did not answer in {_PATIENCE} seconds"
-    except StoreError as error:
-        reason = str(error)
-    raise StoreUnreachableError(
-        f"cannot explain a batch of {contents.ref}: only {files.describe()} knows which texts are barred, and it is "
-        f"out of reach ({reason}). Save the loader's state, and run `tokenloom explain` where the store can be read"
-    )

@@ -103,4 +103,4 @@ def _scores(name: str, file: File, label: str, files: Files, texts: list[str]) -
     return {name: np.clip(np.array(scores, np.float64), 0, 1)}  # it adds a little to each
 
 
-STEP = Step("model", 1, _work)
+STEP = Step("model", 1, _work, size="local")

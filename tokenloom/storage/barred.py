@@ -12,14 +12,17 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.errors import DamagedError
+from tokenloom.errors import DamagedError, StoreError, StoreUnreachableError
 from tokenloom.storage.artifacts import Artifact, File, Manifests, all_artifact_ids
+from tokenloom.storage.contents import Contents
 from tokenloom.storage.layout import BANDS, DOCUMENTS, FIELDS, IDS, INDEX, MEASURES, UNFINISHED, split_files, splits_of
 from tokenloom.storage.reasons import Reason
-from tokenloom.storage.store import Record, Store, now
+from tokenloom.storage.store import MARKER, Record, Store, now
 from tokenloom.storage.tables import read_columns
+from tokenloom.waiting import spawn
 
 DELETABLE = (IDS, DOCUMENTS, UNFINISHED, BANDS, FIELDS, MEASURES)  # the files that go if they hold a barred document
+_PATIENCE = 20  # seconds to wait for the store
 _RECORD = re.compile(r"barred/([0-9a-f]{16})\.json")
 
 Hashes = NDArray[np.uint64]
@@ -32,6 +35,28 @@ def bar_path(document: int) -> str:
 
 def barred_hashes(store: Store) -> list[int]:
     return sorted(int(match[1], 16) for path in store.files.listing("barred") if (match := _RECORD.fullmatch(path)))
+
+
+def refuse_without_store(contents: Contents) -> None:
+    """Refuse to give the texts of a version that is read from the node's cache, while its store does not answer.
+
+    Only the store knows the bars, and a folder that is not mounted would seem to have none.
+    """
+    if not contents.node.through_cache:
+        return
+    files = contents.store.files
+    try:
+        if spawn(lambda: files.entry(MARKER)).result(_PATIENCE):
+            return
+        reason = "there is no store there now"
+    except TimeoutError:
+        reason = f"it did not answer in {_PATIENCE} seconds"
+    except StoreError as error:
+        reason = str(error)
+    raise StoreUnreachableError(
+        f"cannot give the texts of {contents.ref}: only {files.describe()} knows which texts are barred, and it is "
+        f"out of reach ({reason}). Ask where it can be read: for a batch, `tokenloom explain` takes the loader's state"
+    )
 
 
 def read_bars(store: Store) -> dict[int, list[int]]:

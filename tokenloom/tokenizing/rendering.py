@@ -20,6 +20,8 @@ _TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # what looks like a control token, whether o
 _MISWRITTEN_CALL = re.compile(r"""\{'Probe2x|\\"Probe2x|None|null""")  # as Python prints it, or encoded twice
 _compiled = lru_cache(maxsize=8)(compile_template)  # once for all the options that rows bring
 
+_FOR_CALLS = " (it has tool calls: if the template takes none, give the tokenizer a chat_template that does)"
+
 
 class RefusedError(Exception):
     """The end of a sentence about a row."""
@@ -95,7 +97,8 @@ class Renderer:
         except Exception as error:  # a template is a program, and raises what it likes
             if "strftime_now" in str(error):
                 raise TokenizerError("the chat template writes today's date: give the tokenizer a chat_date") from None
-            raise RefusedError(f"is rejected by the chat template: {str(error)[:200]}") from None
+            hint = _FOR_CALLS if any("tool_calls" in message for message in messages) else ""
+            raise RefusedError(f"is rejected by the chat template: {str(error)[:200]}{hint}") from None
 
     def _try_run(self, messages: list[Record]) -> str:
         try:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tokenloom.errors import TextError
 from tokenloom.hashing import document_hash, hash_each
-from tokenloom.storage.barred import barred_hashes
+from tokenloom.storage.barred import barred_hashes, refuse_without_store
 from tokenloom.storage.contents import Contents, Span
 from tokenloom.storage.layout import TOKENIZER, sources_in
 from tokenloom.storage.tables import Columns, bytes_to_arrow, to_numpy
@@ -134,6 +134,7 @@ class _Texts:
     def __init__(self, span: Span) -> None:
         self._span = span
         self._dataset = dataset = span.contents()
+        refuse_without_store(dataset)
         self._spec = Spec.of(dataset.tokenizer)
         self._spelling = spelling_of(self._spec.engine, dataset.node.read(dataset.artifact.files[TOKENIZER]))
         self._barred = np.array(barred_hashes(dataset.store), np.uint64)
