@@ -1,4 +1,4 @@
-"""A store in which the first release cached wrong listings and pieces of these repositories. It is never made again."""
+"""A store in which commit ba33426 cached wrong listings and pieces of these repositories. It is never made again."""
 
 import gzip
 import shutil

@@ -50,12 +50,11 @@ class Slice:
     passed_over: int = 0  # how many members that are not data it stands for; `member` is the first
     file: int = 0  # among its piece's files
     reach: int = 0  # about how far into the file it ends
+    columns: list[str] | None = None  # those of a local Parquet file that `digest` covers
 
     def label_in(self, file: InputFile) -> str:
         """What reports call its origin: the file, or the member of that archive."""
         return f"{file.label}::{self.member}" if self.member else file.label
-
-    columns: list[str] | None = None  # those of a local Parquet file that `digest` covers
 
 
 content_digester = xxhash.xxh3_128
