@@ -59,7 +59,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Tokenloom and its development tools into $(VENV). The first time takes a few minutes."
-	$(INSTALL) ".[dev]"
+	$(INSTALL) ".[dev]" --no-compile
 	@touch $(VENV)/.installed $@
 
 $(PEERS)/bin/python:

@@ -1,5 +1,6 @@
 """Keeps every test on loopback and out of the user's own folders, and gives the fixtures that most tests share."""
 
+import gc
 import json
 import os
 import shutil
@@ -39,7 +40,10 @@ def pytest_configure(config):
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_DEFAULT_REGION="us-east-1",
         COLUMNS="200",
+        OMP_WAIT_POLICY="PASSIVE",  # or torch's and numpy's idle threads would spin on the other tests' cores
+        OPENBLAS_NUM_THREADS="1",
     )
+    gc.set_threshold(20_000)  # each full collection goes through all of torch and Prefect
 
 
 def pytest_collection_modifyitems(items):

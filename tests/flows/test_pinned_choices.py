@@ -64,6 +64,7 @@ def observed(project, http, name):
         project.build("a.jsonl", name="earlier", holdout=0.2)
     report = project.build(*sources, **settings)
     dropped = lineage.dropped("corpus", limit=1000, store=project.store)["documents"]
+    dropped = [{key: row[key] for key in row if key not in ("signals", "failed")} for row in dropped]  # not choices
     listed = json.dumps(dropped).replace(str(project.folder), "").replace(http.url(""), "")
     batch = next(iter(Loader(project.load().train, 64, 4, seed=1)))
     return {

@@ -6,4 +6,5 @@ from tokenloom.tasks import processes
 
 if __name__ == "__main__":
     processes.end_with_parent(with_children=True)
+    processes.tune_memory()
     runpy.run_module("prefect", run_name="__main__", alter_sys=True)
